@@ -1,0 +1,1 @@
+"""Carry finished records to the backends, each through its own queue and thread."""

@@ -1,0 +1,172 @@
+"""A bounded queue of one kind of record for one backend, and the rules for emptying it."""
+
+from __future__ import annotations
+
+import random
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from .. import health
+from .backend import Rejected, RetryLater, TooLarge
+
+FIRST_BACKOFF_SECONDS = 0.25
+MAX_BACKOFF_SECONDS = 5.0
+MAX_RETRY_AFTER_SECONDS = 300.0
+# A batch that keeps failing must not hold up the rest for ever.
+GIVE_UP_SECONDS = 3600.0
+MAX_BATCH_BYTES = 4 * 2**20
+_jitter = random.SystemRandom()
+
+
+class Kind(NamedTuple):
+    """How one kind of record is queued."""
+
+    name: str
+    max_items: int
+    max_bytes: int
+    weigh: Callable[[Any], int]  # the size that was given to put()
+    finish: Callable[[Sequence[Any]], Sequence[Any]]  # from queued items to as many records
+    advice: str  # for the warning that the queue is full
+
+
+class Outbox:
+    """Any thread or signal handler may ``put``. One thread at a time may ``drain``."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        backend_name: str,
+        write: Callable[[Sequence[Any]], None],
+        batch_size: int,
+        wake: Callable[[], object],
+    ) -> None:
+        self.kind = kind
+        self._backend_name = backend_name
+        self._write = write
+        self._batch_size = min(batch_size, kind.max_items)
+        self._wake = wake
+        self._max_items, self._max_bytes = kind.max_items, kind.max_bytes
+        self.last_success = 0.0
+        self.drops = health.Tally()
+        self.reset()
+
+    def reset(self) -> None:
+        # An item stays here until it is settled, so a batch in flight counts toward the limits.
+        # Producers only append, and the drainer only deletes from the front.
+        self.items: list[Any] = []
+        # Producers raise the first and the drainer the second. Racing producers can lose an addition,
+        # so the two are levelled whenever the queue is empty.
+        self._bytes_in = self._bytes_out = 0
+        # The length at which put() wakes the worker.
+        self.wake_at = 0
+        # The records of the first items, in the pieces that are still to be sent.
+        self._pieces: list[Sequence[Any]] = []
+        self._failures = 0
+        self._failing_since = self._backoff_until = self._forbidden_until = 0.0
+        self.drops.reset()
+
+    def put(self, item: Any, size: int) -> None:
+        items = self.items
+        length = len(items)
+        if length < self._max_items and self._bytes_in - self._bytes_out + size <= self._max_bytes:
+            self._bytes_in += size
+            items.append(item)
+            if length >= self.wake_at:
+                self.wake_at = sys.maxsize
+                self._wake()
+        else:
+            self.drop("queue_full", 1, self.kind.advice)
+
+    def wait_for_a_batch(self) -> None:
+        self.wake_at = min(self._batch_size, self._max_items // 2)
+
+    def drop(self, reason: str, count: int, detail: str) -> None:
+        self.drops.add((self.kind.name, reason), count)
+        health.drop(self.kind.name, reason, count, f"Backend {self._backend_name}: {detail}")
+
+    def drain(self, urgent: bool, keep_going: Callable[[], bool]) -> bool:
+        """Settle what is queued now. False if some must wait. ``urgent`` skips our back-off, not a server's."""
+        due = len(self.items)
+        while due > 0:
+            now = time.monotonic()
+            if now < self._forbidden_until or (now < self._backoff_until and not urgent) or not keep_going():
+                return False
+            due -= self._send_piece()
+        if not self.items:
+            self._bytes_out = self._bytes_in
+        return True
+
+    def _send_piece(self) -> int:
+        """Try one write, and return how many items that settled."""
+        if not self._pieces:
+            batch = self._next_batch()
+            try:
+                self._pieces = [self.kind.finish(batch)]
+            except Exception as error:
+                self.drop("internal_error", len(batch), repr(error))
+                return self._settle(len(batch))
+        piece = self._pieces[0]
+        try:
+            self._write(piece)
+            self._count_delivered(len(piece))
+        except RetryLater as retry:
+            if self._schedule_retry(retry):
+                return 0
+            self.drop("expired", len(piece), f"still failing after an hour: {retry}")
+        except TooLarge as error:
+            if len(piece) > 1:
+                half = len(piece) // 2
+                self._pieces[:1] = piece[:half], piece[half:]
+                return 0
+            self.drop("too_large", 1, f"{error} Lower maxValueLength, or raise the receiver's limit.")
+        except Rejected as rejection:
+            lost = len(piece) if rejection.count is None else min(rejection.count, len(piece))
+            self._count_delivered(len(piece) - lost)
+            self.drop(rejection.reason, lost, str(rejection))
+        except Exception as error:
+            self.drop("backend_error", len(piece), repr(error))
+        del self._pieces[0]
+        return self._settle(len(piece))
+
+    def _next_batch(self) -> list[Any]:
+        batch = self.items[: self._batch_size]
+        while len(batch) > 1 and sum(map(self.kind.weigh, batch)) > MAX_BATCH_BYTES:
+            del batch[len(batch) // 2 :]
+        return batch
+
+    def _settle(self, count: int) -> int:
+        self._bytes_out += sum(map(self.kind.weigh, self.items[:count]))
+        del self.items[:count]
+        self._failures = 0
+        self._backoff_until = 0.0
+        return count
+
+    def _count_delivered(self, count: int) -> None:
+        if count > 0:
+            health.counts["delivered_total"].add((self._backend_name, self.kind.name), count)
+            self.last_success = time.time()
+
+    def _schedule_retry(self, retry: RetryLater) -> bool:
+        now = time.monotonic()
+        if not self._failures:
+            self._failing_since = now
+        elif now - self._failing_since > GIVE_UP_SECONDS:
+            return False
+        health.counts["retries_total"].add((self._backend_name,))
+        health.warn_once(
+            (self._backend_name, "retry"), f"Backend {self._backend_name} will try again: {retry}"
+        )
+        self._backoff_until = now + backoff_seconds(self._failures)
+        # Even an urgent drain pauses, or it would spin on a refused connection.
+        self._forbidden_until = now + min(max(retry.seconds or 0, 0.1), MAX_RETRY_AFTER_SECONDS)
+        self._failures += 1
+        return True
+
+
+def backoff_seconds(failures: int) -> float:
+    """How long to wait after ``failures`` earlier tries: exponential, with jitter."""
+    return min(FIRST_BACKOFF_SECONDS * 2.0 ** min(failures, 10), MAX_BACKOFF_SECONDS) * _jitter.uniform(
+        0.5, 1
+    )

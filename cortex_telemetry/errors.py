@@ -1,0 +1,52 @@
+"""Describe an exception for a span.
+
+A stack trace names files, lines and functions, and quotes no source: a line of code can hold a
+prompt or a key.
+"""
+
+from __future__ import annotations
+
+_MAX_FRAMES = 64
+_MAX_CAUSES = 8
+
+
+def is_failure(error: BaseException) -> bool:
+    """Cancellation, a closed generator and a request to exit are not failures."""
+    return isinstance(error, Exception) and type(error).__name__ != "CancelledError"
+
+
+def message_of(error: BaseException) -> str:
+    try:
+        # These quote the data that failed, which is often a model's reply.
+        if type(error).__name__ == "ValidationError" and hasattr(error, "error_count"):
+            problems = error.errors()  # type: ignore[attr-defined]
+            return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['type']}" for each in problems)
+        return str(error)
+    except Exception:
+        return f"<unprintable {type(error).__name__}>"
+
+
+def stack_trace(error: BaseException, message: str) -> str:
+    """The traceback of ``error`` and of its causes, oldest first as Python prints them."""
+    text = _traceback(error, message)
+    for _ in range(_MAX_CAUSES):
+        cause = error.__cause__
+        if cause is None and not error.__suppress_context__:
+            cause = error.__context__
+        if cause is None:
+            break
+        text = f"{_traceback(cause, message_of(cause))}\n\nThe error above led to this one:\n\n{text}"
+        error = cause
+    return text
+
+
+def _traceback(error: BaseException, message: str) -> str:
+    lines = []
+    step = error.__traceback__
+    while step is not None:
+        code = step.tb_frame.f_code
+        lines.append(f'  File "{code.co_filename}", line {step.tb_lineno}, in {code.co_name}\n')
+        step = step.tb_next
+    if len(lines) > _MAX_FRAMES:
+        lines[8 : 8 - _MAX_FRAMES] = [f"  ... {len(lines) - _MAX_FRAMES} more frames\n"]
+    return f"Traceback (most recent call last):\n{''.join(lines)}{type(error).__name__}: {message}"

@@ -1,0 +1,215 @@
+"""Callbacks for fork, exit and SIGTERM.
+
+Importing registers the fork hook only. ``watch`` installs the others.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import threading
+    from collections.abc import Callable
+    from types import FrameType
+
+STOP_SECONDS = 5.0
+
+_stop_callbacks: list[Callable[[float, bool], object]] = []
+_watching = False
+_wants_sigterm = False
+# Set when the process begins to exit. Every later stop shares it, so that exit stays bounded.
+_exit_deadline: float | None = None
+
+
+def on_fork(
+    *,
+    before: Callable[[], object] | None = None,
+    parent: Callable[[], object] | None = None,
+    child: Callable[[], object] | None = None,
+) -> None:
+    """Run callbacks around every fork. They cannot be removed, so register them once per module."""
+    if hasattr(os, "register_at_fork"):
+        hooks = {"before": before, "after_in_parent": parent, "after_in_child": child}
+        os.register_at_fork(**{moment: hook for moment, hook in hooks.items() if hook})
+
+
+def on_stop(callback: Callable[[float, bool], object]) -> None:
+    """Call ``callback(deadline, exiting)`` at exit and on SIGTERM, once ``watch`` has run.
+
+    The deadline is on the ``time.monotonic`` clock. A callback may run more than once, and inside a
+    signal handler that interrupted it. After SIGTERM (``exiting`` false) the process may live on.
+    """
+    if callback not in _stop_callbacks:
+        _stop_callbacks.append(callback)
+
+
+def stop(exiting: bool = False) -> None:
+    """Run the stop callbacks, within ``STOP_SECONDS`` in all."""
+    global _exit_deadline
+    deadline = _exit_deadline or time.monotonic() + STOP_SECONDS
+    if exiting:
+        _exit_deadline = deadline
+    for callback in _stop_callbacks:
+        _guarded("stop", callback, deadline, exiting)
+
+
+def watch(sigterm: bool | None = None) -> None:
+    """Hook every way in which this process and its children can end. Safe to repeat.
+
+    ``sigterm`` turns that hook on or off. Left out, the first call turns it on and later ones keep it.
+    """
+    global _watching, _wants_sigterm
+    if sigterm is not None or not _watching:
+        _wants_sigterm = sigterm is not False
+    if not _watching:
+        _watching = True
+        import atexit
+
+        atexit.register(stop, True)
+        _watch_multiprocessing()
+    _watch_celery()
+    watch_sigterm()
+
+
+def watch_sigterm() -> None:
+    """Put our handler in front of the current one. Servers replace it in their workers, so repeat it."""
+    if not _wants_sigterm:
+        return
+    import signal
+
+    previous = signal.getsignal(signal.SIGTERM)
+    # None is a handler set outside Python, which we could not pass the signal on to.
+    if previous is None or previous == signal.SIG_IGN or isinstance(previous, _SigtermHandler):
+        return
+    try:
+        signal.signal(signal.SIGTERM, _SigtermHandler(previous if callable(previous) else None))
+    except ValueError:  # Only the main thread may set handlers.
+        pass
+
+
+def pass_to_children(set_up: Callable[[], object] | None) -> None:
+    """Run ``set_up``, which must pickle, in each child that ``multiprocessing`` spawns.
+
+    A forked child inherits our state. A spawned one gets only its Process object, whose ``_config``
+    is copied from the parent's.
+    """
+    process = sys.modules.get("multiprocessing.process")
+    if process is not None:
+        process.current_process()._config[__name__] = set_up and _RunWhenUnpickled(set_up)
+
+
+class _RunWhenUnpickled:
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function = function
+
+    def __reduce__(self) -> tuple[object, ...]:
+        from importlib.machinery import PathFinder
+
+        # A copy that was loaded from a path of its own could not be imported there, and would kill the child.
+        if PathFinder.find_spec(__name__.partition(".")[0]) is None:
+            return bool, ()
+        return _run_in_child, (self._function,)
+
+
+def _run_in_child(function: Callable[[], object]) -> _RunWhenUnpickled:
+    _guarded("child", function)
+    return _RunWhenUnpickled(function)  # for its own children
+
+
+def _guarded(moment: str, function: Callable[..., object], *arguments: object) -> None:
+    try:
+        function(*arguments)
+    except Exception as error:
+        from . import health
+
+        health.fail("lifecycle", moment, f"Telemetry failed in its {moment} hook: {error!r}")
+
+
+def start_thread(target: Callable[[], object], name: str) -> threading.Thread | None:
+    """Start a daemon thread. Where the platform allows none, say so once and return None."""
+    import threading
+
+    thread = threading.Thread(target=target, name=f"cortex-telemetry-{name}", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        # Python 3.12 and later start no thread during exit, which is no fault of the platform.
+        if _exit_deadline is None:
+            from . import health
+
+            health.fail(
+                "lifecycle",
+                "no_thread",
+                f"Cannot start a thread ({error}), so nothing runs in the background. "
+                "Call flush() to deliver on your own thread.",
+            )
+        return None
+    return thread
+
+
+class _SigtermHandler:
+    def __init__(self, previous: Callable[[int, FrameType | None], object] | None) -> None:
+        self._previous = previous
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        monkey = sys.modules.get("gevent.monkey")
+        if monkey is not None and monkey.is_module_patched("threading"):
+            # The handler may be running in gevent's hub, where nothing can wait.
+            sys.modules["gevent"].spawn(self._stop_and_pass_on, number, frame)
+        else:
+            self._stop_and_pass_on(number, frame)
+
+    def _stop_and_pass_on(self, number: int, frame: FrameType | None) -> None:
+        import signal
+
+        if _wants_sigterm:
+            stop()
+        if self._previous:
+            self._previous(number, frame)
+        elif signal.getsignal(number) is self:
+            # Otherwise a later handler chained to us, and it would not have called the default.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+            # Still here: process 1 of a container ignores the default action, and lives on.
+            signal.signal(number, self)
+
+
+def _watch_multiprocessing() -> None:
+    """Its children leave through ``os._exit``, and run only the finalizers made after the fork."""
+    try:
+        from multiprocessing import parent_process, util
+    except ImportError:  # A build without sockets has no children to watch.
+        return
+
+    def finalize(_: object) -> None:
+        util.Finalize(None, stop, args=(True,), exitpriority=-100)
+
+    util.register_after_fork(sys.modules[__name__], finalize)
+    if "multiprocessing.spawn" in sys.modules or parent_process():
+        finalize(None)
+
+
+def _watch_celery() -> None:
+    """Its prefork children run neither ``atexit`` nor those finalizers, and replace our handler."""
+    if "celery" in sys.modules:
+        from importlib import import_module
+
+        signals = import_module("celery.signals")
+        signals.worker_process_shutdown.connect(_stop_celery_child, weak=False)
+
+
+def _stop_celery_child(**_: object) -> None:
+    stop(True)
+
+
+def _after_fork() -> None:
+    global _exit_deadline
+    _exit_deadline = None
+    if _watching:
+        _watch_celery()
+
+
+on_fork(child=_after_fork)

@@ -1,0 +1,185 @@
+"""Recognise credentials, by their key or inside text.
+
+Every rule takes time linear in the text. A pattern runs only where a cheap substring test has hit:
+one combined pattern is several times slower on ordinary prose.
+"""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Iterable
+
+MASK = "[masked]"
+
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
+_KEY_KINDS = (
+    "api|access|secret|private|signing|encryption|licen[sc]e|subscription|master|account|client|app|auth|"
+    "session|admin|service|ssh|openai|anthropic|gemini|google|groq|mistral|cohere|azure|aws|stripe"
+)
+# These two match a key's words, joined and framed by underscores.
+_SECRET_KEY = re.compile(
+    r"(?:pass_?(?:word|wd|phrase)s?|secrets?|credentials?|authorization|cookies?|connection_?string)_"
+    rf"|(?:_(?:{_KEY_KINDS})_?|api_?)keys?_"
+    r"|_(?:pwd|pass|auth|bearer|jwt|dsn)_$"
+    r"|_(?:access|auth|api|refresh|bearer)_?tokens_$"
+)
+_TOKEN_KEY = re.compile(r"token_(?:(?:value|\d+)_)?$")
+
+# Well-known key shapes, as (prefix, the rest).
+_SHAPES = [
+    (prefix, re.compile(rf"{re.escape(prefix)}(?<![A-Za-z0-9]{re.escape(prefix)}){rest}", re.ASCII))
+    for prefix, rest in (
+        ("sk-", r"[\w-]{13,}"),
+        ("sk_", r"\w{16,}"),
+        ("rk_", r"(?:live|test)_\w{12,}"),
+        ("whsec_", r"\w{16,}"),
+        ("gsk_", r"\w{16,}"),
+        ("xai-", r"[A-Za-z0-9]{20,}"),
+        ("pplx-", r"[A-Za-z0-9]{20,}"),
+        ("hf_", r"[A-Za-z0-9]{20,}"),
+        ("r8_", r"[A-Za-z0-9]{20,}"),
+        ("AIza", r"[\w-]{20,}"),
+        ("ya29.", r"[\w.-]{20,}"),
+        ("AKIA", r"[A-Z0-9]{16,}"),
+        ("ASIA", r"[A-Z0-9]{16,}"),
+        ("ABSK", r"[\w+/=]{20,}"),
+        ("gh", r"[pousr]_[A-Za-z0-9]{20,}"),
+        ("github_pat_", r"\w{20,}"),
+        ("glpat-", r"[\w-]{16,}"),
+        ("xox", r"[a-z]-[\w-]{11,}"),
+        ("eyJ", r"(?<![_-]eyJ)[\w-]{13,}\.[\w-]{2,}\.[\w-]*"),
+    )
+]
+# Each shape holds 16 key characters in a row, which prose rarely does. One translation shows such runs.
+_KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-").encode()
+_RUNS = bytes(ord("k") if byte in _KEY_CHARACTERS else ord(" ") for byte in range(256))
+_LONG_RUN = b"k" * 16
+
+# (a character to look for first, a substring, a pattern whose group 1 stays).
+_PHRASES = [
+    (character, substring, re.compile(pattern))
+    for character, substring, pattern in (
+        ("B", "Bearer ", r"(Bearer +)[\w.~+/=-]{3,}"),
+        ("B", "BEARER ", r"(BEARER +)[\w.~+/=-]{3,}"),
+        ("b", "bearer ", r"(bearer +)(?![a-z]{1,15}(?![\w~+/=-]))[\w.~+/=-]{6,}"),
+        ("@", "://", r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}(?=@)"),
+        ("?", "=", r"([?&](?:key|sig|[\w-]{0,12}[Ss]ignature)=)[^\s&\"']+"),
+        ("-", "PRIVATE KEY", r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{1,40}-----|\Z)"),
+    )
+]
+
+# Run on the reversed text, so that the search starts from a literal and the name follows it.
+_NAME_BEFORE = {
+    separator: re.compile(rf"{separator}[ \t]{{0,4}}(?:[\"']\\?)?([\w.-]{{3,64}})") for separator in ":="
+}
+_ASSIGNED = re.compile(
+    r"[ \t]{0,8}(?:b?\\?(?P<quote>[\"'])(?P<quoted>(?:(?!\\?(?P=quote))[^\n])+)"
+    r"|(?P<bare>(?i:(?:bearer|basic|token|digest|api-?key) +)?[^\s,;&\"'\\(){}\[\]=:][^\s,;&\"'(){}\[\]]*))"
+)
+_REST_OF_LINE = re.compile(r"[ \t]*(?P<bare>[^\s\"'{\[][^\r\n]*)")
+_NOT_A_SECRET = re.compile(r"(?i)none|null|true|false|\[masked\]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_MAX_CACHED_KEYS = 10_000
+_MAX_REMEMBERED = 32
+
+
+class Redactor:
+    """The built-in rules, plus the user's key names and patterns."""
+
+    def __init__(self, keys: Iterable[str] = (), patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
+        self._keys = [_words(key) for key in keys]
+        self.patterns = [re.compile(pattern) for pattern in patterns]
+        self._harmless_keys: set[str] = set()
+        # Values that were masked for their key, newest last. Replaced and never changed.
+        self.remembered: tuple[str, ...] = ()
+
+    def is_secret(self, key: str, value: object = "") -> bool:
+        """Whether ``value`` is a credential because of its key. A number under a token key is a count."""
+        if key in self._harmless_keys or value is None or isinstance(value, bool):
+            return False
+        words = _words(key[-256:])
+        if _SECRET_KEY.search(words) or any(custom in words for custom in self._keys):
+            return True
+        if _TOKEN_KEY.search(words):
+            return not isinstance(value, (int, float))
+        if len(self._harmless_keys) >= _MAX_CACHED_KEYS:
+            self._harmless_keys = set()
+        if len(key) <= 256:
+            self._harmless_keys.add(key)
+        return False
+
+    def remember(self, value: object) -> None:
+        """Note a credential, so that an error that quotes it is masked whatever its shape."""
+        if isinstance(value, str):
+            secret = value.rpartition(" ")[2]  # without a scheme such as Bearer
+            # A short plain word under a key such as "token" is more likely a model's output.
+            distinctive = len(secret) >= 10 or (len(secret) >= 6 and not secret.isalpha())
+            if distinctive and len(secret) <= 4096 and secret != MASK and secret not in self.remembered:
+                self.remembered = (*self.remembered[1 - _MAX_REMEMBERED :], secret)
+        elif isinstance(value, (dict, list)):
+            for item in value.values() if isinstance(value, dict) else value:
+                self.remember(item)
+
+    def error_text(self, text: str) -> str:
+        """Mask the remembered credentials as well as those that the rules find."""
+        for secret in sorted(self.remembered, key=len, reverse=True):
+            text = text.replace(secret, MASK)
+        return self.text(text)
+
+    def text(self, text: str) -> str:
+        text = self.apply_built_in_rules(text)
+        for pattern in self.patterns:
+            text = pattern.sub(MASK, text)
+        return text
+
+    def apply_built_in_rules(self, text: str) -> str:
+        """Mask ``text``. It may be many values joined by newlines: no rule depends on where text starts."""
+        for character, substring, pattern in _PHRASES:
+            if character in text and substring in text:
+                text = pattern.sub(rf"\1{MASK}", text)
+        if _LONG_RUN in text.encode("ascii", "replace").translate(_RUNS):
+            for prefix, pattern in _SHAPES:
+                if prefix in text:
+                    text = pattern.sub(MASK, text)
+        for separator, name_before in _NAME_BEFORE.items():
+            if separator in text:
+                text = self._mask_assignments(text, name_before)
+        return text
+
+    def _mask_assignments(self, text: str, name_before: re.Pattern[str]) -> str:
+        """Mask the value in ``api_key=value`` and ``"password": "value"``."""
+        backwards = text[::-1]
+        suspects = {name for name in set(name_before.findall(backwards)) if self.is_secret(name[::-1])}
+        if not suspects:
+            return text
+        pieces = []
+        done = 0
+        for found in reversed([found for found in name_before.finditer(backwards) if found[1] in suspects]):
+            name, position = found[1][::-1], len(text) - found.start()
+            if position < done:
+                continue
+            whole_line = name.lower().endswith("cookie") and _REST_OF_LINE.match(text, position)
+            assigned = whole_line or _ASSIGNED.match(text, position)
+            if assigned:
+                part = "bare" if assigned["bare"] else "quoted"
+                value = assigned[part]
+                is_count = value.rstrip(".").isdigit() and not self.is_secret(name, 0)
+                kept = is_count or _NOT_A_SECRET.fullmatch(value)
+                pieces += text[done : assigned.start(part)], value if kept else MASK
+                done = assigned.end(part)
+        return "".join(pieces) + text[done:]
+
+
+def _words(key: str) -> str:
+    return f"_{_WORD_BREAK.sub('_', key).strip('_').lower()}_"
+
+
+def printable(text: str) -> str:
+    """Escape whatever a terminal or a log would act on, so that the text stays text on one line."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+# The runtime replaces this with one that has the user's rules.
+active = Redactor()

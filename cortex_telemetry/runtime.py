@@ -1,0 +1,184 @@
+"""Configure, flush and shut down: the one place that wires the parts together."""
+
+from __future__ import annotations
+
+import threading
+import time
+from functools import partial
+from importlib import import_module
+from operator import attrgetter
+from typing import Any
+
+from . import config, health, lifecycle, redaction, settings
+from .config import SettingsError, Source
+from .delivery.backend import Backend
+from .delivery.outbox import Kind
+from .delivery.pipeline import Pipeline
+from .delivery.worker import Worker
+from .scrubbing import Scrubber
+from .settings import Settings
+from .tracing import finishing, propagation, span
+from .tracing.sampling import Sampler
+from .usage import attribution, events
+
+# By name, the module and the class. Each takes the settings.
+_BACKENDS = {
+    "lens": (".lens.backend", "LensBackend"),
+    "otlp": (".backends.otlp.backend", "OtlpBackend"),
+    "stdout": (".backends.stdout", "StdoutBackend"),
+}
+
+_pipeline = Pipeline([])
+_configured = False
+# Serialises configure and shutdown. Re-entrant, because a signal handler may call either.
+_lock = threading.RLock()
+
+
+def configure(source: Source = None, **overrides: Any) -> None:
+    """Start tracing. ``source`` is a mapping or the path of a JSON file; ``overrides`` win over it.
+
+    A second call flushes, then replaces the first. One that raises changes nothing.
+    """
+    _apply(config.load(source, overrides))
+
+
+def flush(timeout: float = 5.0) -> bool:
+    """Deliver what is queued, returning within ``timeout`` seconds.
+
+    True only if nothing is still queued, and nothing was dropped since the last flush.
+    """
+    return _pipeline.flush(time.monotonic() + timeout)
+
+
+def shutdown(timeout: float = 5.0) -> bool:
+    """Flush, then turn tracing off. Metrics and the usage observer keep working."""
+    global _configured
+    deadline = time.monotonic() + timeout
+    if not _lock.acquire(timeout=min(max(timeout, 0), threading.TIMEOUT_MAX)):
+        return False
+    try:
+        _configured = False
+        lifecycle.pass_to_children(None)
+        _use_prices(None)
+        return _replace(Settings(backend=()), []).close(deadline)
+    finally:
+        _lock.release()
+
+
+def _apply(chosen: Settings) -> None:
+    global _configured
+    try:
+        chosen = chosen._replace(usage_context=attribution.checked(chosen.usage_context))
+    except TypeError as error:
+        raise SettingsError(f"Setting 'usageContext' is wrong. {error}") from None
+    with _lock:
+        backends = [_build(name, chosen) if isinstance(name, str) else name for name in chosen.backend]
+        _use_prices(chosen.prices)
+        deadline = time.monotonic() + lifecycle.STOP_SECONDS
+        _pipeline.flush(deadline)
+        _replace(chosen, [backend for backend in backends if backend is not None]).close(deadline)
+        _configured = True
+        lifecycle.on_stop(_stop)
+        lifecycle.watch(chosen.flush_on_sigterm)
+        # A backend of the user's own may not pickle, so a spawned child gets only the built-in ones.
+        named = tuple(name for name in chosen.backend if isinstance(name, str))
+        lifecycle.pass_to_children(partial(_inherit, chosen._replace(backend=named)))
+        import_module(".metrics.multiprocess", __package__).start(chosen.multiprocess_dir)
+
+
+def _inherit(chosen: Settings) -> None:
+    if not _configured:
+        _apply(chosen)
+
+
+def _build(name: str, chosen: Settings) -> Backend | None:
+    module, class_name = _BACKENDS[name]
+    try:
+        backend: Backend = getattr(import_module(module, __package__), class_name)(chosen)
+    except ImportError as error:
+        health.fail(name, "unavailable", f"The {name} backend is off: {error}. Choose another with backend=.")
+        return None
+    return backend
+
+
+def _use_prices(path: str | None) -> None:
+    if path is not None or settings.active.prices is not None:
+        import_module(".usage.prices", __package__).use_file(path)
+
+
+def _replace(chosen: Settings, backends: list[Backend]) -> Pipeline:
+    """Point the producers at new workers, and return the old ones, which the caller closes."""
+    global _pipeline
+    settings.active = chosen
+    redactor = redaction.active = redaction.Redactor(chosen.redact_keys, chosen.redact_patterns)
+    attribution.set_defaults(chosen.usage_context)
+    propagation.use_propagators(chosen.propagators)
+    spans, usage = kinds(chosen, redactor)
+    workers = [
+        Worker(
+            backend,
+            spans,
+            usage,
+            batch_size=chosen.max_batch_size,
+            delay=chosen.batch_delay,
+            silent_span=span.silent(),
+        )
+        for backend in backends
+    ]
+    previous, _pipeline = _pipeline, Pipeline(workers)
+    sampler = Sampler(chosen.sample_ratio, chosen.parent_based, chosen.keep_errors, chosen.keep_slower_than)
+    span.install(_pipeline.put_span if workers else None, sampler, limits(chosen))
+    events.install(_pipeline.put_usage if workers else None)
+    health.gauge_readers.update(
+        queued=_pipeline.queued, last_success_timestamp_seconds=_pipeline.last_successes
+    )
+    return previous
+
+
+def limits(chosen: Settings) -> span.Limits:
+    return span.Limits(
+        attributes=chosen.max_attributes,
+        events=chosen.max_events,
+        links=chosen.max_links,
+        event_attributes=chosen.max_event_attributes,
+        link_attributes=chosen.max_link_attributes,
+        value_length=chosen.max_value_length,
+        depth=chosen.max_depth,
+    )
+
+
+def kinds(chosen: Settings, redactor: redaction.Redactor) -> tuple[Kind, Kind]:
+    """How spans and usage events are queued and made into records."""
+    scrubber = Scrubber(redactor, chosen.max_value_length)
+    spans = Kind(
+        "span",
+        chosen.max_queue_size,
+        chosen.max_queue_bytes,
+        attrgetter("size"),
+        partial(finishing.to_records, scrubber=scrubber, defaults=chosen.usage_context),
+        "its queue is full. Check that it is reachable, or raise maxQueueSize and maxQueueBytes.",
+    )
+    # The limits on spans do not apply: a short one must not cut a tenant's name or squeeze out the bill.
+    standard = Settings()
+    usage = Kind(
+        "usage",
+        chosen.max_usage_queue_size,
+        max(chosen.max_queue_bytes, standard.max_queue_bytes),
+        events.size_of,
+        partial(events.scrubbed, scrubber=Scrubber(redactor, standard.max_value_length)),
+        "its usage queue is full. Check that it is reachable, or raise maxUsageQueueSize.",
+    )
+    return spans, usage
+
+
+def _stop(deadline: float, exiting: bool) -> None:
+    _pipeline.stop(deadline, exiting)
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _pipeline.after_fork()
+
+
+lifecycle.on_fork(child=_after_fork)

@@ -1,0 +1,1 @@
+"""Spans, their context, sampling and propagation."""

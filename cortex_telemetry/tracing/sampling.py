@@ -1,0 +1,101 @@
+"""Decide which traces are recorded.
+
+The decision is made once, at a trace's first span in this process, and its other spans share it.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .span import Span
+
+SAMPLED = 0x01
+RANDOM = 0x02
+MAX_HELD_SPANS = 10_000
+
+
+class Trace:
+    """What the local spans of one trace share. Traces that began here share a few instances."""
+
+    __slots__ = ("baggage", "exported", "flags", "holdback", "recorded", "state")
+
+    def __init__(
+        self, flags: int, exported: bool, state: str = "", baggage: str = "", holdback: Holdback | None = None
+    ) -> None:
+        self.flags = flags
+        self.exported = exported  # sure to reach the backends
+        self.recorded = exported or holdback is not None
+        self.state = state  # these two as the headers carry them
+        self.baggage = baggage
+        self.holdback = holdback
+
+
+KEPT = Trace(SAMPLED | RANDOM, True)
+SKIPPED = Trace(RANDOM, False)
+
+
+class Sampler:
+    def __init__(
+        self,
+        ratio: float = 1.0,
+        parent_based: bool = True,
+        keep_errors: bool = False,
+        keep_slower_than: float | None = None,
+    ) -> None:
+        self.keeps_all = ratio >= 1
+        # The OpenTelemetry SDK's rule, so that services on either library keep the same traces.
+        self._bound = round(ratio * 2**64)
+        self._parent_based = parent_based
+        self.keep_errors = keep_errors
+        self.slow_ns = None if keep_slower_than is None else keep_slower_than * 1e9
+        self._holds_back = keep_errors or keep_slower_than is not None
+
+    def begin(self, trace_number: int) -> Trace:
+        """Decide for a trace that starts here."""
+        if trace_number & 0xFFFFFFFFFFFFFFFF < self._bound:
+            return KEPT
+        return Trace(RANDOM, False, holdback=Holdback(self)) if self._holds_back else SKIPPED
+
+    def join(self, trace_number: int, flags: int | None, state: str, baggage: str) -> Trace:
+        """Decide for a trace that arrived in headers. ``flags`` is None where they named no parent."""
+        if flags is not None and self._parent_based:
+            sampled = bool(flags & SAMPLED)
+        else:
+            sampled = self.begin(trace_number) is KEPT
+        holdback = Holdback(self) if self._holds_back and not sampled else None
+        return Trace(
+            (RANDOM if flags is None else flags & RANDOM) | sampled, sampled, state, baggage, holdback
+        )
+
+
+class Holdback:
+    """The finished spans of a trace that was not sampled, kept in case it fails or runs slowly.
+
+    Only the trace's own spans refer to this, so the garbage collector takes it with them.
+    """
+
+    __slots__ = ("_held", "_keeping", "_sampler")
+
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self._held: list[Span] = []
+        self._keeping = False
+
+    def offer(self, span: Span) -> list[Span]:
+        """Take a finished span, and return those to deliver now."""
+        sampler, held = self._sampler, self._held
+        held.append(span)
+        if (
+            (sampler.keep_errors and span.status == "error")
+            or (sampler.slow_ns is not None and span.end_ns - span.start_ns >= sampler.slow_ns)
+            # A trace too long to hold is delivered, as it may yet fail.
+            or len(held) > MAX_HELD_SPANS
+        ):
+            self._keeping = True
+        released = []
+        try:
+            while self._keeping:
+                released.append(held.pop())
+        except IndexError:  # Popping one at a time keeps two threads from releasing the same span.
+            pass
+        return released[::-1]

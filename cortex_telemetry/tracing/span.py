@@ -1,0 +1,441 @@
+"""Start, fill and end a span.
+
+The caller's thread only copies values and reads the clock. Ids stay numbers, and masking and
+encoding wait for the worker. This module does no I/O: finished spans go to a sink.
+"""
+
+from __future__ import annotations
+
+import os
+from _random import Random
+from time import time_ns
+
+from .. import errors, health, lifecycle
+from ..context import SCOPE, SPAN, leave
+from .remote import Identified, SpanContext
+from .sampling import KEPT, SKIPPED, Sampler, Trace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from contextvars import Token
+    from typing import Any
+
+    from ..context import Scope
+
+    Sink = Callable[["Span", int], object]
+
+KINDS = ("internal", "server", "client", "producer", "consumer")
+STATUSES = ("unset", "ok", "error")
+# A full span still takes these: they say who spent what.
+PROTECTED_KEYS = frozenset(
+    "provider model tokens_in tokens_out cost_usd session_id turn_id tool_name approved duration_ms "
+    "tenant_id user_id request_id run_id parent_run_id feature error.type gen_ai.provider.name "
+    "gen_ai.request.model gen_ai.response.model gen_ai.usage.input_tokens gen_ai.usage.output_tokens".split()
+)
+_SCALARS = frozenset((int, float, bool, type(None)))
+# Estimates for the queue's limit in bytes. Text longer than _SHORT is measured.
+_SPAN_BYTES = 400
+_ATTRIBUTE_BYTES = 120
+_SHORT = 128
+
+
+class Limits:
+    def __init__(
+        self,
+        attributes: int = 128,
+        events: int = 128,
+        links: int = 128,
+        event_attributes: int = 128,
+        link_attributes: int = 128,
+        value_length: int = 65_536,
+        depth: int = 10,
+    ) -> None:
+        self.attributes = attributes
+        self.events = events
+        self.links = links
+        self.event_attributes = event_attributes
+        self.link_attributes = link_attributes
+        self.value_length = value_length
+        self.depth = depth
+
+
+# Module globals, because they are the fastest thing that the hot path can read. See install().
+_sink: Sink | None = None
+_sampler = Sampler()
+_limits = Limits()
+_keeps_all = True
+_max_attributes = _limits.attributes
+_short = _SHORT
+
+# Our own generator: random.seed() cannot repeat our ids, and we never advance the application's.
+_generator = Random()
+_random_bits = _generator.getrandbits
+_new = object.__new__
+
+
+def _reseed() -> None:
+    _generator.seed(int.from_bytes(os.urandom(32), "big"))
+
+
+_reseed()
+lifecycle.on_fork(child=_reseed)
+
+
+def install(sink: Sink | None, sampler: Sampler, limits: Limits) -> tuple[Sink | None, Sampler, Limits]:
+    """Send each finished span and its size to ``sink``; None turns tracing off. Returns what was set."""
+    global _sink, _sampler, _limits, _keeps_all, _max_attributes, _short
+    previous = _sink, _sampler, _limits
+    _sampler, _limits = sampler, limits
+    _keeps_all, _max_attributes, _short = (
+        sampler.keeps_all,
+        limits.attributes,
+        min(_SHORT, limits.value_length),
+    )
+    _sink = sink
+    return previous
+
+
+class Details:
+    """What most spans never need, kept apart so that they stay small."""
+
+    status = "unset"
+    message = ""
+    remote_parent = False
+    dropped_attributes = dropped_events = dropped_links = 0
+    size = 0
+
+    def __init__(self) -> None:
+        # (name, time, attributes, dropped attributes) and (target, attributes, dropped attributes).
+        self.events: list[tuple[str, int, dict[str, Any], int]] = []
+        self.links: list[tuple[SpanContext, dict[str, Any], int]] = []
+
+    def copy(self, value: Any) -> Any:
+        if type(value) is str and len(value) <= _limits.value_length:
+            self.size += len(value)
+            return value
+        copier = _new_copier()
+        value = copier.copy(value)
+        self.size += copier.size
+        return value
+
+    def copy_large_values(self, attributes: dict[str, Any]) -> None:
+        for key, value in attributes.items():
+            if len(value) > _short if type(value) is str else type(value) not in _SCALARS:
+                attributes[key] = self.copy(value)
+
+    def copy_all(self, attributes: Mapping[str, Any] | None, limit: int) -> tuple[dict[str, Any], int]:
+        """The attributes of an event or a link, and how many did not fit."""
+        copied = dict(attributes) if attributes else {}
+        excess = max(len(copied) - limit, 0)
+        if excess:
+            copied = dict(list(copied.items())[:limit])
+            health.drop("attribute", "limit", excess, "Raise maxAttributes to keep more.")
+        self.copy_large_values(copied)
+        self.size += _SPAN_BYTES + _ATTRIBUTE_BYTES * len(copied)
+        return copied, excess
+
+
+_copier_class: Any = None
+
+
+def _new_copier() -> Any:
+    # Loaded on first need: it imports more than a plain span should pay for.
+    global _copier_class
+    if _copier_class is None:
+        from ..values import Copier as _copier_class
+    return _copier_class(_limits.value_length, _limits.depth)
+
+
+class Span(Identified):
+    """One timed operation. ``with`` makes it current and ends it; otherwise call ``end``.
+
+    A span that is not recorded, or has ended, ignores changes.
+    """
+
+    __slots__ = (
+        "_scope",
+        "_token",
+        "attributes",
+        "attribution",
+        "details",
+        "end_ns",
+        "kind",
+        "name",
+        "parent_number",
+        "size",
+        "start_ns",
+        "trace",
+    )
+    name: str
+    kind: str
+    trace: Trace
+    parent_number: int
+    attributes: dict[str, Any]
+    details: Details | None
+    start_ns: int
+    # 0 while the span takes changes, and -1 if it never did. Once it is set, a worker may be reading.
+    end_ns: int
+    # These two are set by end().
+    attribution: dict[str, Any] | None
+    size: int
+    _scope: Scope | None
+    _token: Token[Any] | None
+
+    @property
+    def recording(self) -> bool:
+        """Whether changes are kept. Check it before computing a costly attribute."""
+        return not self.end_ns
+
+    @property
+    def status(self) -> str:
+        return self.details.status if self.details else "unset"
+
+    @property
+    def context(self) -> SpanContext:
+        """This span as another process would see it. It pickles."""
+        trace = self.trace
+        return SpanContext(self.trace_number, self.span_number, trace.flags, trace.state, trace.baggage)
+
+    def set(self, key: str, value: Any) -> None:
+        """Record ``value`` as it is now."""
+        if self.end_ns:
+            return
+        attributes = self.attributes
+        if len(attributes) >= _max_attributes and key not in attributes and key not in PROTECTED_KEYS:
+            self._details().dropped_attributes += 1
+            health.drop("attribute", "limit", 1, "Raise maxAttributes to keep more.")
+        elif type(value) in _SCALARS or (type(value) is str and len(value) <= _short):
+            attributes[key] = value
+        else:
+            attributes[key] = self._details().copy(value)
+
+    def update(self, attributes: Mapping[str, Any]) -> None:
+        """``set`` each item."""
+        if not self.end_ns:
+            for key, value in list(attributes.items()):
+                self.set(key, value)
+
+    def event(self, name: str, attributes: Mapping[str, Any] | None = None, at_ns: int | None = None) -> None:
+        if self.end_ns:
+            return
+        details = self._details()
+        if len(details.events) >= _limits.events:
+            details.dropped_events += 1
+            health.drop("event", "limit", 1, "Raise maxEvents to keep more.")
+            # The error that ends a busy span matters more than its latest event.
+            if name != "exception" or not details.events:
+                return
+            details.events.pop()
+        details.events.append(
+            (name, at_ns or time_ns(), *details.copy_all(attributes, _limits.event_attributes))
+        )
+
+    def link(self, target: Any, attributes: Mapping[str, Any] | None = None) -> None:
+        """Point to a related span: one of ours, or what ``extract`` returned."""
+        context = target if type(target) is SpanContext else _unwrap(target, "A link").context
+        if self.end_ns or not context:
+            return
+        details = self._details()
+        if len(details.links) >= _limits.links:
+            details.dropped_links += 1
+            health.drop("link", "limit", 1, "Raise maxLinks to keep more.")
+        else:
+            details.links.append((context, *details.copy_all(attributes, _limits.link_attributes)))
+
+    def set_status(self, status: str, message: str = "") -> None:
+        if status not in STATUSES:
+            raise ValueError(f"Unknown span status {status!r}. Use one of {', '.join(STATUSES)}.")
+        if not self.end_ns:
+            details = self._details()
+            details.status = status
+            details.message = details.copy(message or "")
+
+    def record_exception(self, error: BaseException) -> None:
+        """Mark the span as failed by ``error``, as leaving its ``with`` block would."""
+        if self.end_ns:
+            return
+        if errors.is_failure(error):
+            kind, message = type(error).__name__, errors.message_of(error)
+            self.set_status("error", f"{kind}: {message}" if message else kind)
+            self.attributes["error.type"] = kind
+            trace = errors.stack_trace(error, message)
+            self.event(
+                "exception",
+                {"exception.type": kind, "exception.message": message, "exception.stacktrace": trace},
+            )
+        elif not isinstance(error, (GeneratorExit, SystemExit)):
+            self.attributes["cancelled"] = True
+
+    def end(self, at_ns: int | None = None) -> None:
+        """Finish the span. A second call does nothing."""
+        if self.end_ns:
+            return
+        self.end_ns = at_ns or time_ns()
+        # Read now and not at the start, for a request that learns its tenant late.
+        scope = self._scope
+        self.attribution = None if scope is None else scope.fields
+        size = _SPAN_BYTES + _ATTRIBUTE_BYTES * len(self.attributes)
+        if self.details is not None:
+            size += self.details.size
+        self.size = size
+        sink, holdback = _sink, self.trace.holdback
+        if sink is None:
+            health.drop("span", "shutdown", 1, "A span ended after tracing was shut down.")
+        elif holdback is None:
+            sink(self, size)
+        else:
+            for released in holdback.offer(self):
+                sink(released, released.size)
+
+    def __enter__(self) -> Span:
+        self._token = SPAN.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        leave(SPAN, self)
+        if error is not None:
+            self.record_exception(error)
+        self.end()
+
+    def __repr__(self) -> str:
+        return f"<Span {self.name!r} {self.trace_id}-{self.span_id}>"
+
+    def _details(self) -> Details:
+        if self.details is None:
+            self.details = Details()
+        return self.details
+
+
+class _Off(Span):
+    """The one span that stands for all of them while tracing is off."""
+
+    __slots__ = ()
+
+    def __enter__(self) -> Span:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        pass
+
+
+class _StandIn(Span):
+    """Its children treat it as a remote parent."""
+
+    __slots__ = ()
+
+
+def unrecorded(context: SpanContext, kind: type[Span] = Span) -> Span:
+    """A span that records nothing, and stands for ``context`` in headers."""
+    self = _new(kind)
+    self.name, self.kind, self.attributes, self.details, self._token = "", "internal", {}, None, None
+    self.trace_number, self.span_number, self.parent_number = context.trace_number, context.span_number, 0
+    self.trace = Trace(context.flags, False, context.state, context.baggage)
+    self.start_ns, self.end_ns = 0, -1
+    return self
+
+
+OFF = unrecorded(SpanContext(), _Off)
+
+
+def span(
+    name: str,
+    attributes: Mapping[str, Any] | None = None,
+    kind: str = "internal",
+    links: Iterable[Any] | None = None,
+    parent: Any = None,
+) -> Span:
+    """Start a span under ``parent``, or else under the current span.
+
+    ``links`` holds spans, results of ``extract``, or pairs of one and its attributes.
+    """
+    if kind != "internal" and kind not in KINDS:
+        raise ValueError(f"Unknown span kind {kind!r}. Use one of {', '.join(KINDS)}.")
+    if parent is None:
+        if _sink is None:
+            return OFF
+        parent = SPAN.get()
+    else:
+        if type(parent) is not SpanContext:
+            parent = _unwrap(parent, "parent=")
+        if _sink is None:
+            return continued(parent if type(parent) is SpanContext else parent.context)
+
+    self = _new(Span)
+    self.name = name
+    self.kind = kind
+    self.details = self._token = None
+    self.span_number = _random_bits(64) or 1
+    if parent is None:
+        self.trace_number = _random_bits(128)
+        self.parent_number = 0
+        self.trace = trace = KEPT if _keeps_all else _sampler.begin(self.trace_number)
+    elif type(parent) is Span and parent.trace_number:
+        self.trace_number = parent.trace_number
+        self.parent_number = parent.span_number
+        self.trace = trace = parent.trace
+    else:
+        trace = _join(self, parent if type(parent) is SpanContext else parent.context)
+    if not trace.recorded:
+        self.end_ns = -1
+        return self
+
+    self.end_ns = 0
+    self._scope = SCOPE.get()
+    if attributes is None:
+        self.attributes = {}
+    elif len(attributes) <= _max_attributes:
+        self.attributes = copied = {**attributes}
+        for value in copied.values():
+            if len(value) > _short if type(value) is str else type(value) not in _SCALARS:
+                self._details().copy_large_values(copied)
+                break
+    else:
+        self.attributes = {}
+        self.update(attributes)
+    if links is not None:
+        for link in links:
+            self.link(*link) if type(link) is tuple else self.link(link)
+    self.start_ns = time_ns()
+    return self
+
+
+# Outside a with block, a span is not made current and lasts until end().
+start_span = span
+
+
+def _join(self: Span, parent: SpanContext) -> Trace:
+    """Continue a trace from another process, or start one that only inherits its baggage."""
+    self.trace_number = parent.trace_number or _random_bits(128)
+    self.parent_number = parent.span_number
+    self.trace = _sampler.join(
+        self.trace_number, parent.flags if parent else None, parent.state, parent.baggage
+    )
+    if parent:
+        self._details().remote_parent = True
+    return self.trace
+
+
+def _unwrap(target: Any, role: str) -> Span:
+    # The agent's spans each wrap one of ours.
+    inner = getattr(target, "span", target)
+    if not isinstance(inner, Span):
+        raise TypeError(
+            f"{role} must be a span or the result of ct.extract(headers), not {type(target).__name__}."
+        )
+    return inner
+
+
+def current_span() -> Span:
+    """The innermost open span. With none, one that ignores everything, so no check is needed."""
+    return SPAN.get() or OFF
+
+
+def continued(context: SpanContext) -> Span:
+    """A stand-in for a span in another process, to make current. Its children continue that trace."""
+    return unrecorded(context, _StandIn)
+
+
+def silent() -> Span:
+    """A parent under which nothing is recorded, for our own threads: exporting must not make spans."""
+    return unrecorded(SpanContext(1, 1, SKIPPED.flags))

@@ -1,0 +1,73 @@
+"""Hand a usage event to the observer and the ledger."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+
+from ..observing import Observer
+from ..records import UsageEvent, frozen, thawed
+from ..scrubbing import Scrubber
+
+Ledger = Callable[[UsageEvent, int], object]
+
+_EVENT_BYTES = 800
+_TEXT_FIELDS = (
+    "provider",
+    "model",
+    "requested_model",
+    "service_tier",
+    "session_id",
+    "response_id",
+    "provider_request_id",
+)
+_text_fields = attrgetter(*_TEXT_FIELDS)
+_observer = Observer("usage")
+_ledger: Ledger | None = None
+
+
+def set_usage_observer(observer: Callable[[UsageEvent], object] | None) -> None:
+    """Call ``observer`` with each finished model call. One per process; None clears it.
+
+    It runs inline, so it should only enqueue. Its exceptions never reach the caller, and a coroutine
+    is scheduled and never awaited.
+    """
+    _observer.set(observer)
+
+
+def install(ledger: Ledger | None) -> Ledger | None:
+    """Send each event and its size to ``ledger``. Returns what was set."""
+    global _ledger
+    previous, _ledger = _ledger, ledger
+    return previous
+
+
+def publish(event: UsageEvent) -> None:
+    ledger = _ledger
+    if ledger is not None:
+        ledger(event, size_of(event))
+    if event.incomplete is None and _observer.callback is not None:
+        _observer.notify(event)
+
+
+def size_of(event: UsageEvent) -> int:
+    """An estimate, for the queue's limit in bytes."""
+    attributes = event.context.get("attributes")
+    if attributes is None:
+        return _EVENT_BYTES
+    return _EVENT_BYTES + sum([len(value) if type(value) is str else 64 for value in attributes.values()])
+
+
+def scrubbed(events: Sequence[UsageEvent], scrubber: Scrubber) -> list[UsageEvent]:
+    """The events as a backend may see them."""
+
+    def exposed(event: UsageEvent) -> list[object]:
+        return [thawed(event.context), *_text_fields(event)]
+
+    def scrub(event: UsageEvent) -> UsageEvent:
+        attribution, *texts = scrubber.scrub(exposed(event))
+        return event._replace(context=frozen(attribution), **dict(zip(_TEXT_FIELDS, texts)))
+
+    if scrubber.is_clean([value for event in events for value in exposed(event)]):
+        return list(events)
+    return [event if scrubber.is_clean(exposed(event)) else scrub(event) for event in events]

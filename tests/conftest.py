@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import cortex_telemetry as ct
+from cortex_telemetry import health
+from tests.support.recording import Recorder
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test starts unconfigured, in an empty folder, with clean health counts."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith(("OTEL_", "PROMETHEUS_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    health.reset()
+    yield
+    ct.shutdown(timeout=1)
+    ct.set_usage_observer(None)
+
+
+@pytest.fixture
+def recorder():
+    """Tracing on, into a list."""
+    backend = Recorder()
+    ct.configure(backend=backend)
+    return backend
