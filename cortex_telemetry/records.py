@@ -62,7 +62,14 @@ class Tokens(NamedTuple):
     input_audio: int = 0
     cache_read_audio: int = 0
     output_audio: int = 0
+    input_image: int = 0
+    cache_read_image: int = 0
+    output_image: int = 0
+    input_video: int = 0
+    output_video: int = 0
+    # Requests, not tokens: each has a fee.
     web_searches: int = 0
+    file_searches: int = 0
     # The parts of the totals that the reply assigns to another model.
     other_models: tuple[tuple[str, Tokens], ...] = ()
 
