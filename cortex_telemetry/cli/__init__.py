@@ -1,0 +1,1 @@
+"""The commands. Each is a module with ``add_arguments``, ``run`` and ``EXAMPLE``."""

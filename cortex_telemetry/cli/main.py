@@ -1,0 +1,97 @@
+"""Find the command, run it, and turn its failures into a message and an exit code."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ..lens.errors import QueryError, StoreError
+from ..settings import did_you_mean
+from ..version import __version__
+from .common import CommandError, note
+
+PROGRAM = "cortex-telemetry"
+SUMMARIES = {
+    "demo": "Run a small offline agent, then show its waterfall, cost and metrics.",
+    "traces": "List and filter traces.",
+    "trace": "Show one trace as a waterfall.",
+    "cost": "Show spend, by tenant, model, day or any other field.",
+    "ui": "Browse the store, on loopback.",
+    "export": "Replay the store to an OpenTelemetry collector.",
+    "prune": "Delete old traces from the store.",
+    "prices": "Show the price table.",
+    "doctor": "Check the set-up, and give the fix for each problem.",
+    "vendor": "Copy this package into your own source tree.",
+}
+# As a shell reports a process that SIGINT or SIGPIPE ended.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. The result is 0 on success, 1 on failure and 2 for a wrong argument."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+        return code
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes stdout once more at exit, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except (CommandError, QueryError, StoreError, OSError) as error:
+        note(f"error: {error}")
+        return 2 if isinstance(error, QueryError) else getattr(error, "exit_code", 1)
+    except ImportError as error:
+        note(f"error: This Python lacks a module that the command needs ({error}). Use a full build.")
+        return 1
+
+
+def _dispatch(arguments: list[str]) -> int:
+    try:
+        if not arguments or arguments[0].startswith("-"):
+            parser = _overview()
+            parser.parse_args(arguments[:1])
+            parser.print_help()
+            return 0
+        name = arguments[0]
+        if name not in SUMMARIES:
+            hint = did_you_mean(name, list(SUMMARIES)) or f" The commands are {', '.join(SUMMARIES)}."
+            raise CommandError(f"There is no command {name!r}.{hint}", exit_code=2)
+        command = import_module(f".{name}", __package__)
+        examples = "".join(f"\n  {line.strip()}" for line in command.EXAMPLE.strip().splitlines())
+        parser = _parser(f"{PROGRAM} {name}", SUMMARIES[name], f"examples:{examples}")
+        command.add_arguments(parser)
+        args = parser.parse_args(arguments[1:])
+    except SystemExit as stop:  # How argparse ends, after --help or a wrong argument.
+        return int(stop.code or 0)
+    code: int = command.run(args)
+    return code
+
+
+def _overview() -> argparse.ArgumentParser:
+    commands = "".join(f"\n  {name:<8}{summary}" for name, summary in SUMMARIES.items())
+    parser = _parser(
+        PROGRAM,
+        f"Metrics, traces and cost for LLM applications.\n\ncommands:{commands}",
+        f"examples:\n  {PROGRAM} demo\n  {PROGRAM} trace last\n  {PROGRAM} cost --help",
+    )
+    parser.usage = "%(prog)s COMMAND [options]"
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    return parser
+
+
+def _parser(program: str, description: str, epilog: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        prog=program,
+        description=description,
+        epilog=epilog,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )

@@ -1,0 +1,1 @@
+"""The local store of spans and usage: its backend, its queries and its views."""
