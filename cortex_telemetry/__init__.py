@@ -4,64 +4,69 @@ Importing starts nothing. Each name loads its module on first use; ``__init__.py
 names for type checkers.
 """
 
-from importlib import import_module as _import_module
-
 _NAMES_BY_MODULE = {
-    ".agent.calls": "llm_call",
-    ".agent.collaboration": (
+    "agent.calls": "llm_call",
+    "agent.collaboration": (
         "actor_turn delegation mcp_call record_context_pressure record_discovery record_recall record_skill "
     ),
-    ".agent.generation": (
+    "agent.generation": (
         "generation generation_attempt record_validation_failure record_assertion_retry record_max_steps "
         "record_output "
     ),
-    ".agent.optimizers": "optimizer_run",
-    ".agent.recorders": "record_intent record_job record_consolidation set_qm_accuracy set_mqm_weight",
-    ".agent.routing": "routing set_routing_observer RoutingEvent",
-    ".agent.spans": "agent_turn memory_retrieval tool_execution reflection quartermaster_predict",
-    ".config": "SettingsError",
-    ".delivery.backend": "Backend Rejected RetryLater TooLarge",
-    ".integrations.asgi": "ASGIMiddleware",
-    ".integrations.celery": "instrument_celery",
-    ".integrations.logs": "instrument_logging",
-    ".integrations.otel": "install_otel_bridge",
-    ".integrations.providers": "instrument",
-    ".integrations.wsgi": "WSGIMiddleware",
-    ".lens.store": "Lens",
-    ".metrics.apps": "make_wsgi_app make_asgi_app",
-    ".metrics.exposition": "generate_latest CONTENT_TYPE_LATEST",
-    ".metrics.families": (
+    "agent.optimizers": "optimizer_run",
+    "agent.recorders": "record_intent record_job record_consolidation set_qm_accuracy set_mqm_weight",
+    "agent.routing": "routing set_routing_observer RoutingEvent",
+    "agent.spans": "agent_turn memory_retrieval tool_execution reflection quartermaster_predict",
+    "config": "SettingsError",
+    "delivery.backend": "Backend Rejected RetryLater TooLarge",
+    "integrations.asgi": "ASGIMiddleware",
+    "integrations.celery": "instrument_celery",
+    "integrations.logs": "instrument_logging",
+    "integrations.otel": "install_otel_bridge",
+    "integrations.providers": "instrument",
+    "integrations.wsgi": "WSGIMiddleware",
+    "lens.store": "Lens",
+    "metrics.apps": "make_wsgi_app make_asgi_app",
+    "metrics.exposition": "generate_latest CONTENT_TYPE_LATEST",
+    "metrics.families": (
         "Metric Sample Exemplar CounterMetricFamily GaugeMetricFamily HistogramMetricFamily "
         "GaugeHistogramMetricFamily SummaryMetricFamily InfoMetricFamily StateSetMetricFamily "
         "UnknownMetricFamily UntypedMetricFamily "
     ),
-    ".metrics.instruments": "Counter Gauge Histogram Summary Info Enum linear_buckets exponential_buckets",
-    ".metrics.push": "push_to_gateway pushadd_to_gateway delete_from_gateway write_to_textfile",
-    ".metrics.registry": "CollectorRegistry REGISTRY",
-    ".metrics.server": "start_http_server",
-    ".records": "SpanRecord Tokens UsageEvent",
-    ".runtime": "configure flush shutdown",
-    ".tracing.functions": "traced bind",
-    ".tracing.propagation": "inject extract current_baggage",
-    ".tracing.remote": "SpanContext",
-    ".tracing.span": "Span span start_span current_span",
-    ".usage.attribution": "usage_context set_usage_context",
-    ".usage.events": "set_usage_observer",
-    ".usage.prices": "cost_of load_prices",
-    ".version": "__version__",
+    "metrics.instruments": "Counter Gauge Histogram Summary Info Enum linear_buckets exponential_buckets",
+    "metrics.push": "push_to_gateway pushadd_to_gateway delete_from_gateway write_to_textfile",
+    "metrics.registry": "CollectorRegistry REGISTRY",
+    "metrics.server": "start_http_server",
+    "records": "SpanRecord Tokens UsageEvent",
+    "runtime": "configure flush shutdown",
+    "tracing.functions": "traced bind",
+    "tracing.propagation": "inject extract current_baggage",
+    "tracing.remote": "SpanContext",
+    "tracing.span": "Span span start_span current_span",
+    "usage.attribution": "usage_context set_usage_context",
+    "usage.events": "set_usage_observer",
+    "usage.prices": "cost_of load_prices",
+    "version": "__version__",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 __all__ = sorted(_MODULES)
 
 
-def __getattr__(name):
-    if name == "testing":
-        return _import_module(".testing", __name__)
-    if name not in _MODULES:
+def __getattr__(name: str) -> object:
+    if name not in _MODULES and name != "testing":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(_import_module(_MODULES[name], __name__), name)
+    try:
+        # importlib would double the cost of importing this package.
+        module = __import__(_MODULES.get(name, name), globals(), None, ["__name__"], 1)
+    except ModuleNotFoundError as error:
+        if not (error.name or "").startswith(f"{__name__}."):
+            raise
+        raise AttributeError(
+            f"{__name__}.{name} is not in this vendored copy. Run the vendor command again without --only."
+        ) from None
+    value = globals()[name] = getattr(module, name) if name in _MODULES else module
     return value
 
 
-def __dir__():
+def __dir__() -> "list[str]":
     return [*__all__, "testing"]

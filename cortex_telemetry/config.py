@@ -21,7 +21,7 @@ class SettingsError(ValueError):
 
 def load(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Settings:
     chosen = _from_source(source)
-    chosen.update(_checked(overrides or {}, None, "configure()"))
+    chosen.update(_checked(overrides or {}, None, "configure()", {}))
     values = {**_from_environment(), **chosen}
     if "resource_attributes" in chosen:
         values["resource_attributes"] = {**_resource_from_environment(), **chosen["resource_attributes"]}
@@ -77,8 +77,8 @@ def _from_source(source: Source) -> dict[str, Any]:
         if section in SECTIONS and body is not None:
             if not isinstance(body, Mapping):
                 example = camel_case(next(iter(SECTIONS[section])))
-                raise SettingsError(f'{key!r} in {where} must be an object, such as {{"{example}": ...}}.')
-            values.update(_checked(body, section, where))
+                raise SettingsError(f'{key!r} in {where} must be an object: {{"{example}": ...}}.')
+            _checked(body, section, where, values)
     if not values and document:
         # Other keys are the host application's, but a file with none of ours is likely a mistake.
         hints = "".join(
@@ -87,7 +87,7 @@ def _from_source(source: Source) -> dict[str, Any]:
         if hints or any(_squashed(key) in _BY_SQUASHED for key in document):
             health.warn_once(
                 ("config", where),
-                f"Nothing is set in {where}: settings go under tracing, metrics or usage.{hints}",
+                f"Nothing is set in {where}. Settings go under tracing, metrics or usage.{hints}",
             )
     return values
 
@@ -123,9 +123,10 @@ def _read(path: str) -> Mapping[str, Any]:
     return document
 
 
-def _checked(given: Mapping[str, Any], section: str | None, where: str) -> dict[str, Any]:
-    """Check one section of a file, or with no ``section``, the arguments."""
-    values: dict[str, Any] = {}
+def _checked(
+    given: Mapping[str, Any], section: str | None, where: str, values: dict[str, Any]
+) -> dict[str, Any]:
+    """Check one section of a file, or with no ``section``, the arguments, and add it to ``values``."""
     for key, value in _members(given):
         label = f"{section}.{key}" if section else key
         name = _BY_SQUASHED.get(_squashed(key))

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 SPAN: ContextVar[Any] = ContextVar("cortex_telemetry.span", default=None)
 SCOPE: ContextVar[Scope | None] = ContextVar("cortex_telemetry.scope", default=None)
 FRAME: ContextVar[Any] = ContextVar("cortex_telemetry.frame", default=None)
+# True while a backend works. Instrumented HTTP clients then make no spans, or exporting would never end.
+# Spans of our own API still count: the garbage collector runs the application's finalizers on any thread.
+EXPORTING: ContextVar[bool] = ContextVar("cortex_telemetry.exporting", default=False)
 
 ATTRIBUTION_FIELDS = ("tenant_id", "user_id", "request_id", "run_id", "parent_run_id", "feature")
 

@@ -56,6 +56,7 @@ _KEY_CHARACTERS = (string.ascii_letters + string.digits + "_-").encode()
 _RUNS = bytes(ord("k") if byte in _KEY_CHARACTERS else ord(" ") for byte in range(256))
 _LONG_RUN = b"k" * 16
 
+_HEADER = "(?i:(?:proxy-)?authorization|(?:x-(?:goog-)?)?api-key|(?:set-)?cookie)"
 # (a character to look for first, a substring, a pattern whose group 1 stays).
 _PHRASES = [
     (character, substring, re.compile(pattern))
@@ -64,6 +65,10 @@ _PHRASES = [
         ("B", "BEARER ", r"(BEARER +)[\w.~+/=-]{3,}"),
         ("b", "bearer ", r"(bearer +)(?![a-z]{1,15}(?![\w~+/=-]))[\w.~+/=-]{6,}"),
         ("@", "://", r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}(?=@)"),
+        # A provider's refusal, and a header in a printed list of pairs.
+        (":", " provided: ", r"((?:[Kk]ey|[Tt]oken) provided: )[\w*-]+"),
+        (",", "', ", rf"('{_HEADER}', b?')[^'\n]+"),
+        (",", '", ', rf'("{_HEADER}", ")[^"\n]+'),
         ("?", "=", r"([?&](?:key|sig|[\w-]{0,12}[Ss]ignature)=)[^\s&\"']+"),
         ("-", "PRIVATE KEY", r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{1,40}-----|\Z)"),
     )
@@ -74,7 +79,7 @@ _NAME_BEFORE = {
     separator: re.compile(rf"{separator}[ \t]{{0,4}}(?:[\"']\\?)?([\w.-]{{3,64}})") for separator in ":="
 }
 _ASSIGNED = re.compile(
-    r"[ \t]{0,8}(?:b?\\?(?P<quote>[\"'])(?P<quoted>(?:(?!\\?(?P=quote))[^\n])+)"
+    r"[ \t]{0,8}(?:b?(?P<quote>\\?[\"'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n]))+)"
     r"|(?P<bare>(?i:(?:bearer|basic|token|digest|api-?key) +)?[^\s,;&\"'\\(){}\[\]=:][^\s,;&\"'(){}\[\]]*))"
 )
 _REST_OF_LINE = re.compile(r"[ \t]*(?P<bare>[^\s\"'{\[][^\r\n]*)")
@@ -154,7 +159,7 @@ class Redactor:
         suspects = {name for name in set(name_before.findall(backwards)) if self.is_secret(name[::-1])}
         if not suspects:
             return text
-        pieces = []
+        pieces: list[str] = []
         done = 0
         for found in reversed([found for found in name_before.finditer(backwards) if found[1] in suspects]):
             name, position = found[1][::-1], len(text) - found.start()

@@ -6,6 +6,7 @@ import threading
 import time
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any
 
@@ -13,7 +14,7 @@ from . import config, health, lifecycle, redaction, settings
 from .config import SettingsError, Source
 from .delivery.backend import Backend
 from .delivery.outbox import Kind
-from .delivery.pipeline import Pipeline
+from .delivery.pipeline import Pipeline, Sinks
 from .delivery.worker import Worker
 from .scrubbing import Scrubber
 from .settings import Settings
@@ -29,6 +30,7 @@ _BACKENDS = {
 }
 
 _pipeline = Pipeline([])
+_diversion: Sinks | None = None
 _configured = False
 # Serialises configure and shutdown. Re-entrant, because a signal handler may call either.
 _lock = threading.RLock()
@@ -83,7 +85,8 @@ def _apply(chosen: Settings) -> None:
         # A backend of the user's own may not pickle, so a spawned child gets only the built-in ones.
         named = tuple(name for name in chosen.backend if isinstance(name, str))
         lifecycle.pass_to_children(partial(_inherit, chosen._replace(backend=named)))
-        import_module(".metrics.multiprocess", __package__).start(chosen.multiprocess_dir)
+        if find_spec(".metrics", __package__):  # A vendored copy may leave it out.
+            import_module(".metrics.multiprocess", __package__).start(chosen.multiprocess_dir)
 
 
 def _inherit(chosen: Settings) -> None:
@@ -115,28 +118,33 @@ def _replace(chosen: Settings, backends: list[Backend]) -> Pipeline:
     propagation.use_propagators(chosen.propagators)
     spans, usage = kinds(chosen, redactor)
     workers = [
-        Worker(
-            backend,
-            spans,
-            usage,
-            batch_size=chosen.max_batch_size,
-            delay=chosen.batch_delay,
-            silent_span=span.silent(),
-        )
+        Worker(backend, spans, usage, batch_size=chosen.max_batch_size, delay=chosen.batch_delay)
         for backend in backends
     ]
     previous, _pipeline = _pipeline, Pipeline(workers)
-    sampler = Sampler(chosen.sample_ratio, chosen.parent_based, chosen.keep_errors, chosen.keep_slower_than)
-    span.install(_pipeline.put_span if workers else None, sampler, limits(chosen))
-    events.install(_pipeline.put_usage if workers else None)
     health.gauge_readers.update(
         queued=_pipeline.queued, last_success_timestamp_seconds=_pipeline.last_successes
     )
+    _connect()
     return previous
 
 
-def limits(chosen: Settings) -> span.Limits:
-    return span.Limits(
+def divert(sinks: Sinks | None) -> Sinks | None:
+    """Send every span and usage event to ``sinks`` and not to the backends. Returns what was set."""
+    global _diversion
+    with _lock:
+        previous, _diversion = _diversion, sinks
+        _connect()
+    return previous
+
+
+def _connect() -> None:
+    chosen = settings.active
+    sampler = Sampler(chosen.sample_ratio, chosen.parent_based, chosen.keep_errors, chosen.keep_slower_than)
+    if _diversion:
+        sampler = Sampler(parent_based=False)
+    put_span, put_usage = _diversion or _pipeline.sinks or (None, None)
+    limits = span.Limits(
         attributes=chosen.max_attributes,
         events=chosen.max_events,
         links=chosen.max_links,
@@ -145,6 +153,8 @@ def limits(chosen: Settings) -> span.Limits:
         value_length=chosen.max_value_length,
         depth=chosen.max_depth,
     )
+    span.install(put_span, sampler, limits)
+    events.install(put_usage)
 
 
 def kinds(chosen: Settings, redactor: redaction.Redactor) -> tuple[Kind, Kind]:

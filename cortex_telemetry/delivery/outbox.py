@@ -46,6 +46,7 @@ class Outbox:
         self._backend_name = backend_name
         self._write = write
         self._batch_size = min(batch_size, kind.max_items)
+        self.full_batch = min(self._batch_size, kind.max_items // 2)
         self._wake = wake
         self._max_items, self._max_bytes = kind.max_items, kind.max_bytes
         self.last_success = 0.0
@@ -79,15 +80,12 @@ class Outbox:
         else:
             self.drop("queue_full", 1, self.kind.advice)
 
-    def wait_for_a_batch(self) -> None:
-        self.wake_at = min(self._batch_size, self._max_items // 2)
-
     def drop(self, reason: str, count: int, detail: str) -> None:
         self.drops.add((self.kind.name, reason), count)
         health.drop(self.kind.name, reason, count, f"Backend {self._backend_name}: {detail}")
 
     def drain(self, urgent: bool, keep_going: Callable[[], bool]) -> bool:
-        """Settle what is queued now. False if some must wait. ``urgent`` skips our back-off, not a server's."""
+        """Settle what is queued now. False if some must wait. ``urgent`` skips our own back-off."""
         due = len(self.items)
         while due > 0:
             now = time.monotonic()

@@ -8,21 +8,28 @@ from typing import Any
 from .outbox import Outbox
 from .worker import Worker
 
+# Where spans go and where usage events go. Each takes an item and its size in bytes.
+Sinks = tuple[Callable[[Any, int], None], Callable[[Any, int], None]]
+
 
 class Pipeline:
     def __init__(self, workers: Sequence[Worker]) -> None:
         self._workers = workers
-        self.put_span = _fan_out([worker.spans for worker in workers])
-        self.put_usage = _fan_out([worker.usage for worker in workers])
+        self.sinks: Sinks | None = None
+        if workers:
+            self.sinks = (
+                _fan_out([each.spans for each in workers]),
+                _fan_out([each.usage for each in workers]),
+            )
         self._drops_at_last_flush = 0
 
     def flush(self, deadline: float) -> bool:
         """Whether all that was queued is delivered, and nothing was dropped since the last flush."""
         requests = [(worker, worker.request_flush()) for worker in self._workers]
-        settled = all([worker.wait(done, deadline) for worker, done in requests])
+        settled = [worker.wait(done, deadline) for worker, done in requests]
         before = self._drops_at_last_flush
         self._drops_at_last_flush = sum(sum(worker.drop_totals().values()) for worker in self._workers)
-        return settled and self._drops_at_last_flush == before
+        return all(settled) and self._drops_at_last_flush == before
 
     def close(self, deadline: float) -> bool:
         complete = self.flush(deadline)

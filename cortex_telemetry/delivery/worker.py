@@ -11,11 +11,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .. import context, health, lifecycle
+from .. import health, lifecycle
+from ..context import EXPORTING
 from .backend import Backend
 from .outbox import Kind, Outbox
 
 _TICK_SECONDS = 1.0
+_RETRY_POLL_SECONDS = 0.1
 
 
 class Signal:
@@ -44,7 +46,6 @@ class Worker:
         *,
         batch_size: int | None,
         delay: float,
-        silent_span: object,
     ) -> None:
         self.backend = backend
         size = batch_size or backend.batch_size
@@ -52,7 +53,6 @@ class Worker:
         self.usage = Outbox(usage, backend.name, backend.write_usage, size, self._wake)
         self.outboxes = (self.usage, self.spans)  # The bill goes first.
         self._delay = delay
-        self._silence = (silent_span, None, None)
         # After SIGTERM the process may end at any moment, so nothing waits for a batch to fill.
         self.eager = False
         # Once the process is exiting, no later chance comes: whoever adds a record waits for it.
@@ -83,10 +83,18 @@ class Worker:
             self._first_record = False
             # A server may have set its own handler since configure().
             lifecycle.watch_sigterm()
+            if not self.eager:
+                self._arm()
+                return
         if self.exit_deadline is None:
             self._work.send()
         elif threading.current_thread() is not self._thread:
             self.wait(self.request_flush(), self.exit_deadline)
+
+    def _arm(self) -> None:
+        """Say when the next record should wake us."""
+        for outbox in self.outboxes:
+            outbox.wake_at = 0 if self.eager or self._first_record else outbox.full_batch
 
     def request_flush(self) -> Signal:
         done = Signal()
@@ -128,22 +136,20 @@ class Worker:
 
     def _run(self) -> None:
         while not self._closed:
-            self._work.wait(min(self._delay, 0.1 if self._flushes else _TICK_SECONDS))
+            self._work.wait(
+                min(self._delay, _RETRY_POLL_SECONDS) if self._flushes or self.eager else self._delay
+            )
             self._round(lambda: not self._closed)
         self._guarded(self.backend.close)
 
     def _round(self, keep_going: Callable[[], bool]) -> None:
         # Read before the queues, so that each of these flushes is answered for all that preceded it.
         flushes = self._flushes[:]
-        outer = context.swap(self._silence)
+        token = EXPORTING.set(True)
         try:
-            for outbox in self.outboxes:
-                if self.eager or self._first_record:
-                    outbox.wake_at = 0
-                else:
-                    outbox.wait_for_a_batch()
-            settled = all([outbox.drain(bool(flushes) or self.eager, keep_going) for outbox in self.outboxes])
-            answering = settled and bool(flushes)
+            self._arm()
+            settled = [outbox.drain(bool(flushes) or self.eager, keep_going) for outbox in self.outboxes]
+            answering = all(settled) and bool(flushes)
             if keep_going() and (answering or time.monotonic() >= self._next_tick):
                 self._guarded(self._report_drops)
                 self._guarded(lambda: self.backend.tick(answering))
@@ -154,7 +160,7 @@ class Worker:
                 for done in flushes:
                     done.send()
         finally:
-            context.swap(outer)
+            EXPORTING.reset(token)
 
     def drop_totals(self) -> dict[Any, int]:
         """What never reached this backend, by kind and reason."""

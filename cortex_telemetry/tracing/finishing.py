@@ -36,7 +36,7 @@ def _convert(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str, A
     names = scrubber.names([span.name for span in spans])
 
     detailed = [span.details for span in spans if span.details is not None]
-    notes = [each.message for each in detailed]
+    notes: list[Any] = [each.message for each in detailed]
     notes += [event[2] for each in detailed for event in each.events]
     notes += [link[1] for each in detailed for link in each.links]
     notes_are_clean = scrubber.is_clean(notes, remembered=True)

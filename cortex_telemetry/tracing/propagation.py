@@ -20,7 +20,7 @@ from .sampling import RANDOM, SAMPLED
 Headers = TypeVar("Headers", bound=MutableMapping[str, Any])
 
 HEADER_NAMES = ("traceparent", "tracestate", "baggage")
-_NAMES = {**{name: name for name in HEADER_NAMES}, **{name.encode(): name for name in HEADER_NAMES}}
+_NAMES = {spelling: name for name in HEADER_NAMES for spelling in (name, name.encode())}
 _ATTRIBUTION_KEY = "cortex.attribution"
 _MAX_HEADER_LENGTH = 65_536
 _MAX_STATE_MEMBERS = 32

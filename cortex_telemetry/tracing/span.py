@@ -13,7 +13,7 @@ from time import time_ns
 from .. import errors, health, lifecycle
 from ..context import SCOPE, SPAN, leave
 from .remote import Identified, SpanContext
-from .sampling import KEPT, SKIPPED, Sampler, Trace
+from .sampling import KEPT, Sampler, Trace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -82,10 +82,9 @@ _reseed()
 lifecycle.on_fork(child=_reseed)
 
 
-def install(sink: Sink | None, sampler: Sampler, limits: Limits) -> tuple[Sink | None, Sampler, Limits]:
-    """Send each finished span and its size to ``sink``; None turns tracing off. Returns what was set."""
+def install(sink: Sink | None, sampler: Sampler, limits: Limits) -> None:
+    """Send each finished span and its size to ``sink``; None turns tracing off."""
     global _sink, _sampler, _limits, _keeps_all, _max_attributes, _short
-    previous = _sink, _sampler, _limits
     _sampler, _limits = sampler, limits
     _keeps_all, _max_attributes, _short = (
         sampler.keeps_all,
@@ -93,7 +92,6 @@ def install(sink: Sink | None, sampler: Sampler, limits: Limits) -> tuple[Sink |
         min(_SHORT, limits.value_length),
     )
     _sink = sink
-    return previous
 
 
 class Details:
@@ -434,8 +432,3 @@ def current_span() -> Span:
 def continued(context: SpanContext) -> Span:
     """A stand-in for a span in another process, to make current. Its children continue that trace."""
     return unrecorded(context, _StandIn)
-
-
-def silent() -> Span:
-    """A parent under which nothing is recorded, for our own threads: exporting must not make spans."""
-    return unrecorded(SpanContext(1, 1, SKIPPED.flags))

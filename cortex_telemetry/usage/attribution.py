@@ -36,7 +36,7 @@ def set_usage_context(**fields: Any) -> None:
 
 def checked(fields: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of ``fields`` as plain data. An unknown field is a mistake in code, and raises."""
-    copied = {}
+    copied: dict[str, Any] = {}
     for name, value in fields.items():
         if name in _FIELDS:
             if type(value) is str and len(value) <= _MAX_LENGTH:

@@ -35,11 +35,10 @@ def set_usage_observer(observer: Callable[[UsageEvent], object] | None) -> None:
     _observer.set(observer)
 
 
-def install(ledger: Ledger | None) -> Ledger | None:
-    """Send each event and its size to ``ledger``. Returns what was set."""
+def install(ledger: Ledger | None) -> None:
+    """Send each event and its size to ``ledger``."""
     global _ledger
-    previous, _ledger = _ledger, ledger
-    return previous
+    _ledger = ledger
 
 
 def publish(event: UsageEvent) -> None:

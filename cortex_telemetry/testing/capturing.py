@@ -1,0 +1,94 @@
+"""Collect what a block of code records, apart from the backends and from other tests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from ..metrics.registry import REGISTRY
+
+if TYPE_CHECKING:
+    from ..records import SpanRecord, UsageEvent
+
+_Values = dict[tuple[str, frozenset[tuple[str, str]]], float]
+
+
+class Captured:
+    """Spans and usage events as a backend would get them, in the order that they ended."""
+
+    def __init__(self) -> None:
+        self.spans: list[SpanRecord] = []
+        self.usage: list[UsageEvent] = []
+        # The calls that gave no usage event, such as abandoned streams.
+        self.incomplete: list[UsageEvent] = []
+        self._before = _read_metrics(gauges=False)
+        self._after: _Values | None = None
+
+    def span(self, name: str) -> SpanRecord:
+        """The one span called ``name``."""
+        found = [span for span in self.spans if span.name == name]
+        if len(found) != 1:
+            names = sorted({span.name for span in self.spans})
+            raise LookupError(f"Expected one span named {name!r}, but {len(found)} ended. Seen: {names}.")
+        return found[0]
+
+    def metric(self, name: str, labels: Mapping[str, object] | None = None, /, **more: object) -> float:
+        """How much a sample grew inside the block, or a gauge's value. Labels left out are summed over."""
+        wanted = {(label, str(value)) for label, value in {**(labels or {}), **more}.items()}
+        after = _read_metrics(gauges=True) if self._after is None else self._after
+        if not any(key[0] == name for key in after) and not _is_declared(name):
+            raise LookupError(f"No metric has a sample named {name!r}. A counter's ends in _total.")
+        return sum(
+            (
+                value - self._before.get(key, 0)
+                for key, value in after.items()
+                if key[0] == name and wanted <= key[1]
+            ),
+            0.0,
+        )
+
+
+def _read_metrics(gauges: bool) -> _Values:
+    return {
+        (sample.name, frozenset(sample.labels.items())): sample.value
+        for family in REGISTRY.collect()
+        if gauges or family.type in ("counter", "histogram", "summary")
+        for sample in family.samples
+    }
+
+
+def _is_declared(name: str) -> bool:
+    suffixes = {
+        "counter": ("_total",),
+        "histogram": ("_bucket", "_sum", "_count"),
+        "summary": ("_sum", "_count"),
+    }
+    return any(
+        name == family.name + suffix
+        for family in REGISTRY.collect()
+        for suffix in suffixes.get(family.type, ("",))
+    )
+
+
+@contextmanager
+def capture() -> Iterator[Captured]:
+    """Record every span and usage event of this process, configured or not, and send the backends none."""
+    from .. import redaction, runtime, settings
+
+    seen = Captured()
+
+    def take_span(span: Any, size: int) -> None:
+        spans, _ = runtime.kinds(settings.active, redaction.active)
+        seen.spans += spans.finish([span])
+
+    def take_usage(event: Any, size: int) -> None:
+        _, usage = runtime.kinds(settings.active, redaction.active)
+        (seen.incomplete if event.incomplete else seen.usage).extend(usage.finish([event]))
+
+    previous = runtime.divert((take_span, take_usage))
+    try:
+        yield seen
+    finally:
+        runtime.divert(previous)
+        seen._after = _read_metrics(gauges=True)
