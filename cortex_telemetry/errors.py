@@ -8,6 +8,9 @@ from __future__ import annotations
 
 _MAX_FRAMES = 64
 _MAX_CAUSES = 8
+_PROVIDER_SDKS = ("openai", "anthropic", "groq", "google.genai", "pydantic_ai")
+# A refused key, an unknown model, a rate limit. Any other reply may quote the prompt or the output.
+_STATUSES_WITHOUT_CONTENT = (401, 403, 404, 429)
 
 
 def is_failure(error: BaseException) -> bool:
@@ -21,9 +24,26 @@ def message_of(error: BaseException) -> str:
         if type(error).__name__ == "ValidationError" and hasattr(error, "error_count"):
             problems = error.errors()  # type: ignore[attr-defined]
             return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['type']}" for each in problems)
+        if type(error).__module__.startswith(_PROVIDER_SDKS):
+            return _provider_message(error)
         return str(error)
     except Exception:
         return f"<unprintable {type(error).__name__}>"
+
+
+def _provider_message(error: BaseException) -> str:
+    from . import settings
+
+    body = getattr(error, "body", None) or getattr(error, "details", None)
+    status = getattr(error, "status_code", None) or getattr(error, "code", None)
+    if not body or status in _STATUSES_WITHOUT_CONTENT or settings.active.capture_content:
+        return str(error)
+    if isinstance(body, dict) and isinstance(body.get("error"), dict):
+        body = body["error"]
+    named = [body.get(key) for key in ("type", "code", "status")] if isinstance(body, dict) else []
+    words = [word for word in named if isinstance(word, str) and word.isidentifier() and len(word) <= 64]
+    prefix = [f"HTTP {status}"] if isinstance(status, int) else []
+    return " ".join([*prefix, *words, "(set captureContent to see the provider's message)"])
 
 
 def stack_trace(error: BaseException, message: str) -> str:

@@ -20,7 +20,7 @@ _KEY_KINDS = (
 # These two match a key's words, joined and framed by underscores.
 _SECRET_KEY = re.compile(
     r"(?:pass_?(?:word|wd|phrase)s?|secrets?|credentials?|authorization|cookies?|connection_?string)_"
-    rf"|(?:_(?:{_KEY_KINDS})_?|api_?)keys?_"
+    rf"|api_?keys?_|_(?:{_KEY_KINDS})_?keys?_$|_private_key_"
     r"|_(?:pwd|pass|auth|bearer|jwt|dsn)_$"
     r"|_(?:access|auth|api|refresh|bearer)_?tokens_$"
 )
@@ -87,6 +87,7 @@ _NOT_A_SECRET = re.compile(r"(?i)none|null|true|false|\[masked\]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _MAX_CACHED_KEYS = 10_000
+_MAX_KEY_LENGTH = 256
 _MAX_REMEMBERED = 32
 
 
@@ -96,44 +97,41 @@ class Redactor:
     def __init__(self, keys: Iterable[str] = (), patterns: Iterable[str | re.Pattern[str]] = ()) -> None:
         self._keys = [_words(key) for key in keys]
         self.patterns = [re.compile(pattern) for pattern in patterns]
-        self._harmless_keys: set[str] = set()
-        # Values that were masked for their key, newest last. Replaced and never changed.
+        # By key: 0 if it is harmless, 1 if it holds a token, which may be a count, and 2 if a credential.
+        self._verdicts: dict[str, int] = {}
+        # The latest credentials that were masked for their key. Replaced and never changed.
         self.remembered: tuple[str, ...] = ()
 
     def is_secret(self, key: str, value: object = "") -> bool:
         """Whether ``value`` is a credential because of its key. A number under a token key is a count."""
-        if key in self._harmless_keys or value is None or isinstance(value, bool):
+        verdict = self._verdicts.get(key)
+        if verdict is None:
+            verdict = self._judge(key[-_MAX_KEY_LENGTH:])
+        if not verdict or value is None or value is True or value is False:
             return False
-        words = _words(key[-256:])
-        if _SECRET_KEY.search(words) or any(custom in words for custom in self._keys):
-            return True
-        if _TOKEN_KEY.search(words):
-            return not isinstance(value, (int, float))
-        if len(self._harmless_keys) >= _MAX_CACHED_KEYS:
-            self._harmless_keys = set()
-        if len(key) <= 256:
-            self._harmless_keys.add(key)
-        return False
+        return verdict == 2 or not isinstance(value, (int, float))
 
-    def remember(self, value: object) -> None:
-        """Note a credential, so that an error that quotes it is masked whatever its shape."""
-        if isinstance(value, str):
-            secret = value.rpartition(" ")[2]  # without a scheme such as Bearer
-            # A short plain word under a key such as "token" is more likely a model's output.
-            distinctive = len(secret) >= 10 or (len(secret) >= 6 and not secret.isalpha())
-            if distinctive and len(secret) <= 4096 and secret != MASK and secret not in self.remembered:
-                self.remembered = (*self.remembered[1 - _MAX_REMEMBERED :], secret)
-        elif isinstance(value, (dict, list)):
-            for item in value.values() if isinstance(value, dict) else value:
-                self.remember(item)
+    def _judge(self, key: str) -> int:
+        words = _words(key)
+        verdict = 1 if _TOKEN_KEY.search(words) else 0
+        if _SECRET_KEY.search(words) or any(custom in words for custom in self._keys):
+            verdict = 2
+        if len(self._verdicts) >= _MAX_CACHED_KEYS:
+            self._verdicts = {}
+        self._verdicts[key] = verdict
+        return verdict
+
+    def remember(self, secrets: Iterable[str]) -> None:
+        """Note credentials, so that an error that quotes one is masked whatever its shape."""
+        self.remembered = (*dict.fromkeys((*secrets, *self.remembered)),)[:_MAX_REMEMBERED]
 
     def error_text(self, text: str) -> str:
         """Mask the remembered credentials as well as those that the rules find."""
-        for secret in sorted(self.remembered, key=len, reverse=True):
-            text = text.replace(secret, MASK)
-        return self.text(text)
+        return self.text(text, self.remembered)
 
-    def text(self, text: str) -> str:
+    def text(self, text: str, secrets: Iterable[str] = ()) -> str:
+        for secret in sorted([secret for secret in secrets if secret in text], key=len, reverse=True):
+            text = text.replace(secret, MASK)
         text = self.apply_built_in_rules(text)
         for pattern in self.patterns:
             text = pattern.sub(MASK, text)
@@ -175,6 +173,17 @@ class Redactor:
                 pieces += text[done : assigned.start(part)], value if kept else MASK
                 done = assigned.end(part)
         return "".join(pieces) + text[done:]
+
+
+def quotable(value: object) -> list[str]:
+    """The parts of a credential that are distinctive enough to look for in other text."""
+    if isinstance(value, str):
+        secret = value.rpartition(" ")[2]  # without a scheme such as Bearer
+        # A short plain word under a key such as "token" is more likely a model's output.
+        distinctive = len(secret) >= 10 or (len(secret) >= 6 and not secret.isalpha())
+        return [secret] if distinctive and len(secret) <= 4096 and secret != MASK else []
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return [secret for item in items for secret in quotable(item)]
 
 
 def _words(key: str) -> str:

@@ -143,7 +143,7 @@ def _connect() -> None:
     sampler = Sampler(chosen.sample_ratio, chosen.parent_based, chosen.keep_errors, chosen.keep_slower_than)
     if _diversion:
         sampler = Sampler(parent_based=False)
-    put_span, put_usage = _diversion or _pipeline.sinks or (None, None)
+    put_span, put_usage = _diversion or _pipeline.sinks
     limits = span.Limits(
         attributes=chosen.max_attributes,
         events=chosen.max_events,

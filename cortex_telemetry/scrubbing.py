@@ -7,14 +7,16 @@ Nearly every value is fit already, so ``is_clean`` checks a whole batch with a f
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
 from . import health
-from .redaction import MASK, Redactor
+from .redaction import MASK, Redactor, quotable
 from .values import text_of
 
 MAX_NAME_LENGTH = 1024
+_CONTAINERS = (dict, list)
 _MAX_CACHED = 10_000
 _INT64 = range(-(2**63), 2**63)
 _MAX_PRINTED_BITS = 4096
@@ -29,11 +31,8 @@ class Scrubber:
         self._clean_names: set[str] = set()
         self._clean_keys: set[str] = set()
 
-    def is_clean(self, values: list[Any], remembered: bool = False) -> bool:
-        """Whether ``scrub`` can be skipped for all of ``values``.
-
-        With ``remembered``, a credential that was masked earlier counts too. Use that for error text.
-        """
+    def is_clean(self, values: list[Any], secrets: Sequence[str] = ()) -> bool:
+        """Whether ``scrub`` can be skipped for all of ``values``."""
         texts: list[str] = []
         while values:
             kinds = set(map(type, values))
@@ -50,7 +49,7 @@ class Scrubber:
             if not self._keys_are_clean(dicts) or any(map(self._is_secret_pair, lists)):
                 return False
             values = [*chain.from_iterable(map(dict.values, dicts)), *chain.from_iterable(lists)]
-        return not texts or self._texts_are_clean(texts, remembered, self._max_length)
+        return not texts or self._texts_are_clean(texts, secrets, self._max_length)
 
     def _keys_are_clean(self, dicts: list[dict[Any, Any]]) -> bool:
         unknown = list(set().union(*dicts) - self._clean_keys)
@@ -61,23 +60,26 @@ class Scrubber:
         for key in unknown:
             if not self.redactor.is_secret(key):
                 self._clean_keys.add(key)
-            elif any(self.redactor.is_secret(key, each[key]) for each in dicts if key in each):
+            elif any(self._hides(key, each[key]) for each in dicts if key in each):
                 return False
         return True
 
-    def _texts_are_clean(self, texts: list[str], remembered: bool, limit: int) -> bool:
+    def _texts_are_clean(self, texts: list[str], secrets: Sequence[str], limit: int) -> bool:
         joined = "\n".join(texts)
         redactor = self.redactor
         return not (
             (len(joined) > limit and max(map(len, texts)) > limit)
             or redactor.apply_built_in_rules(_encodable(joined)) != joined
-            or (remembered and any(secret in joined for secret in redactor.remembered))
+            or any(map(joined.__contains__, secrets))
             or any(any(map(pattern.search, texts)) for pattern in redactor.patterns)
         )
 
+    def _hides(self, key: str, value: Any) -> bool:
+        return value is not MASK and self.redactor.is_secret(key, value)
+
     def _is_secret_pair(self, items: list[Any]) -> bool:
         """A header as HTTP libraries list it: ``["authorization", "..."]``."""
-        return len(items) == 2 and type(items[0]) is str and self.redactor.is_secret(items[0], items[1])
+        return len(items) == 2 and type(items[0]) is str and self._hides(*items)
 
     def names(self, names: list[Any]) -> list[str]:
         """Scrub the names of spans or events, or keys. Returns the same list if all are clean."""
@@ -85,7 +87,7 @@ class Scrubber:
             unknown = list(set(names) - self._clean_names)
             if not unknown:
                 return names
-            if self._texts_are_clean(unknown, False, MAX_NAME_LENGTH):
+            if self._texts_are_clean(unknown, (), MAX_NAME_LENGTH):
                 if len(self._clean_names) > _MAX_CACHED:
                     self._clean_names = set()
                 self._clean_names.update(unknown)
@@ -100,29 +102,74 @@ class Scrubber:
             health.drop("name", "too_long", detail=f"A name or a key keeps {MAX_NAME_LENGTH} characters.")
         return self.redactor.text(_encodable(text))[:MAX_NAME_LENGTH]
 
-    def scrub(self, value: Any) -> Any:
+    def scrub(self, value: Any, secrets: Sequence[str] = ()) -> Any:
+        """A fit copy of ``value``. ``secrets`` are masked in its text, as are those under its own keys."""
+        found: list[str] = []
+        value = self._mask_by_key(value, found)
+        self.redactor.remember(found)
+        return self._fit(value, [*secrets, *found])
+
+    def scrub_all(self, batch: list[Any]) -> tuple[list[Any], dict[int, list[str]]]:
+        """Fit copies of a batch of values, and by position, the credentials that were under their keys."""
+        secrets: dict[int, list[str]] = {}
+        if self.is_clean(batch):
+            return batch, secrets
+        masked = []
+        for position, value in enumerate(batch):
+            found: list[str] = []
+            value = self._mask_by_key(value, found)
+            if found:
+                secrets[position] = found
+                if _quotes(value, found):
+                    value = self._fit(value, found)
+            masked.append(value)
+        self.redactor.remember(chain.from_iterable(reversed(secrets.values())))
+        if self.is_clean(masked):
+            return masked, secrets
+        return [value if self.is_clean([value]) else self._fit(value, ()) for value in masked], secrets
+
+    def _mask_by_key(self, value: Any, found: list[str]) -> Any:
+        if type(value) is list:
+            if self._is_secret_pair(value):
+                found += quotable(value[1])
+                return [value[0], MASK]
+            return [self._mask_by_key(item, found) if type(item) in _CONTAINERS else item for item in value]
+        if type(value) is not dict:
+            return value
+        masked = value.copy()
+        for key, item in value.items():
+            if key not in self._clean_keys and self._hides(key if type(key) is str else text_of(key), item):
+                found += quotable(item)
+                masked[key] = MASK
+            elif type(item) in _CONTAINERS:
+                masked[key] = self._mask_by_key(item, found)
+        return masked
+
+    def _fit(self, value: Any, secrets: Sequence[str]) -> Any:
         kind = type(value)
         if kind is str:
-            return self.redactor.error_text(_encodable(value))[: self._max_length]
+            return self.redactor.text(_encodable(value), secrets)[: self._max_length]
         if kind is dict:
-            return {self._name(key): self._scrub_under(key, item) for key, item in value.items()}
+            return {self._name(key): self._fit(item, secrets) for key, item in value.items()}
         if kind is list:
-            if self._is_secret_pair(value):
-                return [self.scrub(value[0]), self._scrub_under(*value)]
-            return [self.scrub(item) for item in value]
+            return [self._fit(item, secrets) for item in value]
         if kind is int and value not in _INT64:
-            return (
-                str(value) if value.bit_length() <= _MAX_PRINTED_BITS else f"<{value.bit_length()}-bit int>"
-            )
+            bits = value.bit_length()
+            return str(value) if bits <= _MAX_PRINTED_BITS else f"<{bits}-bit int>"
         if kind is float and not math.isfinite(value):
             return _NON_FINITE[repr(value)]
         return value
 
-    def _scrub_under(self, key: object, value: Any) -> Any:
-        if self.redactor.is_secret(key if type(key) is str else text_of(key), value):
-            self.redactor.remember(value)
-            return MASK
-        return self.scrub(value)
+
+def _quotes(value: Any, secrets: list[str]) -> bool:
+    for item in value.values() if type(value) is dict else value:
+        if type(item) is str:
+            for secret in secrets:
+                if secret in item:
+                    return True
+        elif type(item) in _CONTAINERS and _quotes(item, secrets):
+            return True
+    return False
 
 
 def _encodable(text: str) -> str:

@@ -82,7 +82,7 @@ def _path(value: Any) -> str:
 
 
 def _backend(value: Any) -> Any:
-    return value if hasattr(value, "write_spans") else _choice(*BACKENDS)(value)
+    return value if hasattr(value, "kinds") and not isinstance(value, type) else _choice(*BACKENDS)(value)
 
 
 def url(value: Any) -> str:

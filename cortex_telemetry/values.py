@@ -22,6 +22,7 @@ MAX_ITEMS = 4096
 # Kept past the length limit until masking is done: half a credential would match no rule.
 _MASKING_MARGIN = 1024
 _ITEM_BYTES = 64
+_NUMBERS = (int, float)
 
 
 class Copier:
@@ -58,15 +59,15 @@ class Copier:
             health.drop("value", "too_deep", detail="Raise maxDepth to keep deeper nesting.")
             return CUT
         length = len(value)
-        kept = min(length, self._items_left)
+        kept = length if length < self._items_left else self._items_left
         self._items_left -= kept
         self.size += kept * _ITEM_BYTES
         if kept < length:
             health.drop("value", "too_many_items", detail=f"One value keeps {MAX_ITEMS} items.")
         depth += 1
         copy = self.copy
-        if type(value) is list or not isinstance(value, Mapping):
-            items = [copy(item, depth) for item in islice(value, kept)]
+        if type(value) is list or not (type(value) is dict or isinstance(value, Mapping)):
+            items = [item if type(item) in _NUMBERS else copy(item, depth) for item in islice(value, kept)]
             return [*items, CUT] if kept < length else items
         members = {
             key if type(key) is str else text_of(key): copy(item, depth)

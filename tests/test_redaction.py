@@ -1,3 +1,4 @@
+import contextlib
 import json
 import logging
 
@@ -74,7 +75,7 @@ def test_credential_keys(key):
 @pytest.mark.parametrize(
     "key",
     "max_tokens tokens_in token_count gen_ai.usage.input_tokens gen_ai.token.type route_key key author "
-    "time_to_first_token_ms session_id monkey bypass secretary".split(),
+    "time_to_first_token_ms session_id app.key_3 monkey bypass secretary".split(),
 )
 def test_harmless_keys(key):
     assert not Redactor().is_secret(key, "value")
@@ -97,6 +98,19 @@ def test_no_secret_leaves_by_any_route(recorder, caplog):
     assert recorder.one("call").attributes["max_tokens"] == 256
     assert recorder.one("call").attributes["request"]["headers"]["Accept"] == "*/*"
     assert "the server said [masked]" in caplog.text
+
+
+def test_each_of_many_tenants_keys_is_masked_in_its_own_error(recorder):
+    for number in range(100):
+        key = f"own-key-{number:03}"
+        with (
+            contextlib.suppress(OSError),
+            ct.span("call", {"url": f"/{key}", "token": key}),
+            ct.span("child"),
+        ):
+            raise OSError(f"refused {key}")
+    ct.flush()
+    assert len(recorder.spans) == 200 and "own-key" not in repr(recorder.spans)
 
 
 def test_names_keys_and_the_ledger_are_masked_too(recorder):
@@ -170,6 +184,7 @@ def test_the_batch_check_never_passes_what_scrubbing_would_change(batch):
     passed = Scrubber(Redactor(), 200).is_clean(batch)
     scrubbed = [Scrubber(Redactor(), 200).scrub(value) for value in batch]
     assert not passed or scrubbed == batch
+    assert Scrubber(Redactor(), 200).scrub_all(batch)[0] == scrubbed
     json.dumps(scrubbed, allow_nan=False, ensure_ascii=False).encode()
 
 

@@ -17,6 +17,8 @@ class Backend:
     name = "custom"
     # The most records in one write. The maxBatchSize setting overrides it.
     batch_size = 512
+    # What it takes. Nothing of another kind is queued for it.
+    kinds: tuple[str, ...] = ("span", "usage")
 
     def write_spans(self, spans: Sequence[SpanRecord]) -> None:
         """Deliver finished spans."""

@@ -48,7 +48,7 @@ class Outbox:
         self._batch_size = min(batch_size, kind.max_items)
         self.full_batch = min(self._batch_size, kind.max_items // 2)
         self._wake = wake
-        self._max_items, self._max_bytes = kind.max_items, kind.max_bytes
+        self._max_items = kind.max_items
         self.last_success = 0.0
         self.drops = health.Tally()
         self.reset()
@@ -57,9 +57,10 @@ class Outbox:
         # An item stays here until it is settled, so a batch in flight counts toward the limits.
         # Producers only append, and the drainer only deletes from the front.
         self.items: list[Any] = []
-        # Producers raise the first and the drainer the second. Racing producers can lose an addition,
-        # so the two are levelled whenever the queue is empty.
-        self._bytes_in = self._bytes_out = 0
+        # Producers raise the first and the drainer the second, so their gap is the room left. Racing
+        # producers can lose an addition, so the gap is set afresh whenever the queue is empty.
+        self._bytes_in = 0
+        self._byte_limit = self.kind.max_bytes
         # The length at which put() wakes the worker.
         self.wake_at = 0
         # The records of the first items, in the pieces that are still to be sent.
@@ -71,8 +72,9 @@ class Outbox:
     def put(self, item: Any, size: int) -> None:
         items = self.items
         length = len(items)
-        if length < self._max_items and self._bytes_in - self._bytes_out + size <= self._max_bytes:
-            self._bytes_in += size
+        bytes_in = self._bytes_in + size
+        if length < self._max_items and bytes_in <= self._byte_limit:
+            self._bytes_in = bytes_in
             items.append(item)
             if length >= self.wake_at:
                 self.wake_at = sys.maxsize
@@ -93,7 +95,7 @@ class Outbox:
                 return False
             due -= self._send_piece()
         if not self.items:
-            self._bytes_out = self._bytes_in
+            self._byte_limit = self._bytes_in + self.kind.max_bytes
         return True
 
     def _send_piece(self) -> int:
@@ -135,7 +137,7 @@ class Outbox:
         return batch
 
     def _settle(self, count: int) -> int:
-        self._bytes_out += sum(map(self.kind.weigh, self.items[:count]))
+        self._byte_limit += sum(map(self.kind.weigh, self.items[:count]))
         del self.items[:count]
         self._failures = 0
         self._backoff_until = 0.0

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Optional
 
 from .outbox import Outbox
 from .worker import Worker
 
-# Where spans go and where usage events go. Each takes an item and its size in bytes.
-Sinks = tuple[Callable[[Any, int], None], Callable[[Any, int], None]]
+# Takes an item and its size in bytes. None where no backend wants that kind.
+Sink = Optional[Callable[[Any, int], None]]
+Sinks = tuple[Sink, Sink]  # for spans and for usage events
 
 
 class Pipeline:
     def __init__(self, workers: Sequence[Worker]) -> None:
         self._workers = workers
-        self.sinks: Sinks | None = None
-        if workers:
-            self.sinks = (
-                _fan_out([each.spans for each in workers]),
-                _fan_out([each.usage for each in workers]),
-            )
+        self.sinks: Sinks = (
+            _fan_out([worker.spans for worker in workers if "span" in worker.backend.kinds]),
+            _fan_out([worker.usage for worker in workers if "usage" in worker.backend.kinds]),
+        )
         self._drops_at_last_flush = 0
 
     def flush(self, deadline: float) -> bool:
@@ -68,9 +67,9 @@ class Pipeline:
         }
 
 
-def _fan_out(outboxes: Sequence[Outbox]) -> Callable[[Any, int], None]:
-    if len(outboxes) == 1:
-        return outboxes[0].put
+def _fan_out(outboxes: Sequence[Outbox]) -> Sink:
+    if len(outboxes) <= 1:
+        return outboxes[0].put if outboxes else None
 
     def put(item: Any, size: int) -> None:
         for outbox in outboxes:

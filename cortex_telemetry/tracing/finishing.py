@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..records import SpanEvent, SpanLink, SpanRecord
 from ..scrubbing import Scrubber
 from ..values import text_of
 from .span import Details, Span
+
+if TYPE_CHECKING:
+    from .span import LinkTarget
 
 _KNOWS_REMOTENESS = 0x100
 _REMOTE = 0x200
@@ -17,13 +20,6 @@ _record = tuple.__new__
 
 def to_records(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str, Any]) -> list[SpanRecord]:
     """``defaults`` is the attribution that every span has unless its scope says otherwise."""
-    known = scrubber.redactor.remembered
-    records = _convert(spans, scrubber, defaults)
-    # A child ends before its parent, so its error may quote a credential that only the parent names.
-    return records if scrubber.redactor.remembered is known else _convert(spans, scrubber, defaults)
-
-
-def _convert(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str, Any]) -> list[SpanRecord]:
     base = _labels(defaults)
     attributes = [
         {**base, **span.attributes}
@@ -31,15 +27,9 @@ def _convert(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str, A
         else {**base, **_labels(span.attribution), **span.attributes}
         for span in spans
     ]
-    if not scrubber.is_clean(attributes):
-        attributes = [each if scrubber.is_clean([each]) else scrubber.scrub(each) for each in attributes]
+    attributes, secrets = scrubber.scrub_all(attributes)
     names = scrubber.names([span.name for span in spans])
-
-    detailed = [span.details for span in spans if span.details is not None]
-    notes: list[Any] = [each.message for each in detailed]
-    notes += [event[2] for each in detailed for event in each.events]
-    notes += [link[1] for each in detailed for link in each.links]
-    notes_are_clean = scrubber.is_clean(notes, remembered=True)
+    notes = _Notes(spans, scrubber, secrets)
 
     records = []
     for span, name, own in zip(spans, names, attributes):
@@ -67,44 +57,64 @@ def _convert(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str, A
             ),
         )
         if span.details is not None:
-            record = _with_details(record, span.details, scrubber, notes_are_clean)
+            record = notes.added_to(record, span, span.details)
         records.append(record)
     return records
 
 
-def _with_details(record: SpanRecord, details: Details, scrubber: Scrubber, clean: bool) -> SpanRecord:
-    def fit(value: Any) -> Any:
-        return value if clean or scrubber.is_clean([value], remembered=True) else scrubber.scrub(value)
+class _Notes:
+    """A batch's events, links and status messages.
 
-    events: tuple[SpanEvent, ...] = ()
-    links: tuple[SpanLink, ...] = ()
-    if details.events:
-        names = scrubber.names([event[0] for event in details.events])
-        events = tuple(
-            SpanEvent(name, at, fit(attributes), dropped)
-            for name, (_, at, attributes, dropped) in zip(names, details.events)
+    Error text may quote a credential of any shape, so it is searched for those that its own trace
+    named, and for the latest ones from other traces.
+    """
+
+    def __init__(self, spans: Sequence[Span], scrubber: Scrubber, secrets: dict[int, list[str]]) -> None:
+        self._scrubber = scrubber
+        detailed = [span.details for span in spans if span.details is not None]
+        self._by_trace: dict[int, list[str]] = {}
+        for position, found in secrets.items() if detailed else ():
+            self._by_trace.setdefault(spans[position].trace_number, []).extend(found)
+        notes: list[Any] = [each.message for each in detailed]
+        notes += [event[2] for each in detailed for event in each.events]
+        notes += [link[1] for each in detailed for link in each.links if link[1]]
+        self._all_clean = scrubber.is_clean(notes, scrubber.redactor.remembered)
+        event_names = [event[0] for each in detailed for event in each.events]
+        self._event_names = iter(scrubber.names(event_names))
+
+    def added_to(self, record: SpanRecord, span: Span, details: Details) -> SpanRecord:
+        """Call this for each span with details, in the batch's order."""
+        message, events, links = details.message, details.events, details.links
+        own_secrets = self._by_trace.get(span.trace_number, ())
+        if own_secrets or not self._all_clean:
+            secrets = [*own_secrets, *self._scrubber.redactor.remembered]
+            notes = [{"": message}, *(event[2] for event in events), *(link[1] for link in links)]
+            if not self._scrubber.is_clean(notes, secrets):
+                first, *rest = self._scrubber.scrub(notes, secrets)
+                message = first[""]
+                events = [(*event[:2], fit, event[3]) for event, fit in zip(events, rest)]
+                links = [(link[0], fit, link[2]) for link, fit in zip(links, rest[len(events) :])]
+        return _record(
+            SpanRecord,
+            (
+                *record[:8],
+                details.status,
+                message if type(message) is str else text_of(message),
+                tuple([_record(SpanEvent, (next(self._event_names), *event[1:])) for event in events]),
+                tuple([_link(*link) for link in links]),
+                record.trace_state,
+                record.flags | (_REMOTE if details.remote_parent else 0),
+                details.dropped_attributes,
+                details.dropped_events,
+                details.dropped_links,
+            ),
         )
-    if details.links:
-        links = tuple(
-            SpanLink(target.trace_id, target.span_id, fit(attributes), target.state, target.flags, dropped)
-            for target, attributes, dropped in details.links
-        )
-    message = fit(details.message)
-    return _record(
-        SpanRecord,
-        (
-            *record[:8],
-            details.status,
-            message if type(message) is str else text_of(message),
-            events,
-            links,
-            record.trace_state,
-            record.flags | (_REMOTE if details.remote_parent else 0),
-            details.dropped_attributes,
-            details.dropped_events,
-            details.dropped_links,
-        ),
-    )
+
+
+def _link(target: LinkTarget, attributes: dict[str, Any], dropped: int) -> SpanLink:
+    trace_number, span_number, state, flags = target
+    trace_id, span_id = trace_number.to_bytes(16, "big").hex(), span_number.to_bytes(8, "big").hex()
+    return _record(SpanLink, (trace_id, span_id, attributes, state, flags, dropped))
 
 
 def _labels(attribution: Mapping[str, Any]) -> Mapping[str, Any]:

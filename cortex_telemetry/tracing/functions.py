@@ -24,7 +24,8 @@ def traced(name: Any = None, attributes: Mapping[str, Any] | None = None, kind: 
     def decorate(function: Function) -> Function:
         named = getattr(function, "__func__", function)
         default = getattr(named, "__qualname__", type(named).__qualname__).rpartition("<locals>.")[2]
-        return wrap(function, partial(span, name or default, attributes, kind))
+        title = name or default
+        return wrap(function, lambda: span(title, attributes, kind))
 
     if name is None or isinstance(name, str):
         return decorate
@@ -61,8 +62,11 @@ class _Bound:
         self._tops = tops
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with _Restored(self._tops):
+        outer = context.swap(self._tops)
+        try:
             return self.__wrapped__(*args, **kwargs)
+        finally:
+            context.swap(outer)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)

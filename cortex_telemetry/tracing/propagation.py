@@ -15,70 +15,78 @@ from urllib.parse import quote, unquote
 from .. import health
 from ..context import ATTRIBUTION_FIELDS, SCOPE, SPAN
 from .remote import SpanContext
-from .sampling import RANDOM, SAMPLED
 
 Headers = TypeVar("Headers", bound=MutableMapping[str, Any])
 
 HEADER_NAMES = ("traceparent", "tracestate", "baggage")
 _NAMES = {spelling: name for name in HEADER_NAMES for spelling in (name, name.encode())}
-_ATTRIBUTION_KEY = "cortex.attribution"
+ATTRIBUTION_KEY = "cortex.attribution"
 _MAX_HEADER_LENGTH = 65_536
 _MAX_STATE_MEMBERS = 32
 _MAX_BAGGAGE_MEMBERS = 64
 _MAX_BAGGAGE_BYTES = 8192
 
-_TRACEPARENT = re.compile(r"[ \t]*([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-[^,]*)?[ \t]*")
+_TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]([0-9a-f])").fullmatch
+# A later version starts alike and may go on, but a comma would mean a second header.
+_LATER_VERSION = re.compile(r"(?!00|ff)[0-9a-f]{2}(.{53})(?:-[^,]*)?").fullmatch
+_HEX_DIGITS = {f"{digit:x}": digit for digit in range(16)}
 _STATE_MEMBER = re.compile(r"([a-z0-9][a-z0-9_*/@-]{0,255})=[\x20-\x2b\x2d-\x3c\x3e-\x7e]{1,256}")
 _TOKEN = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 _OCTETS = r"[\x21\x23-\x2b\x2d-\x3a\x3c-\x5b\x5d-\x7e]*"
 _BAGGAGE_MEMBER = re.compile(rf"{_TOKEN}={_OCTETS}(?:;{_TOKEN}(?:={_OCTETS})?)*")
 _BAGGAGE_SAFE = "!#$&'()*/:<=>?@[]^`{|}"
-_propagators = frozenset(("tracecontext", "baggage"))
+# Names seen before that are no other spelling of ours. Headers with only these need no search.
+_plain_names: set[str] = set()
+_MAX_PLAIN_NAMES = 1000
+_MAX_PLAIN_NAME_LENGTH = 64
+_current_span = SPAN.get
+_carries_parent = _carries_baggage = True
 
 
-def use_propagators(names: Iterable[str]) -> None:
-    global _propagators
-    _propagators = frozenset(names)
+def use_propagators(names: tuple[str, ...]) -> None:
+    global _carries_parent, _carries_baggage
+    _carries_parent, _carries_baggage = "tracecontext" in names, "baggage" in names
 
 
 def inject(
-    headers: Headers, *, baggage: Mapping[str, object] | None = None, attribution: bool = False
+    headers: Headers, baggage: Mapping[str, object] | None = None, attribution: bool = False
 ) -> Headers:
     """Write the current span into ``headers``, and return them.
 
     ``baggage`` adds members to those that arrived. ``attribution`` sends the current usage context too.
     """
-    span = SPAN.get()
+    span = _current_span()
     carried = ""
     if span is not None:
         trace = span.trace
         carried = trace.baggage
-        if span.trace_number and "tracecontext" in _propagators:
-            if headers:
+        if span.trace_number and _carries_parent:
+            if headers and ("tracestate" in headers or not _plain_names.issuperset(headers)):
                 _remove(headers, ("traceparent", "tracestate"))
             trace_id = span.trace_number.to_bytes(16, "big").hex()
             span_id = span.span_number.to_bytes(8, "big").hex()
-            headers["traceparent"] = f"00-{trace_id}-{span_id}-0{trace.flags}"
+            headers["traceparent"] = f"00-{trace_id}-{span_id}-0{'0123'[trace.flags]}"
             if trace.state:
                 headers["tracestate"] = trace.state
     if baggage or attribution:
         carried = _with_members(carried, baggage or {}, attribution)
-    if carried and "baggage" in _propagators:
-        _remove(headers, ("baggage",))
+    if carried and _carries_baggage:
+        if not _plain_names.issuperset(headers):
+            _remove(headers, ("baggage",))
         headers["baggage"] = carried
     return headers
 
 
 def _remove(headers: MutableMapping[str, Any], names: tuple[str, ...]) -> None:
     """Forwarded headers may hold the caller's own, in another case. Two would void the trace."""
-    for name in [name for name in headers if isinstance(name, str) and name.lower() in names]:
-        headers.pop(name, None)
+    for key in [key for key in headers if _our_name(key) in names]:
+        headers.pop(key, None)
 
 
 def _with_members(carried: str, added: Mapping[str, object], attribution: bool) -> str:
     scope = SCOPE.get()
     if attribution and scope is not None and scope.fields:
-        added = {_ATTRIBUTION_KEY: json.dumps(scope.fields, separators=(",", ":")), **added}
+        added = {ATTRIBUTION_KEY: json.dumps(scope.fields, separators=(",", ":")), **added}
     for key in added:
         if not re.fullmatch(_TOKEN, key):
             raise ValueError(
@@ -94,47 +102,69 @@ def extract(headers: Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None) -> Sp
 
     They may be a mapping or a list of pairs, of text or bytes, in any letter case.
     """
+    if type(headers) is dict and _plain_names.issuperset(headers):
+        try:
+            return _read(headers)
+        except (TypeError, AttributeError):  # Values that are not text.
+            pass
     try:
-        found = _find(headers)
+        return _read(_find(headers))
     except Exception:  # Not headers at all.
         return SpanContext()
-    parent = SpanContext()
-    match = "tracecontext" in _propagators and _TRACEPARENT.fullmatch(found.get("traceparent", ""))
-    if match:
-        version, trace_id, span_id, flags, more = match.groups()
-        trace_number, span_number = int(trace_id, 16), int(span_id, 16)
-        if trace_number and span_number and version != "ff" and not (more and version == "00"):
-            parent.trace_number, parent.span_number = trace_number, span_number
-            parent.flags = int(flags, 16) & (SAMPLED | RANDOM)
-            if "tracestate" in found:
-                parent.state = _read_state(found["tracestate"])
-    if "baggage" in found and "baggage" in _propagators:
-        _read_baggage(found["baggage"], parent)
+
+
+def _read(headers: dict[str, str]) -> SpanContext:
+    header = headers.get("traceparent", "") if _carries_parent else ""
+    match = _TRACEPARENT(header) or _match_loosely(header)
+    if match and (trace_number := int(match[1], 16)) and (span_number := int(match[2], 16)):
+        parent = SpanContext(trace_number, span_number, _HEX_DIGITS[match[3]])
+        if "tracestate" in headers:
+            parent.state = _read_state(headers["tracestate"])
+    else:
+        parent = SpanContext()
+    if "baggage" in headers and _carries_baggage:
+        _read_baggage(headers["baggage"], parent)
     return parent
+
+
+def _match_loosely(header: str) -> re.Match[str] | None:
+    if not header:
+        return None
+    header = header.strip(" \t")
+    later = _LATER_VERSION(header)
+    return _TRACEPARENT(f"00{later[1]}" if later else header)
+
+
+def _our_name(key: object) -> str | None:
+    """Which of our headers ``key`` spells, if any."""
+    name = _NAMES.get(key.lower()) if isinstance(key, (str, bytes)) else None
+    if type(key) is str and len(key) <= _MAX_PLAIN_NAME_LENGTH and name in (None, key):
+        if len(_plain_names) >= _MAX_PLAIN_NAMES:
+            _plain_names.clear()
+        _plain_names.add(key)
+    return name
 
 
 def _find(headers: Any) -> dict[str, str]:
     """Our three headers, with repeats joined by commas."""
     found: dict[str, str] = {}
-    for key, value in headers.items() if hasattr(headers, "items") else headers:
-        name = _NAMES.get(key.lower()) if isinstance(key, (str, bytes)) else None
+    pairs = headers.items() if hasattr(headers, "items") else headers
+    for key, value in pairs:
+        name = _our_name(key)
         if name is not None:
-            if type(value) is not str:
-                parts = value if isinstance(value, (list, tuple)) else [value]
-                value = ",".join(
-                    part.decode("latin-1") if isinstance(part, bytes) else str(part) for part in parts
-                )
-            if name in found:
-                value = f"{found[name]},{value}"
-            # Cut at a comma, so that only whole members go.
-            found[name] = (
-                value if len(value) <= _MAX_HEADER_LENGTH else value[:_MAX_HEADER_LENGTH].rpartition(",")[0]
-            )
+            for part in value if isinstance(value, (list, tuple)) else [value]:
+                text = part.decode("latin-1") if isinstance(part, bytes) else str(part)
+                found[name] = f"{found[name][:_MAX_HEADER_LENGTH]},{text}" if name in found else text
     return found
 
 
+def _split(header: str) -> list[str]:
+    members = header[:_MAX_HEADER_LENGTH].split(",")
+    return members if len(header) <= _MAX_HEADER_LENGTH else members[:-1]
+
+
 def _read_state(header: str) -> str:
-    members = [member for member in [part.strip(" \t") for part in header.split(",")] if member]
+    members = [member for member in [part.strip(" \t") for part in _split(header)] if member]
     if len(members) > _MAX_STATE_MEMBERS:
         return ""
     by_key: dict[str, str] = {}
@@ -146,16 +176,16 @@ def _read_state(header: str) -> str:
 
 
 def _read_baggage(header: str, parent: SpanContext) -> None:
-    members = header.split(",")
+    members = _split(header)
     if " " in header or "\t" in header:
         members = [
             ";".join("=".join(side.strip(" \t") for side in part.split("=", 1)) for part in member.split(";"))
             for member in members
         ]
     members = list(filter(_BAGGAGE_MEMBER.fullmatch, members))
-    if _ATTRIBUTION_KEY in header:
-        parent.attribution = _read_attribution(baggage_values(",".join(members)).get(_ATTRIBUTION_KEY, ""))
-        members = [member for member in members if member.partition("=")[0] != _ATTRIBUTION_KEY]
+    if ATTRIBUTION_KEY in header:
+        parent.attribution = _read_attribution(baggage_values(",".join(members)).get(ATTRIBUTION_KEY, ""))
+        members = [member for member in members if member.partition("=")[0] != ATTRIBUTION_KEY]
     parent.baggage = _within_baggage_limits(members)
 
 

@@ -42,7 +42,7 @@ class SpanContext(Identified):
     ) -> None:
         self.trace_number = trace_number
         self.span_number = span_number
-        self.flags = flags
+        self.flags = flags & 0x03  # the W3C flags that we know
         self.state = state  # these two as the headers carry them
         self.baggage = baggage
         self.attribution = attribution or {}

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from ..context import Scope
 
+    LinkTarget = tuple[int, int, str, int]  # trace, span, tracestate, flags
     Sink = Callable[["Span", int], object]
 
 KINDS = ("internal", "server", "client", "producer", "consumer")
@@ -60,8 +61,13 @@ class Limits:
         self.depth = depth
 
 
+def _too_late(span: Span, size: int) -> None:
+    health.drop("span", "shutdown", 1, "A span ended after tracing was shut down.")
+
+
 # Module globals, because they are the fastest thing that the hot path can read. See install().
-_sink: Sink | None = None
+_off = True
+_sink: Sink = _too_late
 _sampler = Sampler()
 _limits = Limits()
 _keeps_all = True
@@ -71,7 +77,8 @@ _short = _SHORT
 # Our own generator: random.seed() cannot repeat our ids, and we never advance the application's.
 _generator = Random()
 _random_bits = _generator.getrandbits
-_new = object.__new__
+# Bound once: Python would build a bound method for each call on an imported name.
+_current, _make_current, _current_scope = SPAN.get, SPAN.set, SCOPE.get
 
 
 def _reseed() -> None:
@@ -84,14 +91,14 @@ lifecycle.on_fork(child=_reseed)
 
 def install(sink: Sink | None, sampler: Sampler, limits: Limits) -> None:
     """Send each finished span and its size to ``sink``; None turns tracing off."""
-    global _sink, _sampler, _limits, _keeps_all, _max_attributes, _short
+    global _off, _sink, _sampler, _limits, _keeps_all, _max_attributes, _short
     _sampler, _limits = sampler, limits
     _keeps_all, _max_attributes, _short = (
         sampler.keeps_all,
         limits.attributes,
         min(_SHORT, limits.value_length),
     )
-    _sink = sink
+    _sink, _off = sink or _too_late, sink is None
 
 
 class Details:
@@ -106,7 +113,7 @@ class Details:
     def __init__(self) -> None:
         # (name, time, attributes, dropped attributes) and (target, attributes, dropped attributes).
         self.events: list[tuple[str, int, dict[str, Any], int]] = []
-        self.links: list[tuple[SpanContext, dict[str, Any], int]] = []
+        self.links: list[tuple[LinkTarget, dict[str, Any], int]] = []
 
     def copy(self, value: Any) -> Any:
         if type(value) is str and len(value) <= _limits.value_length:
@@ -124,13 +131,16 @@ class Details:
 
     def copy_all(self, attributes: Mapping[str, Any] | None, limit: int) -> tuple[dict[str, Any], int]:
         """The attributes of an event or a link, and how many did not fit."""
-        copied = dict(attributes) if attributes else {}
-        excess = max(len(copied) - limit, 0)
-        if excess:
+        self.size += _SPAN_BYTES
+        if not attributes:
+            return {}, 0
+        copied, excess = {**attributes}, 0
+        if len(copied) > limit:
+            excess = len(copied) - limit
             copied = dict(list(copied.items())[:limit])
             health.drop("attribute", "limit", excess, "Raise maxAttributes to keep more.")
         self.copy_large_values(copied)
-        self.size += _SPAN_BYTES + _ATTRIBUTE_BYTES * len(copied)
+        self.size += _ATTRIBUTE_BYTES * len(copied)
         return copied, excess
 
 
@@ -231,15 +241,21 @@ class Span(Identified):
 
     def link(self, target: Any, attributes: Mapping[str, Any] | None = None) -> None:
         """Point to a related span: one of ours, or what ``extract`` returned."""
-        context = target if type(target) is SpanContext else _unwrap(target, "A link").context
-        if self.end_ns or not context:
+        if type(target) is SpanContext:
+            ids = target.trace_number, target.span_number, target.state, target.flags
+        else:
+            if type(target) is not Span:
+                target = _unwrap(target, "A link")
+            ids = target.trace_number, target.span_number, target.trace.state, target.trace.flags
+        if self.end_ns or not ids[0]:
             return
-        details = self._details()
+        details = self.details or self._details()
         if len(details.links) >= _limits.links:
             details.dropped_links += 1
             health.drop("link", "limit", 1, "Raise maxLinks to keep more.")
         else:
-            details.links.append((context, *details.copy_all(attributes, _limits.link_attributes)))
+            copied, dropped = details.copy_all(attributes, _limits.link_attributes)
+            details.links.append((ids, copied, dropped))
 
     def set_status(self, status: str, message: str = "") -> None:
         if status not in STATUSES:
@@ -277,24 +293,22 @@ class Span(Identified):
         if self.details is not None:
             size += self.details.size
         self.size = size
-        sink, holdback = _sink, self.trace.holdback
-        if sink is None:
-            health.drop("span", "shutdown", 1, "A span ended after tracing was shut down.")
-        elif holdback is None:
-            sink(self, size)
+        if self.trace.holdback is None:
+            _sink(self, size)
         else:
-            for released in holdback.offer(self):
-                sink(released, released.size)
+            for released in self.trace.holdback.offer(self):
+                _sink(released, released.size)
 
     def __enter__(self) -> Span:
-        self._token = SPAN.set(self)
+        self._token = _make_current(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         leave(SPAN, self)
         if error is not None:
             self.record_exception(error)
-        self.end()
+        if not self.end_ns:
+            self.end()
 
     def __repr__(self) -> str:
         return f"<Span {self.name!r} {self.trace_id}-{self.span_id}>"
@@ -325,7 +339,7 @@ class _StandIn(Span):
 
 def unrecorded(context: SpanContext, kind: type[Span] = Span) -> Span:
     """A span that records nothing, and stands for ``context`` in headers."""
-    self = _new(kind)
+    self = kind()
     self.name, self.kind, self.attributes, self.details, self._token = "", "internal", {}, None, None
     self.trace_number, self.span_number, self.parent_number = context.trace_number, context.span_number, 0
     self.trace = Trace(context.flags, False, context.state, context.baggage)
@@ -350,16 +364,16 @@ def span(
     if kind != "internal" and kind not in KINDS:
         raise ValueError(f"Unknown span kind {kind!r}. Use one of {', '.join(KINDS)}.")
     if parent is None:
-        if _sink is None:
+        if _off:
             return OFF
-        parent = SPAN.get()
+        parent = _current()
     else:
         if type(parent) is not SpanContext:
             parent = _unwrap(parent, "parent=")
-        if _sink is None:
+        if _off:
             return continued(parent if type(parent) is SpanContext else parent.context)
 
-    self = _new(Span)
+    self = Span()
     self.name = name
     self.kind = kind
     self.details = self._token = None
@@ -379,11 +393,11 @@ def span(
         return self
 
     self.end_ns = 0
-    self._scope = SCOPE.get()
+    self._scope = _current_scope()
     if attributes is None:
         self.attributes = {}
-    elif len(attributes) <= _max_attributes:
-        self.attributes = copied = {**attributes}
+    elif type(attributes) is dict and len(attributes) <= _max_attributes:
+        self.attributes = copied = attributes.copy()
         for value in copied.values():
             if len(value) > _short if type(value) is str else type(value) not in _SCALARS:
                 self._details().copy_large_values(copied)
@@ -426,7 +440,7 @@ def _unwrap(target: Any, role: str) -> Span:
 
 def current_span() -> Span:
     """The innermost open span. With none, one that ignores everything, so no check is needed."""
-    return SPAN.get() or OFF
+    return _current() or OFF
 
 
 def continued(context: SpanContext) -> Span:

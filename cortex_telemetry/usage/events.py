@@ -60,13 +60,11 @@ def size_of(event: UsageEvent) -> int:
 def scrubbed(events: Sequence[UsageEvent], scrubber: Scrubber) -> list[UsageEvent]:
     """The events as a backend may see them."""
 
-    def exposed(event: UsageEvent) -> list[object]:
-        return [thawed(event.context), *_text_fields(event)]
-
-    def scrub(event: UsageEvent) -> UsageEvent:
-        attribution, *texts = scrubber.scrub(exposed(event))
-        return event._replace(context=frozen(attribution), **dict(zip(_TEXT_FIELDS, texts)))
-
-    if scrubber.is_clean([value for event in events for value in exposed(event)]):
+    exposed = [[thawed(event.context), *_text_fields(event)] for event in events]
+    fitted, _ = scrubber.scrub_all(exposed)
+    if fitted is exposed:
         return list(events)
-    return [event if scrubber.is_clean(exposed(event)) else scrub(event) for event in events]
+    return [
+        event._replace(context=frozen(attribution), **dict(zip(_TEXT_FIELDS, texts)))
+        for event, (attribution, *texts) in zip(events, fitted)
+    ]
