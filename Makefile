@@ -18,6 +18,16 @@ lint: .venv/ready
 bench: .venv/ready
 	$(BENCH) benchmarks --ignore=benchmarks/wide $(ARGS)
 
+bench-wide: .venv/ready
+	$(BENCH) benchmarks/wide $(ARGS)
+
+soak: .venv/ready
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+fuzz: .venv/ready
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python -m tests.fuzz $(or $(ARGS),120)
+
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'

@@ -42,7 +42,8 @@ def test_recorded_span(compare, tracers):
 
 
 def test_unsampled_span(compare):
-    with Tracers(ParentBasedTraceIdRatio(0), sample_ratio=0) as tracers:
+    ratio = 1e-12  # Above zero, so that both sides apply their rule to each id.
+    with Tracers(ParentBasedTraceIdRatio(ratio), sample_ratio=ratio) as tracers:
         sides = tracers.sides(our_spans, peer_spans(tracers.peer), 0)
         compare("an unsampled span", *sides, floor=7, against=SDK, operations=SPANS, rounds=21)
 

@@ -130,9 +130,16 @@ def _guarded(moment: str, function: Callable[..., object], *arguments: object) -
 
 def start_thread(target: Callable[[], object], name: str) -> threading.Thread | None:
     """Start a daemon thread. Where the platform allows none, say so once and return None."""
+    import signal
     import threading
 
-    thread = threading.Thread(target=target, name=f"cortex-telemetry-{name}", daemon=True)
+    def run() -> None:
+        # An application that restored SIGPIPE's default must not die of a socket that we write to.
+        if hasattr(signal, "pthread_sigmask") and not _threads_are_greenlets():
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+        target()
+
+    thread = threading.Thread(target=run, name=f"cortex-telemetry-{name}", daemon=True)
     try:
         thread.start()
     except RuntimeError as error:
@@ -150,13 +157,17 @@ def start_thread(target: Callable[[], object], name: str) -> threading.Thread | 
     return thread
 
 
+def _threads_are_greenlets() -> bool:
+    monkey = sys.modules.get("gevent.monkey")
+    return monkey is not None and bool(monkey.is_module_patched("threading"))
+
+
 class _SigtermHandler:
     def __init__(self, previous: Callable[[int, FrameType | None], object] | None) -> None:
         self._previous = previous
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        monkey = sys.modules.get("gevent.monkey")
-        if monkey is not None and monkey.is_module_patched("threading"):
+        if _threads_are_greenlets():
             # The handler may be running in gevent's hub, where nothing can wait.
             sys.modules["gevent"].spawn(self._stop_and_pass_on, number, frame)
         else:

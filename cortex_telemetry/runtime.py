@@ -7,7 +7,6 @@ import time
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from operator import attrgetter
 from typing import Any
 
 from . import config, health, lifecycle, redaction, settings
@@ -162,9 +161,9 @@ def kinds(chosen: Settings, redactor: redaction.Redactor) -> tuple[Kind, Kind]:
     scrubber = Scrubber(redactor, chosen.max_value_length)
     spans = Kind(
         "span",
-        chosen.max_queue_size,
+        max(min(chosen.max_queue_size, chosen.max_queue_bytes // span.SMALL_SPAN_BYTES), 1),
         chosen.max_queue_bytes,
-        attrgetter("size"),
+        span.size_of,
         partial(finishing.to_records, scrubber=scrubber, defaults=chosen.usage_context),
         "its queue is full. Check that it is reachable, or raise maxQueueSize and maxQueueBytes.",
     )

@@ -20,7 +20,10 @@ Opener = Callable[[], AbstractContextManager[Any]]
 
 
 def wrap(function: Function, open_block: Opener) -> Function:
-    """``function``, with each call inside a fresh ``open_block()``. Its kind and signature stay."""
+    """``function``, with each call inside a fresh ``open_block()``. Its kind and signature stay.
+
+    The block must not swallow exceptions.
+    """
     if isinstance(function, (staticmethod, classmethod)):
         return cast(Function, type(function)(wrap(function.__func__, open_block)))
     flags = _code_flags(function)
@@ -36,8 +39,16 @@ def wrap(function: Function, open_block: Opener) -> Function:
     else:
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with open_block():
-                return function(*args, **kwargs)
+            # Spelled out: a with statement makes these two calls through C, a tenth of a traced call's cost.
+            block = open_block()
+            block.__enter__()
+            try:
+                result = function(*args, **kwargs)
+            except BaseException as error:
+                block.__exit__(type(error), error, error.__traceback__)
+                raise
+            block.__exit__(None, None, None)
+            return result
 
     return cast(Function, functools.wraps(function)(wrapper))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ MAX_RETRY_AFTER_SECONDS = 300.0
 # A batch that keeps failing must not hold up the rest for ever.
 GIVE_UP_SECONDS = 3600.0
 MAX_BATCH_BYTES = 4 * 2**20
+_NEVER = 2**30 - 1  # the largest int that CPython compares on its fast path
 _jitter = random.SystemRandom()
 
 
@@ -72,15 +72,15 @@ class Outbox:
     def put(self, item: Any, size: int) -> None:
         items = self.items
         length = len(items)
-        bytes_in = self._bytes_in + size
-        if length < self._max_items and bytes_in <= self._byte_limit:
-            self._bytes_in = bytes_in
-            items.append(item)
-            if length >= self.wake_at:
-                self.wake_at = sys.maxsize
-                self._wake()
-        else:
+        if length >= self._max_items or (size and self._bytes_in + size > self._byte_limit):
             self.drop("queue_full", 1, self.kind.advice)
+            return
+        if size:
+            self._bytes_in += size
+        items.append(item)
+        if length >= self.wake_at:
+            self.wake_at = _NEVER
+            self._wake()
 
     def drop(self, reason: str, count: int, detail: str) -> None:
         self.drops.add((self.kind.name, reason), count)

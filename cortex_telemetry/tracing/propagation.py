@@ -102,34 +102,32 @@ def extract(headers: Mapping[Any, Any] | Iterable[tuple[Any, Any]] | None) -> Sp
 
     They may be a mapping or a list of pairs, of text or bytes, in any letter case.
     """
-    if type(headers) is dict and _plain_names.issuperset(headers):
-        try:
-            return _read(headers)
-        except (TypeError, AttributeError):  # Values that are not text.
-            pass
-    try:
-        return _read(_find(headers))
-    except Exception:  # Not headers at all.
-        return SpanContext()
-
-
-def _read(headers: dict[str, str]) -> SpanContext:
-    header = headers.get("traceparent", "") if _carries_parent else ""
-    match = _TRACEPARENT(header) or _match_loosely(header)
-    if match and (trace_number := int(match[1], 16)) and (span_number := int(match[2], 16)):
-        parent = SpanContext(trace_number, span_number, _HEX_DIGITS[match[3]])
-        if "tracestate" in headers:
-            parent.state = _read_state(headers["tracestate"])
-    else:
+    found = headers if type(headers) is dict and _plain_names.issuperset(headers) else _find(headers)
+    parent = None
+    if "traceparent" in found and _carries_parent:
+        header = found["traceparent"]
+        match = (type(header) is str and _TRACEPARENT(header)) or _match_loosely(_text(header))
+        if match:
+            trace_id, span_id, flags = match.groups()
+            if (trace_number := int(trace_id, 16)) and (span_number := int(span_id, 16)):
+                parent = SpanContext(trace_number, span_number, _HEX_DIGITS[flags])
+                if "tracestate" in found:
+                    parent.state = _read_state(_text(found["tracestate"]))
+    if parent is None:
         parent = SpanContext()
-    if "baggage" in headers and _carries_baggage:
-        _read_baggage(headers["baggage"], parent)
+    if "baggage" in found and _carries_baggage:
+        _read_baggage(_text(found["baggage"]), parent)
     return parent
 
 
+def _text(value: object) -> str:
+    """A header's value, with repeats joined by commas."""
+    if isinstance(value, (list, tuple)):
+        return ",".join([_text(part) for part in value if isinstance(part, (str, bytes))])
+    return value.decode("latin-1") if isinstance(value, bytes) else value if isinstance(value, str) else ""
+
+
 def _match_loosely(header: str) -> re.Match[str] | None:
-    if not header:
-        return None
     header = header.strip(" \t")
     later = _LATER_VERSION(header)
     return _TRACEPARENT(f"00{later[1]}" if later else header)
@@ -145,16 +143,16 @@ def _our_name(key: object) -> str | None:
     return name
 
 
-def _find(headers: Any) -> dict[str, str]:
-    """Our three headers, with repeats joined by commas."""
-    found: dict[str, str] = {}
-    pairs = headers.items() if hasattr(headers, "items") else headers
-    for key, value in pairs:
-        name = _our_name(key)
-        if name is not None:
-            for part in value if isinstance(value, (list, tuple)) else [value]:
-                text = part.decode("latin-1") if isinstance(part, bytes) else str(part)
-                found[name] = f"{found[name][:_MAX_HEADER_LENGTH]},{text}" if name in found else text
+def _find(headers: Any) -> dict[str, Any]:
+    """Our three headers, each with the list of its values."""
+    found: dict[str, list[str]] = {}
+    try:
+        for key, value in headers.items() if hasattr(headers, "items") else headers:
+            name = _our_name(key)
+            if name is not None:
+                found.setdefault(name, []).append(_text(value))
+    except Exception:  # Not headers at all.
+        return {}
     return found
 
 

@@ -42,13 +42,14 @@ class Sampler:
         keep_errors: bool = False,
         keep_slower_than: float | None = None,
     ) -> None:
-        self.keeps_all = ratio >= 1
         # The OpenTelemetry SDK's rule, so that services on either library keep the same traces.
         self._bound = round(ratio * 2**64)
         self._parent_based = parent_based
         self.keep_errors = keep_errors
         self.slow_ns = None if keep_slower_than is None else keep_slower_than * 1e9
         self._holds_back = keep_errors or keep_slower_than is not None
+        # The decision for every trace that starts here, where the id does not matter.
+        self.constant = KEPT if ratio >= 1 else SKIPPED if ratio <= 0 and not self._holds_back else None
 
     def begin(self, trace_number: int) -> Trace:
         """Decide for a trace that starts here."""

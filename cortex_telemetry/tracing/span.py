@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from contextvars import Token
     from typing import Any
 
-    from ..context import Scope
-
     LinkTarget = tuple[int, int, str, int]  # trace, span, tracestate, flags
     Sink = Callable[["Span", int], object]
 
@@ -39,6 +37,9 @@ _SCALARS = frozenset((int, float, bool, type(None)))
 _SPAN_BYTES = 400
 _ATTRIBUTE_BYTES = 120
 _SHORT = 128
+_FEW = 8
+# The most that a small span holds. Such spans are not weighed: the limit on their number bounds them.
+SMALL_SPAN_BYTES = _SPAN_BYTES + _FEW * _ATTRIBUTE_BYTES
 
 
 class Limits:
@@ -70,7 +71,7 @@ _off = True
 _sink: Sink = _too_late
 _sampler = Sampler()
 _limits = Limits()
-_keeps_all = True
+_every_root: Trace | None = KEPT
 _max_attributes = _limits.attributes
 _short = _SHORT
 
@@ -91,13 +92,10 @@ lifecycle.on_fork(child=_reseed)
 
 def install(sink: Sink | None, sampler: Sampler, limits: Limits) -> None:
     """Send each finished span and its size to ``sink``; None turns tracing off."""
-    global _off, _sink, _sampler, _limits, _keeps_all, _max_attributes, _short
+    global _off, _sink, _sampler, _limits, _every_root, _max_attributes, _short
     _sampler, _limits = sampler, limits
-    _keeps_all, _max_attributes, _short = (
-        sampler.keeps_all,
-        limits.attributes,
-        min(_SHORT, limits.value_length),
-    )
+    _every_root, _max_attributes = sampler.constant, limits.attributes
+    _short = min(_SHORT, limits.value_length)
     _sink, _off = sink or _too_late, sink is None
 
 
@@ -162,7 +160,6 @@ class Span(Identified):
     """
 
     __slots__ = (
-        "_scope",
         "_token",
         "attributes",
         "attribution",
@@ -171,7 +168,6 @@ class Span(Identified):
         "kind",
         "name",
         "parent_number",
-        "size",
         "start_ns",
         "trace",
     )
@@ -184,10 +180,7 @@ class Span(Identified):
     start_ns: int
     # 0 while the span takes changes, and -1 if it never did. Once it is set, a worker may be reading.
     end_ns: int
-    # These two are set by end().
-    attribution: dict[str, Any] | None
-    size: int
-    _scope: Scope | None
+    attribution: Any  # None, or the Scope until the span ends and then that scope's fields
     _token: Token[Any] | None
 
     @property
@@ -236,7 +229,11 @@ class Span(Identified):
                 return
             details.events.pop()
         details.events.append(
-            (name, at_ns or time_ns(), *details.copy_all(attributes, _limits.event_attributes))
+            (
+                name,
+                time_ns() if at_ns is None else _checked_time(at_ns),
+                *details.copy_all(attributes, _limits.event_attributes),
+            )
         )
 
     def link(self, target: Any, attributes: Mapping[str, Any] | None = None) -> None:
@@ -285,19 +282,17 @@ class Span(Identified):
         """Finish the span. A second call does nothing."""
         if self.end_ns:
             return
-        self.end_ns = at_ns or time_ns()
-        # Read now and not at the start, for a request that learns its tenant late.
-        scope = self._scope
-        self.attribution = None if scope is None else scope.fields
-        size = _SPAN_BYTES + _ATTRIBUTE_BYTES * len(self.attributes)
-        if self.details is not None:
-            size += self.details.size
-        self.size = size
-        if self.trace.holdback is None:
-            _sink(self, size)
-        else:
+        self.end_ns = time_ns() if at_ns is None else _checked_time(at_ns)
+        if self.attribution is not None:
+            # Read now and not at the start, for a request that learns its tenant late.
+            self.attribution = self.attribution.fields
+        if self.trace.holdback is not None:
             for released in self.trace.holdback.offer(self):
-                _sink(released, released.size)
+                _sink(released, size_of(released))
+        elif self.details is None and len(self.attributes) <= _FEW:
+            _sink(self, 0)
+        else:
+            _sink(self, size_of(self))
 
     def __enter__(self) -> Span:
         self._token = _make_current(self)
@@ -379,9 +374,9 @@ def span(
     self.details = self._token = None
     self.span_number = _random_bits(64) or 1
     if parent is None:
-        self.trace_number = _random_bits(128)
+        self.trace_number = number = _random_bits(128)
         self.parent_number = 0
-        self.trace = trace = KEPT if _keeps_all else _sampler.begin(self.trace_number)
+        self.trace = trace = _every_root or _sampler.begin(number)
     elif type(parent) is Span and parent.trace_number:
         self.trace_number = parent.trace_number
         self.parent_number = parent.span_number
@@ -393,7 +388,7 @@ def span(
         return self
 
     self.end_ns = 0
-    self._scope = _current_scope()
+    self.attribution = _current_scope()
     if attributes is None:
         self.attributes = {}
     elif type(attributes) is dict and len(attributes) <= _max_attributes:
@@ -407,7 +402,10 @@ def span(
         self.update(attributes)
     if links is not None:
         for link in links:
-            self.link(*link) if type(link) is tuple else self.link(link)
+            if type(link) is tuple:
+                self.link(*link)
+            else:
+                self.link(link)
     self.start_ns = time_ns()
     return self
 
@@ -426,6 +424,20 @@ def _join(self: Span, parent: SpanContext) -> Trace:
     if parent:
         self._details().remote_parent = True
     return self.trace
+
+
+def size_of(span: Span) -> int:
+    """An estimate of the bytes that a finished span holds, or 0 for a small one."""
+    count = len(span.attributes)
+    if span.details is None:
+        return 0 if count <= _FEW else _SPAN_BYTES + _ATTRIBUTE_BYTES * count
+    return _SPAN_BYTES + _ATTRIBUTE_BYTES * count + span.details.size
+
+
+def _checked_time(at_ns: float) -> int:
+    if not 1 <= at_ns < 2**63:
+        raise ValueError(f"at_ns must be nanoseconds since 1970, as from time.time_ns(), not {at_ns!r}.")
+    return int(at_ns)
 
 
 def _unwrap(target: Any, role: str) -> Span:

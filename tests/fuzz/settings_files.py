@@ -1,0 +1,18 @@
+import contextlib
+import tempfile
+
+import cortex_telemetry as ct
+from cortex_telemetry import config
+
+SEEDS = [
+    b'{"tracing": {"backend": ["otlp", "lens"], "otlpEndpoint": "https://c.example:4318/v1/traces"}}',
+    b'{"tracing": {"otlpHeaders": "a=b%20c", "sampleRatio": "0.5", "redactPatterns": ["x+"], "keepErrors": 1}}',
+    b'\xef\xbb\xbf{"metrics": {"multiprocessDir": "~/m"}, "usage": {"usageContext": {"feature": "f"}}}',
+]
+
+
+def check(data):
+    with tempfile.NamedTemporaryFile() as file, contextlib.suppress(ct.SettingsError):
+        file.write(data)
+        file.flush()
+        config.load(file.name)
