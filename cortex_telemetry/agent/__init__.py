@@ -1,0 +1,1 @@
+"""The agent's vocabulary: turns, model calls, tools, routing and optimizers."""

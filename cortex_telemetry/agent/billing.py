@@ -1,0 +1,81 @@
+"""Hand one finished model call to everything that counts it: metrics, its span and the frames around it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import health
+from ..metrics import builtin
+from ..records import Tokens, UsageEvent
+from ..usage.prices import cost_of
+from .frames import Frame
+from .spans import Turn
+
+# Why a call's counts may fall short, and what to do about it.
+INCOMPLETE_REASONS = {
+    "no_usage": "the reply had no token counts. Pass it to call.record(), and ask streams for their usage",
+    "abandoned": "its stream was not read to the end",
+    "cancelled": "it was cancelled",
+    "stream_error": "its stream ended with an error",
+    "failed": "it failed after the provider may have done the work",
+}
+
+
+def bill(event: UsageEvent, attributes: dict[str, Any], outer: Frame | None) -> None:
+    """Estimate the cost of ``event``, and count it. ``attributes`` are those of its span."""
+    provider, model, tokens = event.provider, event.requested_model, event.tokens
+    cost = None
+    if tokens is not None:
+        _describe(tokens, attributes)
+        builtin.token_input_total.labels(provider, model).inc(tokens.input)
+        builtin.token_output_total.labels(provider, model).inc(tokens.output)
+        price = cost_of(event)
+        if price is None:
+            builtin.llm_unpriced_calls_total.labels(provider, model).inc()
+            health.warn_once(
+                "unpriced",
+                f"No price is known for model {event.model!r} of provider {provider!r}, so cost totals leave "
+                "it out. Add it to a price file, with configure(prices=...). Further calls with no price "
+                "are only counted, in llm_unpriced_calls_total.",
+            )
+        else:
+            cost = attributes["cost_usd"] = float(price)
+            builtin.cost_usd_total.labels(provider, model).inc(cost)
+    if event.incomplete is not None:
+        attributes["incomplete"] = event.incomplete
+        builtin.llm_incomplete_calls_total.labels(provider, model, event.incomplete).inc()
+        health.warn_once(
+            ("incomplete", event.incomplete),
+            f"The usage of a call to {model!r} is incomplete: {INCOMPLETE_REASONS[event.incomplete]}. "
+            "Further such calls are only counted, in llm_incomplete_calls_total.",
+        )
+    if outer is not None:
+        _add_to_frames(outer, tokens, cost, event.incomplete is not None)
+
+
+def _describe(tokens: Tokens, attributes: dict[str, Any]) -> None:
+    attributes["tokens_in"] = tokens.input
+    attributes["tokens_out"] = tokens.output
+    if tokens.cache_read:
+        attributes["tokens_cache_read"] = tokens.cache_read
+    if tokens.cache_write:
+        attributes["tokens_cache_write"] = tokens.cache_write
+    if tokens.reasoning:
+        attributes["tokens_reasoning"] = tokens.reasoning
+
+
+def _add_to_frames(frame: Frame | None, tokens: Tokens | None, cost: float | None, incomplete: bool) -> None:
+    # A plain tuple in the order of Spend's fields, which is several times cheaper to make.
+    spend = (
+        (1, 0, 0, 0.0, 0, 1, 0)
+        if tokens is None
+        else (1, tokens.input, tokens.output, cost or 0.0, cost is None, incomplete, cost is not None)
+    )
+    in_inner_turn = False
+    while frame is not None:
+        if frame.ledger is not None:
+            frame.ledger.add(spend)
+            if not in_inner_turn and isinstance(frame, Turn):
+                frame.own_ledger.add(spend)
+                in_inner_turn = True
+        frame = frame.outer

@@ -1,0 +1,183 @@
+"""Observe a model router. Events are best-effort, so routing state must not be rebuilt from them.
+
+Every field is an id, a number or a word from a closed set. No prompt, reply or error text can get in.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+from .. import health
+from ..metrics import builtin
+from ..observing import Observer
+from .base import http_status, label, number, record_event
+
+FAILURE_CATEGORIES = ("status", "network", "response", "stream-terminated", "timeout")
+OUTCOMES = ("success", "failure", "error", "cancelled", *FAILURE_CATEGORIES)
+MAX_CANDIDATES = 256
+# Looked for in the names of an exception's classes, so that no SDK is imported. The first that fits wins.
+_CATEGORY_BY_CLASS_NAME = (
+    ("timeout", ("Timeout", "DeadlineExceeded")),
+    (
+        "stream-terminated",
+        ("IncompleteRead", "ChunkedEncoding", "RemoteProtocol", "Stream", "Payload", "EOF"),
+    ),
+    ("network", ("Connect", "Network", "Transport", "Socket", "SSL", "OSError")),
+)
+_MAX_CAUSES = 8
+_observer = Observer("routing")
+
+
+class RankedRoute(NamedTuple):
+    route_key: str
+    score: float | None = None
+    estimated_cost: float | None = None
+    failure_risk: float | None = None
+    deadline_risk: float | None = None
+
+
+class RoutingEvent(NamedTuple):
+    """One thing that a router did. Fields that do not belong to its ``type`` are None or empty."""
+
+    type: str  # ranked, selected, fallback, observation or store-error
+    namespace: str
+    slice: str
+    logical_model: str
+    candidates: tuple[RankedRoute, ...] = ()
+    route_key: str | None = None
+    attempt: int | None = None
+    from_route: str | None = None
+    to_route: str | None = None
+    reason: str | None = None  # a failure category
+    outcome: str | None = None
+    latency_ms: float | None = None
+    streamed: bool | None = None
+    operation: str | None = None
+    error_type: str | None = None
+
+
+class Route:
+    """The reporter for one logical model. It holds no state, so it can be kept and shared."""
+
+    def __init__(self, namespace: object, slice: object, logical_model: object) -> None:
+        self._fields = {
+            "namespace": label(namespace),
+            "slice": label(slice),
+            "logical_model": label(logical_model),
+        }
+
+    def ranked(self, candidates: Iterable[Any]) -> None:
+        """The routes in order of preference: mappings or objects with the fields of ``RankedRoute``."""
+        try:
+            routes = tuple(map(_ranked_route, islice(candidates, MAX_CANDIDATES + 1)))
+        except Exception:
+            health.drop(
+                "routing_candidates", "unreadable", detail="Give a list of mappings with a route_key."
+            )
+            routes = ()
+        if len(routes) > MAX_CANDIDATES:
+            health.drop("routing_candidates", "limit", detail=f"A ranking keeps {MAX_CANDIDATES} routes.")
+        self._report("ranked", candidates=routes[:MAX_CANDIDATES])
+
+    def selected(self, route_key: object, attempt: int = 1) -> None:
+        count = _finite(attempt)
+        self._report("selected", route_key=label(route_key), attempt=None if count is None else int(count))
+
+    def fallback(
+        self, from_route: object, to_route: object, reason: str | BaseException | None = None
+    ) -> None:
+        """``reason`` is a failure category, or an exception, of which only the category is kept."""
+        self._report(
+            "fallback", from_route=label(from_route), to_route=label(to_route), reason=_category(reason)
+        )
+
+    def observation(
+        self,
+        route_key: object,
+        outcome: str | BaseException = "success",
+        latency_ms: float | None = None,
+        streamed: bool = False,
+    ) -> None:
+        """How a request went. An outcome that is not in ``OUTCOMES`` counts as ``failure``."""
+        known = _word(outcome, OUTCOMES) or "failure"
+        latency = _finite(latency_ms)
+        if latency is not None and latency >= 0:
+            builtin.routing_latency_seconds.labels(self._fields["namespace"], known).observe(latency / 1e3)
+        self._report(
+            "observation",
+            route_key=label(route_key),
+            outcome=known,
+            reason=_category(outcome) if isinstance(outcome, BaseException) else None,
+            latency_ms=latency,
+            streamed=number(streamed) > 0,
+        )
+
+    def store_error(self, operation: object, error: BaseException | type[BaseException]) -> None:
+        """The router's own store failed. Only the error's class name is kept."""
+        kind = error if isinstance(error, type) else type(error)
+        error_type = kind.__name__ if issubclass(kind, BaseException) else "unknown"
+        self._report("store-error", operation=label(operation), error_type=error_type)
+
+    def _report(self, kind: str, **facts: Any) -> None:
+        fields = {**self._fields, **{key: value for key, value in facts.items() if value is not None}}
+        builtin.routing_events_total.labels(fields["namespace"], kind).inc()
+        if _observer.callback is not None:
+            _observer.notify(RoutingEvent(kind, **fields))
+        if "candidates" in fields:
+            fields["candidates"] = [
+                {key: value for key, value in zip(route._fields, route) if value is not None}
+                for route in fields["candidates"]
+            ]
+        record_event(f"routing.{kind}", fields)
+
+
+def routing(namespace: object = "default", slice: object = "default", logical_model: object = None) -> Route:
+    """A reporter whose events reach the routing observer, the current span and the metrics."""
+    return Route(namespace, slice, logical_model)
+
+
+def set_routing_observer(observer: Callable[[RoutingEvent], object] | None) -> None:
+    """Call ``observer`` with each routing event, under the usage observer's rules. None clears it."""
+    _observer.set(observer)
+
+
+def _ranked_route(candidate: Any) -> RankedRoute:
+    if type(candidate) is str:
+        return RankedRoute(candidate)
+    key, *figures = (
+        map(candidate.get, RankedRoute._fields)
+        if isinstance(candidate, Mapping)
+        else [getattr(candidate, name, None) for name in RankedRoute._fields]
+    )
+    return RankedRoute(label(key), *map(_finite, figures))
+
+
+def _finite(value: object) -> float | None:
+    figure = math.nan if value is None else number(value)
+    return figure if math.isfinite(figure) else None
+
+
+def _word(value: object, words: tuple[str, ...]) -> str | None:
+    word = None if isinstance(value, BaseException) else label(value).lower().replace("_", "-")
+    return word if word in words else None
+
+
+def _category(reason: object) -> str:
+    """Whatever fits no other category is a bad ``response``."""
+    if not isinstance(reason, BaseException):
+        return _word(reason, FAILURE_CATEGORIES) or "response"
+    error: BaseException | None = reason
+    for _ in range(_MAX_CAUSES):
+        if error is None:
+            break
+        if (http_status(error) or 0) >= 300:
+            return "status"
+        names = " ".join(kind.__name__ for kind in type(error).__mro__).replace("timeout", "Timeout")
+        for category, marks in _CATEGORY_BY_CLASS_NAME:
+            if any(mark in names for mark in marks):
+                return category
+        error = error.__cause__
+    return "response"

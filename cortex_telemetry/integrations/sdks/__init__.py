@@ -1,0 +1,1 @@
+"""The hooks that ``instrument`` sets on the clients of each provider's SDK."""
