@@ -1,0 +1,114 @@
+"""Read optimizer runs back from their spans. Any span may bear these names, so no attribute is trusted."""
+
+from __future__ import annotations
+
+import json
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+from ..errors import TraceNotFound
+from ..rows import as_text
+from ..times import window
+from .shapes import milliseconds
+
+if TYPE_CHECKING:
+    from ..store import Lens
+    from ..tree import Trace, TraceSpan
+
+MOST_RUNS = 200
+
+_RUNS = """
+    SELECT trace_id, span_id, start_ns, end_ns, status, attributes FROM spans
+    WHERE name = 'optimizer_run' AND start_ns >= ? AND start_ns < ? ORDER BY start_ns DESC LIMIT ?
+"""
+
+
+def runs(lens: Lens, since: str | None, until: str | None) -> dict[str, Any]:
+    rows = lens.sql(_RUNS, (*window(since, until), MOST_RUNS + 1))
+    listed = [_heading(*row[:-1], json.loads(row[-1])) for row in rows[:MOST_RUNS]]
+    return {"runs": listed, "is_cut": len(rows) > MOST_RUNS}
+
+
+def run(trace: Trace, span_id: str | None) -> dict[str, Any]:
+    """One run. Each round's best and each candidate's scores are in the order of ``objectives``."""
+    top, inside = _spans_of_run(trace, span_id)
+    record = top.record
+    heading = _heading(
+        trace.trace_id, record.span_id, record.start_ns, record.end_ns, record.status, record.attributes
+    )
+    rounds = [span.record for span in inside if span.record.name == "optimizer_round"]
+    candidates = [span.record for span in inside if span.record.name == "optimizer_candidate"]
+    numbers = {
+        each.span_id: _number(each.attributes.get("round")) or place for place, each in enumerate(rounds, 1)
+    }
+    scores = [_of_type(dict, each.attributes.get("scores")) for each in candidates]
+    bests = [_of_type(dict, each.attributes.get("best")) for each in rounds]
+    objectives = list(dict.fromkeys(name for each in scores + bests for name in each))
+    minimized = _of_type(list, record.attributes.get("minimize"))
+    front = set(map(as_text, _of_type(list, record.attributes.get("pareto_front"))))
+    ids = [as_text(each.attributes.get("candidate", each.span_id)) for each in candidates]
+    return {
+        **heading,
+        "status_message": record.status_message,
+        "artifact": as_text(record.attributes.get("artifact")),
+        "usage": top.total.to_dict(),
+        "objectives": [{"name": name, "minimize": name in minimized} for name in objectives],
+        "rounds": [
+            {
+                "round": numbers[each.span_id],
+                "front_size": _number(each.attributes.get("pareto_front_size")),
+                "best": [_number(best.get(name)) for name in objectives],
+            }
+            for each, best in zip(rounds, bests)
+        ],
+        "candidates": [
+            {
+                "id": candidate,
+                "span_id": each.span_id,
+                "round": numbers.get(each.parent_id or ""),
+                "scores": [_number(own.get(name)) for name in objectives],
+                "on_front": candidate in front,
+                "selected": candidate == heading["selected"],
+            }
+            for each, candidate, own in zip(candidates, ids, scores)
+        ],
+    }
+
+
+def _spans_of_run(trace: Trace, span_id: str | None) -> tuple[TraceSpan, list[TraceSpan]]:
+    """The run's span and its descendants, but for those of a run inside it."""
+    for place, top in enumerate(trace.spans):
+        if top.record.name == "optimizer_run" and span_id in (None, top.record.span_id):
+            break
+    else:
+        raise TraceNotFound(f"The trace {trace.trace_id} holds no such optimizer run.")
+    inside = []
+    inner_run = None
+    for span in takewhile(lambda each: each.depth > top.depth, trace.spans[place + 1 :]):
+        if inner_run is None or span.depth <= inner_run.depth:
+            inner_run = span if span.record.name == "optimizer_run" else None
+            inside.append(span)
+    return top, inside
+
+
+def _heading(
+    trace_id: str, span_id: str, start_ns: int, end_ns: int, status: str, attributes: dict[str, Any]
+) -> dict[str, Any]:
+    return {
+        "trace_id": trace_id,
+        "span_id": span_id,
+        "start_ms": milliseconds(start_ns),
+        "duration_ms": milliseconds(end_ns - start_ns),
+        "status": status,
+        "optimizer": as_text(attributes.get("optimizer", "optimizer_run")),
+        "selected": as_text(attributes.get("selected")),
+        "round_count": _number(attributes.get("rounds")),
+    }
+
+
+def _of_type(kind: type, value: Any) -> Any:
+    return value if type(value) is kind else kind()
+
+
+def _number(value: Any) -> float | None:
+    return value if type(value) in (int, float) else None

@@ -1,0 +1,121 @@
+"""Serve the static files and the API, to this machine alone."""
+
+from __future__ import annotations
+
+import json
+import re
+import socket
+import socketserver
+import sys
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl
+
+from ..errors import QueryError, StoreError, TraceNotFound
+from . import assets
+from .api import ENDPOINTS
+from .page import BASE_POLICY
+
+if TYPE_CHECKING:
+    from ..store import Lens
+
+LOOPBACK = "127.0.0.1"
+
+# Another site can point its own name at 127.0.0.1, but the browser then sends that name as the Host.
+# Any port is good, so that an SSH tunnel may use another.
+_OUR_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d+)?", re.IGNORECASE)
+_MEDIA_TYPES = {**assets.MEDIA_TYPES, "csv": "text/csv", "json": "application/json"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        f"{BASE_POLICY}; frame-ancestors 'none'; "
+        "script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+
+
+class LensServer(socketserver.ThreadingTCPServer):
+    """Listens as soon as it is made. Port 0 takes any free one."""
+
+    daemon_threads = True
+    # On Windows, that option would let two servers share the port.
+    allow_reuse_address = sys.platform != "win32"
+    request_queue_size = socket.SOMAXCONN
+
+    def __init__(self, lens: Lens, port: int = 0) -> None:
+        super().__init__((LOOPBACK, port), _Handler)
+        self.lens = lens
+        self.url = f"http://{LOOPBACK}:{self.server_address[1]}/"
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        # A browser hangs up whenever its user moves on.
+        if not isinstance(sys.exc_info()[1], ConnectionError):
+            super().handle_error(request, client_address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: LensServer
+    timeout = 60
+
+    def do_GET(self) -> None:
+        path, _, query = self.path.partition("?")
+        if not _OUR_HOST.fullmatch(self.headers.get("Host", "")):
+            self._refuse(HTTPStatus.FORBIDDEN, f"This server answers only as {self.server.url}")
+        elif path.startswith("/api/"):
+            self._answer(path.removeprefix("/api/"), dict(parse_qsl(query)))
+        else:
+            self._send_file(path[1:] or "index.html")
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Say nothing: addresses hold tenants' names and whatever was searched for."""
+
+    def _send_file(self, name: str) -> None:
+        try:
+            text = assets.read(name)
+        except OSError:
+            self._refuse(HTTPStatus.NOT_FOUND, f"There is no such page. Open {self.server.url}")
+        else:
+            self._send(HTTPStatus.OK, name.rpartition(".")[2], text)
+
+    def _answer(self, name: str, query: dict[str, str]) -> None:
+        if name not in ENDPOINTS:
+            self._refuse(HTTPStatus.NOT_FOUND, f"There is no such query. Use one of {', '.join(ENDPOINTS)}.")
+            return
+        try:
+            answer = ENDPOINTS[name](self.server.lens, query)
+        except QueryError as error:
+            self._refuse(HTTPStatus.BAD_REQUEST, str(error))
+        except TraceNotFound as error:
+            self._refuse(HTTPStatus.NOT_FOUND, str(error))
+        except StoreError as error:
+            self._refuse(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+        except Exception:
+            self._refuse(
+                HTTPStatus.INTERNAL_SERVER_ERROR, "The query failed. The server's terminal says why."
+            )
+            raise
+        else:
+            if isinstance(answer, str):
+                self._send(HTTPStatus.OK, name.rpartition(".")[2], answer)
+            else:
+                self._send(HTTPStatus.OK, "json", json.dumps(answer, separators=(",", ":")))
+
+    def _refuse(self, status: HTTPStatus, reason: str) -> None:
+        self._send(status, "json", json.dumps({"error": reason}))
+
+    def _send(self, status: HTTPStatus, extension: str, text: str) -> None:
+        body = text.encode()
+        self.send_response(status)
+        self.send_header("Content-Type", f"{_MEDIA_TYPES[extension]}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        for name, value in _HEADERS.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)

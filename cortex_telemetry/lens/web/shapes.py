@@ -1,0 +1,149 @@
+"""Traces in the form that the browser draws.
+
+JavaScript's numbers hold 53 bits. So times are milliseconds, those inside a trace count from its start,
+and attribute values and money travel as text.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ..rows import as_text
+from ..spend import Spend, describe_drops
+
+if TYPE_CHECKING:
+    from ..listing import TraceSummary
+    from ..tree import Trace, TraceSpan
+
+# The first of these that a span has tells it from others of its name.
+_SUBJECTS = ("tool_name", "agent", "candidate", "optimizer", "round", "attempt", "tier", "server", "name")
+_GAPS = {"missing": "missing parent", "cycle": "parent in a cycle"}
+_LONGEST_ON_ONE_LINE = 60
+_LONGEST_SUBJECT = 80
+
+
+def milliseconds(nanoseconds: float) -> float:
+    return nanoseconds / 1e6
+
+
+def drop_notice(dropped: dict[str, int]) -> str | None:
+    return describe_drops(dropped) if dropped else None
+
+
+def list_row(summary: TraceSummary) -> dict[str, Any]:
+    return {
+        **_heading(summary),
+        "spans": summary.span_count,
+        "errors": summary.error_count,
+        "has_gap": summary.missing_parent,
+        "tenant_id": as_text(summary.attributes.get("tenant_id")),
+    }
+
+
+def waterfall(trace: Trace) -> dict[str, Any]:
+    """The rows of the waterfall, top to bottom. An absent parent has a row of its own."""
+    rows: list[dict[str, Any]] = []
+    gap: dict[str, Any] | None = None
+    for span in trace.spans:
+        row = _span_row(span, trace.start_ns)
+        if span.depth == 0:
+            if span.gap not in _GAPS:
+                gap = None
+            elif gap and gap["span_id"] == span.record.parent_id and span.gap == "missing":
+                end = row["offset_ms"] + row["duration_ms"]
+                gap["duration_ms"] = max(gap["duration_ms"], end - gap["offset_ms"])
+            else:
+                gap = _gap_row(_GAPS[span.gap], row)
+                rows.append(gap)
+        if gap:
+            row["depth"] += 1
+        rows.append(row)
+    return {
+        **_heading(trace),
+        "unplaced": _usage(trace.unplaced),
+        "dropped": drop_notice(trace.dropped),
+        "prices": trace.prices,
+        "spans": rows,
+    }
+
+
+def _heading(trace: Trace | TraceSummary) -> dict[str, Any]:
+    return {
+        "trace_id": trace.trace_id,
+        "name": trace.name,
+        "start_ms": milliseconds(trace.start_ns),
+        "duration_ms": milliseconds(trace.end_ns - trace.start_ns),
+        "usage": trace.spend.to_dict(),
+    }
+
+
+def _span_row(span: TraceSpan, origin_ns: int) -> dict[str, Any]:
+    record = span.record
+    return {
+        "span_id": record.span_id,
+        "parent_id": record.parent_id,
+        "remote_parent": span.gap == "remote",
+        "name": record.name,
+        "subject": _subject(record.attributes),
+        "depth": span.depth,
+        "kind": record.kind,
+        "status": record.status,
+        "status_message": record.status_message,
+        "offset_ms": milliseconds(record.start_ns - origin_ns),
+        "duration_ms": milliseconds(record.end_ns - record.start_ns),
+        "self_ms": milliseconds(span.self_ns),
+        "retries": span.retries,
+        "own_calls": span.spend.calls,
+        "total": _usage(span.total),
+        "attributes": _pairs(record.attributes),
+        "events": [
+            {
+                "name": event.name,
+                "offset_ms": milliseconds(event.time_ns - origin_ns),
+                "attributes": _pairs(event.attributes),
+            }
+            for event in record.events
+        ],
+        "links": [
+            {"trace_id": link.trace_id, "span_id": link.span_id, "attributes": _pairs(link.attributes)}
+            for link in record.links
+        ],
+        "dropped": [record.dropped_attributes, record.dropped_events, record.dropped_links],
+    }
+
+
+def _gap_row(name: str, child: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "gap": True,
+        "span_id": child["parent_id"],
+        "name": name,
+        "subject": child["parent_id"],
+        "depth": 0,
+        "offset_ms": child["offset_ms"],
+        "duration_ms": child["duration_ms"],
+        **{empty: [] for empty in ("attributes", "events", "links", "dropped")},
+    }
+
+
+def _subject(attributes: Mapping[str, Any]) -> str:
+    for key in (*_SUBJECTS, "model"):
+        if key in attributes:
+            return _shown(attributes[key])[:_LONGEST_SUBJECT]
+    return ""
+
+
+def _usage(spend: Spend) -> dict[str, Any] | None:
+    return spend.to_dict() if spend.calls else None
+
+
+def _pairs(attributes: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [(key, _shown(value)) for key, value in attributes.items()]
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, (str, int, float)) and not isinstance(value, bool):
+        return str(value)
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _LONGEST_ON_ONE_LINE else json.dumps(value, ensure_ascii=False, indent=2)
