@@ -1,0 +1,78 @@
+"""``cost``: the bill, grouped by any fields."""
+
+from __future__ import annotations
+
+import argparse
+
+from ..lens.costs import FIELDS, TIME_FORMATS, CostReport
+from ..lens.spend import Spend, describe_drops
+from ..redaction import printable
+from . import common, selection
+
+EXAMPLE = """
+cortex-telemetry cost --by tenant_id,model --since 7d
+cortex-telemetry cost --by day --since 2026-03-01 --until 2026-03-31 --csv
+cortex-telemetry cost --by feature --db web.db --db worker.db
+"""
+_FIGURES = ("calls", "tokens in", "tokens out", "cost", "unpriced", "incomplete")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--by",
+        action="append",
+        metavar="FIELDS",
+        help=f"comma-separated, from {', '.join(FIELDS)} and your attributes (default provider,model)",
+    )
+    common.add_db_option(parser)
+    formats = parser.add_mutually_exclusive_group()
+    common.add_json_option(formats)
+    formats.add_argument("--csv", action="store_true", help="print CSV")
+    common.add_prices_option(parser)
+    selection.add_period_options(parser)
+    selection.add_field_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    by = ",".join(args.by or ["provider", "model"])
+    report = common.open_lens(args).cost(by, args.since, args.until, selection.chosen_fields(args), args.tz)
+    if args.json:
+        common.print_json(report.to_dict())
+    elif args.csv:
+        print(report.to_csv(), end="")
+        if report.dropped_calls:
+            common.note(describe_drops({"usage": report.dropped_calls}))
+    else:
+        _print_table(report)
+        print("", *_footnotes(report, args), sep="\n")
+    return 0
+
+
+def _print_table(report: CostReport) -> None:
+    lines = [
+        [*("(none)" if value is None else value for value in row.key), *_figures(row.spend)]
+        for row in report.rows
+    ]
+    if report.by:
+        lines.append(["total", *[""] * (len(report.by) - 1), *_figures(report.total)])
+    common.print_table([*report.by, *_FIGURES], lines or [_figures(report.total)], _FIGURES)
+
+
+def _figures(spend: Spend) -> list[str]:
+    calls, tokens_in, tokens_out, _, unpriced, incomplete = (f"{figure:,}" for figure in spend)
+    return [calls, tokens_in, tokens_out, spend.describe_amount(), unpriced, incomplete]
+
+
+def _footnotes(report: CostReport, args: argparse.Namespace) -> list[str]:
+    dated = args.since or args.until or set(report.by) & set(TIME_FORMATS)
+    notes = [
+        f"US dollars, by price table {printable(report.prices)}."
+        + (f" Dates are in {args.tz} time." if dated else "")
+    ]
+    if report.total.unpriced_calls:
+        notes.append("The cost leaves out the unpriced calls. Give their models' prices with --prices FILE.")
+    if report.total.incomplete_calls:
+        notes.append("An incomplete call counts only the tokens that its provider reported.")
+    if report.dropped_calls:
+        notes.append(describe_drops({"usage": report.dropped_calls}))
+    return notes

@@ -1,0 +1,176 @@
+"""``doctor``: check the settings, the store, the collector and the prices, and give each fix."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from typing import NamedTuple
+
+from .. import config, health, redaction
+from ..delivery.backend import Rejected, RetryLater, TooLarge
+from ..lens.errors import StoreError
+from ..lens.text import counted, paint
+from ..settings import Settings
+from ..usage import attribution
+from ..usage.prices import PriceError, PriceTable, load_prices
+from . import common
+
+EXAMPLE = """
+cortex-telemetry doctor
+cortex-telemetry doctor --config telemetry.json --json
+"""
+STALE_PRICE_DAYS = 90
+_STYLES = {"ok": "green", "warn": "yellow", "fail": "red"}
+_NAMES_SHOWN = 5
+_LOW_DISK_BYTES = 100 * 10**6
+
+
+class Finding(NamedTuple):
+    check: str
+    status: str  # ok, warn or fail
+    message: str  # unless it is ok, the cause and then the fix
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", nargs="?", metavar="CONFIG", help="the JSON file that you pass to configure()"
+    )
+    parser.add_argument("--config", metavar="FILE", help="the same")
+    common.add_db_option(parser)
+    common.add_json_option(parser)
+    common.add_prices_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    findings = []
+    for finding in _examine(args):
+        findings.append(finding._replace(message=redaction.active.error_text(finding.message)))
+        if not args.json:
+            status = paint(f"{finding.status:<4}", _STYLES[finding.status], common.use_colour())
+            print(f"{status}  {finding.check:<9}  {redaction.printable(findings[-1].message)}", flush=True)
+    healthy = all(finding.status != "fail" for finding in findings)
+    if args.json:
+        common.print_json({"ok": healthy, "checks": [finding._asdict() for finding in findings]})
+    return 0 if healthy else 1
+
+
+def _examine(args: argparse.Namespace) -> Iterator[Finding]:
+    source = args.config or args.file
+    try:
+        settings, warnings = _load_settings(source)
+    except (config.SettingsError, TypeError) as error:
+        yield Finding("settings", "fail", str(error))
+        return
+    backends = ", ".join(settings.backend) or "none"
+    yield Finding(
+        "settings", "ok", f"From {source or 'the defaults'} and the environment. Backends: {backends}."
+    )
+    yield from (Finding("settings", "warn", warning) for warning in warnings)
+    prices = None
+    try:
+        prices = load_prices(args.prices or settings.prices)
+        yield _check_age(prices)
+    except PriceError as error:
+        yield Finding("prices", "fail", str(error))
+    for path in args.db or ([settings.lens_path] if "lens" in settings.backend else []):
+        try:
+            yield from _check_store(os.path.realpath(path), prices)
+        except StoreError as error:
+            yield Finding("store", "fail", str(error))
+        except ImportError as error:
+            yield Finding("store", "fail", f"{error}. Use a Python with sqlite3, or choose another backend.")
+    yield _check_collector(settings)
+
+
+def _load_settings(source: str | None) -> tuple[Settings, list[str]]:
+    """The settings, and what loading them would have logged."""
+    warnings: list[str] = []
+
+    def keep(record: logging.LogRecord) -> bool:
+        warnings.append(record.getMessage())
+        return False
+
+    health.logger().addFilter(keep)
+    try:
+        settings = config.load(source)
+    finally:
+        health.logger().removeFilter(keep)
+    attribution.checked(settings.usage_context)
+    return settings, warnings
+
+
+def _check_age(prices: PriceTable) -> Finding:
+    days = (datetime.now(timezone.utc).date() - prices.as_of).days
+    age = f"Price table {prices.version} is {counted(max(days, 0), 'day')} old."
+    if days <= STALE_PRICE_DAYS:
+        return Finding("prices", "ok", age)
+    return Finding("prices", "warn", f"{age} Upgrade cortex-telemetry, or set usage.prices to your own file.")
+
+
+def _check_store(path: str, prices: PriceTable | None) -> Iterator[Finding]:
+    from ..lens import connections
+    from ..lens.store import Lens
+
+    read_only = connections.unwritable_parts(path) or [
+        # Root may write anywhere, but the application's user may not.
+        part
+        for part in (path, os.path.dirname(path))
+        if os.path.exists(part) and not os.stat(part).st_mode & 0o222
+    ]
+    if read_only:
+        fix = "Make it writable by the application's user (chmod u+w, chown), or set lensPath elsewhere."
+        yield Finding("store", "fail", f"{read_only[0]} is read-only, so nothing can be stored. {fix}")
+    if not os.path.exists(path):
+        connections.require_folder(path)
+        if not read_only:
+            yield Finding("store", "ok", f"{path} does not exist yet. The first span will create it.")
+        return
+
+    lens = Lens(path, prices=prices)
+    with connections.reading(path) as connection:
+        [(verdict,)] = connection.execute("PRAGMA quick_check(1)")
+    if verdict != "ok":
+        yield Finding("store", "fail", f"{path} is damaged: {verdict}. {connections.SALVAGE}")
+        return
+    contents = f"{counted(lens.count('spans'), 'span')} and {counted(lens.count('usage'), 'model call')}"
+    yield Finding("store", "ok", f"{path} holds {contents}, in {os.path.getsize(path) / 1e6:,.1f} MB.")
+    yield from _check_surroundings(path)
+    for (kind, reason), count in lens.dropped().items():
+        fix = (
+            "Raise maxQueueSize and maxUsageQueueSize."
+            if reason == "queue_full"
+            else "The application's log has the fix."
+        )
+        yield Finding("store", "warn", f"{counted(count, f'{kind} record')} never arrived: {reason}. {fix}")
+    unpriced = [row.key for row in lens.cost("provider,model").rows if row.spend.unpriced_calls]
+    if unpriced:
+        names = ", ".join(f"{provider}/{model}" for provider, model in unpriced[:_NAMES_SHOWN])
+        more = f" and {len(unpriced) - _NAMES_SHOWN:,} more" if len(unpriced) > _NAMES_SHOWN else ""
+        yield Finding(
+            "prices", "warn", f"No price for {names}{more}. Set usage.prices to a file that has them."
+        )
+
+
+def _check_surroundings(path: str) -> Iterator[Finding]:
+    if os.name == "posix" and os.stat(path).st_mode & 0o007:
+        yield Finding("store", "warn", f"Any user of this machine can open it. Run: chmod 600 {path}")
+    free = shutil.disk_usage(path).free
+    if free < _LOW_DISK_BYTES:
+        yield Finding(
+            "store", "warn", f"Its disk has {free / 1e6:,.0f} MB left. Run prune, or set retentionDays."
+        )
+
+
+def _check_collector(settings: Settings) -> Finding:
+    if "otlp" not in settings.backend:
+        return Finding("collector", "ok", "None is configured. To use one, set tracing.otlpEndpoint.")
+    try:
+        from ..backends.otlp.backend import probe
+
+        return Finding("collector", "ok", f"{probe(settings)} accepts our requests.")
+    except (RetryLater, Rejected, TooLarge, config.SettingsError, ImportError) as error:
+        return Finding("collector", "fail", str(error))

@@ -1,0 +1,73 @@
+"""``prune``: delete traces, and the ledger's calls only on request."""
+
+from __future__ import annotations
+
+import argparse
+
+from ..lens.pruning import Pruned
+from ..lens.store import Lens
+from ..lens.text import counted
+from ..redaction import printable
+from . import common, selection
+
+EXAMPLE = """
+cortex-telemetry prune --older-than 30d --dry-run
+cortex-telemetry prune --before 2026-01-01 --usage --vacuum
+cortex-telemetry prune --tenant-id acme
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--before",
+        "--older-than",
+        metavar="WHEN",
+        help="traces that ended before this, such as 30d or 2026-01-01",
+    )
+    selection.add_zone_option(parser)
+    selection.add_field_options(parser)
+    parser.add_argument(
+        "--usage", "--ledger", action="store_true", help="delete the matching calls from the bill too"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="count, and delete nothing")
+    parser.add_argument("--vacuum", action="store_true", help="then give the free space back to the disk")
+    common.add_db_option(parser)
+    common.add_json_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    where = selection.chosen_fields(args)
+    if args.before is None and not where and (args.usage or not args.vacuum):
+        raise common.CommandError(
+            "Say what to delete, such as --older-than 30d. Nothing was deleted.", exit_code=2
+        )
+    stores = [Lens(path) for path in common.db_paths(args)]
+    total = Pruned()
+    for lens in stores:
+        pruned = Pruned()
+        if args.before is not None or where:
+            with common.Progress("Deleting") as progress:
+                pruned = lens.prune(
+                    args.before,
+                    where=where,
+                    usage=args.usage,
+                    dry_run=args.dry_run,
+                    tz=args.tz,
+                    progress=progress.update,
+                )
+        if args.vacuum and not args.dry_run:
+            lens.vacuum()
+        total = total.plus(pruned)
+        if not args.json:
+            print(f"{printable(lens.paths[0])}: {_describe(pruned, args)}")
+    if args.json:
+        common.print_json({**total._asdict(), "dry_run": args.dry_run})
+    return 0
+
+
+def _describe(pruned: Pruned, args: argparse.Namespace) -> str:
+    ledger = (
+        f", and {counted(pruned.calls, 'call')} from the ledger." if args.usage else ". The ledger stays."
+    )
+    verb = "would delete" if args.dry_run else "deleted"
+    return f"{verb} {counted(pruned.traces, 'trace')} with {counted(pruned.spans, 'span')}{ledger}"

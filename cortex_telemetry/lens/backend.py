@@ -1,0 +1,186 @@
+"""The ``lens`` backend: append spans and usage to an SQLite file that many processes share."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sqlite3
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from .. import health
+from ..delivery.backend import Backend, Rejected, RetryLater, TooLarge
+from ..records import SpanRecord, UsageEvent
+from ..redaction import Redactor
+from ..scrubbing import Scrubber
+from ..settings import Settings
+from ..values import Copier
+from . import appending, forking, pruning, rows
+from .connections import open_for_writing, transaction, using
+from .errors import StoreError
+from .filters import ALWAYS
+from .times import DAY_NS, SECOND_NS
+
+# Waiting for another writer is routine, so only a longer wait is reported, as RetryLater.
+LOCK_PATIENCE_SECONDS = 3.0
+# SQLite's own wait holds up a fork and every greenlet, so it is short, and we sleep between tries.
+_BUSY_SECONDS = 0.01
+_CHECKPOINT_PATIENCE_SECONDS = 0.5
+_RETENTION_INTERVAL_SECONDS = 60.0
+_RETENTION_SLICE_SECONDS = 0.25
+# A record that is dropped may be older than the drop, by the time that it spent in the queue.
+_QUEUE_TIME_NS = 5 * SECOND_NS
+
+
+class LensBackend(Backend):
+    """Opens the file at its first write, and closes it at each flush, fork and idle second."""
+
+    name = "lens"
+    batch_size = 4096
+
+    def __init__(self, settings: Settings) -> None:
+        self._path = os.path.realpath(settings.lens_path)
+        self._retention_days = settings.retention_days
+        self._resource_json = rows.to_json(_resource(settings))
+        self._resource = rows.content_id(self._resource_json)
+        # A fork closes the connection from another thread, so touch it only inside using().
+        self._connection: sqlite3.Connection | None = None
+        self._inode = 0
+        self._next_retention = 0.0
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self._wrote_since_tick = False
+        # Whether the write-ahead log holds rows of ours that the main file lacks.
+        self._needs_checkpoint = False
+        self._failing = False
+        # Every drop before this moment is in the store.
+        self._drops_noted_ns = time.time_ns()
+
+    def write_spans(self, spans: Sequence[SpanRecord]) -> None:
+        self._append(appending.add_spans, rows.from_spans(spans, self._resource))
+
+    def write_usage(self, events: Sequence[UsageEvent]) -> None:
+        self._append(appending.add_usage, rows.from_usage(events, self._resource))
+
+    def write_drops(self, drops: Mapping[tuple[str, str], int]) -> None:
+        period = (self._drops_noted_ns - _QUEUE_TIME_NS, time.time_ns(), os.getpid())
+        self._append(appending.add_drops, [(*period, *key, count) for key, count in drops.items()])
+
+    def tick(self, flushing: bool) -> None:
+        if not self._failing:
+            self._drops_noted_ns = time.time_ns()
+        if self._retention_days is not None and time.monotonic() >= self._next_retention:
+            self._apply_retention(self._retention_days)
+        if flushing or not self._wrote_since_tick:
+            self.close()
+        self._wrote_since_tick = False
+
+    def close(self) -> None:
+        """Leave everything in the main file, so that a copy of it alone is complete."""
+        if self._needs_checkpoint:
+            self._needs_checkpoint = False
+            try:
+                self._patiently(_checkpoint, _CHECKPOINT_PATIENCE_SECONDS)
+            except StoreError as error:
+                # The rows are safe in the log. A long reader is holding them there.
+                self._needs_checkpoint = error.reason == "locked"
+        if self._connection is not None:
+            with using(self._path):
+                self._disconnect()
+
+    def _append(
+        self, add: Callable[[sqlite3.Connection, Sequence[rows.Row]], None], batch: list[rows.Row]
+    ) -> None:
+        def write(connection: sqlite3.Connection) -> None:
+            with transaction(connection):
+                add(connection, batch)
+
+        self._failing = True
+        try:
+            self._patiently(write, LOCK_PATIENCE_SECONDS)
+        except StoreError as error:
+            if error.reason == "locked":
+                raise RetryLater(str(error)) from None
+            raise Rejected(str(error), reason=error.reason) from None
+        except OverflowError as error:  # Splitting the batch finds the one record.
+            raise TooLarge(f"{error}.") from None
+        self._failing = False
+        self._wrote_since_tick = self._needs_checkpoint = True
+
+    def _apply_retention(self, days: float) -> None:
+        """Delete for a short while, and go on at the next tick if more is due."""
+        cutoff = max(time.time_ns() - round(min(days, 1e6) * DAY_NS), 0)
+        deadline = time.monotonic() + _RETENTION_SLICE_SECONDS
+        self._next_retention = time.monotonic() + _RETENTION_INTERVAL_SECONDS
+
+        def prune(connection: sqlite3.Connection) -> None:
+            for _ in pruning.delete_traces(connection, cutoff, ALWAYS):
+                self._needs_checkpoint = True
+                if time.monotonic() > deadline:
+                    self._next_retention = 0.0
+                    return
+
+        try:
+            if os.path.exists(self._path):
+                self._patiently(prune, _RETENTION_SLICE_SECONDS)
+        except StoreError as error:
+            if error.reason != "locked":
+                health.fail(self.name, "retention", f"Old traces were not deleted. {error}")
+
+    def _patiently(self, action: Callable[[sqlite3.Connection], None], seconds: float) -> None:
+        """Run ``action``, and again for up to ``seconds`` while the store is locked."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                with using(self._path):
+                    try:
+                        return action(self._connect())
+                    except sqlite3.Error as error:
+                        if "locked" not in str(error):  # The next write starts afresh.
+                            self._disconnect()
+                        raise
+            except StoreError as error:
+                if error.reason != "locked" or time.monotonic() >= deadline:
+                    raise
+            time.sleep(_BUSY_SECONDS / 2)
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._connection is not None and _inode_of(self._path) != self._inode:
+            # The file was deleted or moved. Whatever we added to it now would never be seen.
+            self._disconnect()
+        if self._connection is None:
+            self._connection = open_for_writing(self._path, _BUSY_SECONDS)
+            forking.closers.add(self._disconnect)
+            with transaction(self._connection):
+                appending.add_resources(self._connection, [(self._resource, self._resource_json)])
+            self._inode = _inode_of(self._path)
+        return self._connection
+
+    def _disconnect(self) -> None:
+        connection, self._connection, self._inode = self._connection, None, -1
+        forking.closers.discard(self._disconnect)
+        if connection is not None:
+            connection.close()
+
+
+def _checkpoint(connection: sqlite3.Connection) -> None:
+    [(blocked, frames, copied)] = connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+    if blocked or copied < frames:
+        raise sqlite3.OperationalError("database is locked")
+
+
+def _inode_of(path: str) -> int:
+    try:
+        return os.stat(path).st_ino
+    except FileNotFoundError:
+        return 0
+
+
+def _resource(settings: Settings) -> object:
+    """Who is writing, so that ``export`` can send each span under its own service."""
+    resource = {"host.name": platform.node(), **settings.resource_attributes}
+    if settings.service_name:
+        resource["service.name"] = settings.service_name
+    scrubber = Scrubber(Redactor(settings.redact_keys, settings.redact_patterns), settings.max_value_length)
+    return scrubber.scrub(Copier().copy(resource))

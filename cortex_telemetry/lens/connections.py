@@ -1,0 +1,201 @@
+"""Open a store to read it or to write it, and say plainly why that failed."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from . import rows, schema
+from .errors import StoreError
+from .forking import no_fork
+
+OLDEST_SQLITE = (3, 24)  # for ON CONFLICT DO UPDATE
+PATIENCE_SECONDS = 30.0
+
+SALVAGE = "Move it aside. The sqlite3 shell's .recover can salvage its rows."
+# (words in the error, reason, fix)
+_CAUSES = (
+    (("locked", "locking protocol"), "locked", "Another program holds it. End that program's transaction."),
+    (("is full", "no space", "quota"), "disk_full", "Free some space, run prune, or set retentionDays."),
+    (
+        ("readonly", "read-only", "permission", "not permitted"),
+        "read_only",
+        "Give this user write access to the file and its folder, or choose another path.",
+    ),
+    (
+        ("unable to open",),
+        "cannot_open",
+        "Check the path, and this user's access to the file and its folder.",
+    ),
+    (("malformed",), "damaged", SALVAGE),
+    (("",), "disk_error", "Check that the disk is local, healthy and not full."),
+)
+
+
+@contextmanager
+def using(path: str) -> Iterator[None]:
+    """The block in which SQLite may be used on ``path``. Its failures leave as a StoreError."""
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise StoreError(
+            f"The store needs SQLite {'.'.join(map(str, OLDEST_SQLITE))} or later, and this Python has "
+            f"{sqlite3.sqlite_version}. Upgrade it, or choose another backend.",
+            "old_sqlite",
+        )
+    try:
+        with no_fork():
+            yield
+    except (sqlite3.Error, OSError) as error:
+        message = str(error).lower()
+        if "not a database" in message:
+            raise schema.foreign(path) from error
+        reason, fix = next(cause[1:] for cause in _CAUSES if any(words in message for words in cause[0]))
+        raise StoreError(f"Cannot use the store {path}: {error}. {fix}", reason) from error
+
+
+@contextmanager
+def reading(path: str) -> Iterator[sqlite3.Connection]:
+    """A read-only connection that sees the store at one instant."""
+    with using(path):
+        require_file(path)
+        modified = os.stat(path).st_mtime_ns
+        # A reader of a WAL database makes two files beside it. Where it may not, it does without locks.
+        unlocked = not os.path.exists(f"{path}-shm") and bool(unwritable_parts(path))
+        with closing(_open_unlocked(path) if unlocked else _connect(path, "mode=ro")) as connection:
+            connection.execute("BEGIN")
+            version = schema.version_of(connection, path)
+            if version == 0:
+                with closing(_connect(path, "mode=memory")) as empty:
+                    schema.migrate(empty, path)
+                    yield empty
+                return
+            if version < len(schema.MIGRATIONS):
+                raise StoreError(
+                    f"{path} has the older schema version {version}. Upgrade it with: prune --vacuum",
+                    "older_store",
+                )
+            yield connection
+        if unlocked and os.stat(path).st_mtime_ns != modified:
+            raise StoreError(f"{path} changed while it was being read. Try again.", "locked")
+
+
+@contextmanager
+def changing(path: str) -> Iterator[sqlite3.Connection]:
+    """A writable connection to a store that exists."""
+    require_file(path)
+    with using(path), closing(open_for_writing(path, PATIENCE_SECONDS)) as connection:
+        yield connection
+
+
+def require_file(path: str) -> None:
+    if os.path.isdir(path):
+        raise StoreError(
+            f"{path} is a folder. Name the file, such as {os.path.join(path, 'lens.db')}.", "folder"
+        )
+    if not os.path.isfile(path):
+        raise StoreError(
+            f"There is no store at {path}. Name one with --db, call ct.configure() in your application, "
+            "or run the demo command.",
+            "missing",
+        )
+
+
+def require_folder(path: str) -> str:
+    """The folder of ``path``, or else the nearest one above it that exists."""
+    folder = next((str(parent) for parent in Path(path).parents if os.path.exists(parent)), path)
+    if not os.path.isdir(folder):
+        raise StoreError(
+            f"Cannot create {path}: {folder} is not a folder. Choose another path.", "cannot_open"
+        )
+    return folder
+
+
+def unwritable_parts(path: str) -> list[str]:
+    """Which of the store's files and folder this user cannot write."""
+    effective = os.access in os.supports_effective_ids
+    return [
+        part
+        for part in (path, f"{path}-wal", f"{path}-shm", require_folder(path))
+        if not os.access(part, os.W_OK, effective_ids=effective) and os.path.exists(part)
+    ]
+
+
+def open_for_writing(path: str, patience: float) -> sqlite3.Connection:
+    """Open the store, creating or upgrading it if need be. Call it inside ``using``."""
+    if not os.path.exists(path):
+        require_folder(path)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        # Never open a file that exists: closing it would release this process's SQLite locks on it.
+        try:
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        except FileExistsError:
+            pass
+    require_file(path)
+    if unwritable_parts(path):
+        raise PermissionError(f"{unwritable_parts(path)[0]} is read-only")
+    _refuse_if_not_ours(path, patience)
+    connection = _connect(path, "mode=rw", patience)
+    try:
+        version = schema.version_of(connection, path)
+        if version == 0 and os.stat(path).st_mode & 0o077:
+            os.chmod(path, 0o600)
+        if version < len(schema.MIGRATIONS):
+            with transaction(connection):
+                schema.migrate(connection, path)
+        connection.execute("PRAGMA journal_mode = WAL").fetchall()
+        # With WAL, a commit then survives the death of the process, and a checkpoint that of the machine.
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute("PRAGMA cache_size = -8192")
+        connection.execute("PRAGMA wal_autocheckpoint = 8192").fetchall()
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    """Take the write lock at the start, so that nothing inside can find the store locked."""
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        connection.commit()
+    except BaseException:
+        connection.rollback()
+        raise
+
+
+def _refuse_if_not_ours(path: str, patience: float) -> None:
+    """Look without the right to write: merely closing a writable connection can rewrite a WAL database."""
+    in_use = os.path.exists(f"{path}-wal") or os.path.exists(f"{path}-journal")
+    with closing(_connect(path, "mode=ro" if in_use else "immutable=1", patience)) as connection:
+        try:
+            schema.version_of(connection, path)
+        except sqlite3.DatabaseError as error:
+            # Any other error may come of a write in progress, which the next, locked look waits for.
+            if "not a database" in str(error):
+                raise
+
+
+def _open_unlocked(path: str) -> sqlite3.Connection:
+    if not os.path.exists(f"{path}-wal"):
+        return _connect(path, "immutable=1")
+    # In exclusive mode, SQLite keeps the log's index in memory instead of in a file.
+    connection = _connect(path, f"mode=ro&vfs={'win32' if os.name == 'nt' else 'unix'}-none")
+    connection.execute("PRAGMA locking_mode = EXCLUSIVE").fetchall()
+    return connection
+
+
+def _connect(path: str, options: str, patience: float = PATIENCE_SECONDS) -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        f"{Path(path).as_uri()}?{options}",
+        uri=True,
+        timeout=patience,
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=32,
+    )
+    connection.create_function("attribute", 2, rows.attribute)
+    return connection

@@ -1,0 +1,201 @@
+"""The bill: sum the ledger in SQL, in groups that share one price, and price each group once."""
+
+from __future__ import annotations
+
+import csv
+import io
+import sqlite3
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timezone, tzinfo
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..records import UsageEvent
+from ..redaction import printable
+from ..settings import did_you_mean
+from . import filters, rows, spend, times
+from .errors import QueryError
+from .filters import Sql
+from .spend import NOTHING, Spend
+
+if TYPE_CHECKING:
+    from ..usage.prices import PriceTable
+
+TIME_FORMATS = {"minute": "%Y-%m-%dT%H:%M", "hour": "%Y-%m-%dT%H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
+FIELDS = (*filters.LEDGER_FIELDS, *TIME_FORMATS)
+MAX_FIELDS = 32
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+
+Key = tuple["str | None", ...]
+
+
+class CostRow(NamedTuple):
+    key: Key  # one value for each field of ``by``
+    spend: Spend
+
+
+class CostReport(NamedTuple):
+    prices: str  # the version of the price table
+    by: tuple[str, ...]
+    rows: list[CostRow]  # dearest first, within each period if there is one
+    total: Spend
+    dropped_calls: int  # calls of the period that never reached the store, whoever made them
+
+    def to_dict(self) -> dict[str, Any]:
+        lines = [{**dict(zip(self.by, row.key)), **row.spend.to_dict()} for row in self.rows]
+        dropped = {"dropped_calls": self.dropped_calls} if self.dropped_calls else {}
+        return {"prices": self.prices, "rows": lines, **dropped}
+
+    def to_csv(self) -> str:
+        output = io.StringIO()
+        writer = csv.writer(output, lineterminator="\n")
+        writer.writerow([*map(_cell, self.by), *Spend._fields])
+        writer.writerows([*map(_cell, row.key), *row.spend.to_dict().values()] for row in self.rows)
+        return output.getvalue()
+
+
+def _cell(value: str | None) -> str:
+    """Text that no spreadsheet takes for a formula."""
+    text = printable(value or "")
+    is_risky = text.lstrip().startswith(_FORMULA_STARTS) or (value or "").startswith(("\t", "\r"))
+    return f"'{text}" if is_risky else text
+
+
+def checked_fields(by: str | Sequence[str]) -> tuple[str, ...]:
+    named = [field.strip() for field in by.split(",")] if isinstance(by, str) else by
+    fields = tuple(dict.fromkeys(field for field in named if field))
+    if len(fields) > MAX_FIELDS:
+        raise QueryError(f"Group by at most {MAX_FIELDS} fields, not {len(fields)}.")
+    for field in fields:
+        if field in Spend._fields:
+            raise QueryError(
+                f"{field!r} is a column of every report. For an attribute, write attributes.{field}."
+            )
+    return fields
+
+
+def require_known(connection: sqlite3.Connection, field: str) -> None:
+    """Refuse a bare name that no call has: it is likely a slip, and would give a misleading bill."""
+    if field in filters.LEDGER_FIELDS or filters.attribute_key(field) != field:
+        return
+    [(has_calls, is_attribute)] = connection.execute(
+        "SELECT EXISTS (SELECT 1 FROM usage), EXISTS (SELECT 1 FROM usage WHERE instr(attributes, ?))",
+        (f"{rows.to_json(field)}:",),
+    )
+    if has_calls and not is_attribute:
+        hint = did_you_mean(field, FIELDS) or f" The fields are {', '.join(FIELDS)}."
+        raise QueryError(f"{field!r} is no field, and no call has an attribute of that name.{hint}")
+
+
+def sum_by(
+    connection: sqlite3.Connection,
+    prices: PriceTable,
+    by: tuple[str, ...],
+    period: tuple[int, int],
+    where: Mapping[str, Any],
+    tz: tzinfo | None,
+) -> list[CostRow]:
+    for field in (*(field for field in by if field not in TIME_FORMATS), *where):
+        require_known(connection, field)
+    [(first, last)] = connection.execute(
+        "SELECT (SELECT min(time_ns) FROM usage), (SELECT max(time_ns) FROM usage)"
+    )
+    if first is None:
+        return []
+    conditions = [filters.calls_where(where)]
+    if period[0] > first or period[1] <= last:  # Over everything, a plain scan beats the index.
+        conditions.append(Sql("time_ns >= ? AND time_ns < ?", period))
+    condition = filters.joined("AND", conditions)
+
+    # The tariff stands in for its five fields, and one slot of time for all the fields of time.
+    stored = [field for field in by if field not in TIME_FORMATS and field not in rows.TARIFF_FIELDS]
+    timed = [field for field in by if field in TIME_FORMATS]
+    tariffs = {row[0]: row[1:] for row in connection.execute("SELECT * FROM tariffs")}
+    slot_ns = _slot_seconds(timed, tz) * times.SECOND_NS
+    keys = [
+        Sql("tariff"),
+        Sql(_price_band(connection, prices, tariffs, max(first, period[0]), min(last, period[1]))),
+        *map(filters.ledger_value, stored),
+        *([Sql(f"time_ns / {slot_ns}")] if timed else []),
+    ]
+    groups = connection.execute(
+        f"SELECT {', '.join(key.text for key in keys)}, count(*), count(incomplete), min(id), "
+        f"{', '.join(f'sum({count})' for count in rows.COUNTS)} FROM usage WHERE {condition.text} "
+        f"GROUP BY {', '.join(str(number + 1) for number in range(len(keys)))}",
+        (*(parameter for key in keys for parameter in key.parameters), *condition.parameters),
+    )
+
+    @lru_cache(maxsize=1024)
+    def labels(slot: int) -> list[str]:
+        return [times.from_ns(slot * slot_ns, tz).strftime(TIME_FORMATS[field]) for field in timed]
+
+    in_order = _picker([*rows.TARIFF_FIELDS, *stored, *timed], by)
+    totals: dict[Key, Spend] = {}
+    example_of, example = None, None
+    for group in groups:
+        calls, incomplete, some_id, *counts = group[len(keys) :]
+        if group[:2] != example_of or example is None:
+            example_of, example = group[:2], _call(connection, some_id)
+        if group[1] < 0:
+            amount = spend.of_event(example, prices)
+        else:
+            tokens = rows.to_tokens(counts, None)
+            amount = spend.of_calls(
+                calls, incomplete, tokens, tokens and prices.cost_of_group(example, tokens, calls)
+            )
+        values = (
+            *tariffs[group[0]],
+            *group[2 : 2 + len(stored)],
+            *(labels(group[len(keys) - 1]) if timed else ()),
+        )
+        key = in_order(values)
+        totals[key] = totals.get(key, NOTHING).plus(amount)
+
+    period_of = _picker(by, timed)
+    ranked = [CostRow(key, amount) for key, amount in totals.items()]
+    ranked.sort(key=lambda row: (period_of(row.key), -row.spend.cost_usd, [value or "" for value in row.key]))
+    return ranked
+
+
+def _picker(names: Sequence[str], wanted: Sequence[str]) -> Callable[[Key], Key]:
+    positions = [names.index(name) for name in wanted]
+    return lambda values: tuple([values[position] for position in positions])
+
+
+def _slot_seconds(timed: Sequence[str], tz: tzinfo | None) -> int:
+    """The longest stretch of time that never straddles two of the periods asked for."""
+    if "minute" in timed:
+        return 60
+    if tz is not timezone.utc:
+        return 900  # Every zone is a whole number of quarter hours from UTC.
+    return 3600 if "hour" in timed else 86_400
+
+
+def _price_band(
+    connection: sqlite3.Connection, prices: PriceTable, tariffs: Mapping[int, rows.Row], first: int, last: int
+) -> str:
+    """SQL for a number that two calls of a tariff share only if they can be priced as one.
+
+    A call that must be priced alone gets a negative number of its own.
+    """
+    changes: dict[int, list[int]] = {}
+    cases = []
+    for tariff, (provider, model, requested_model, *_) in tariffs.items():
+        moments, thresholds = prices.breakpoints(provider, model, requested_model)
+        terms = [f"(input > {threshold:d})" for threshold in thresholds]
+        changes[tariff] = [moment for moment in map(times.to_ns, moments) if first < moment <= last]
+        if changes[tariff]:
+            terms.append(f"{len(thresholds) + 1} * price_changes_by(tariff, time_ns)")
+        if terms:
+            cases.append(f"WHEN {tariff} THEN {' + '.join(terms)}")
+    connection.create_function(
+        "price_changes_by", 2, lambda tariff, moment: bisect_right(changes[tariff], moment)
+    )
+    band = f"CASE tariff {' '.join(cases)} ELSE 0 END" if cases else "0"
+    return f"CASE WHEN additive THEN {band} ELSE -id END"
+
+
+def _call(connection: sqlite3.Connection, number: int) -> UsageEvent:
+    [row] = connection.execute(f"SELECT {', '.join(rows.USAGE_COLUMNS)} FROM usage WHERE id = ?", (number,))
+    return rows.to_usage(row)

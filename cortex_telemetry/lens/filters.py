@@ -1,0 +1,106 @@
+"""Turn what the user asks for into SQL conditions. Users' text only ever travels as a parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..context import ATTRIBUTION_FIELDS
+from .errors import QueryError
+from .rows import TARIFF_FIELDS, as_text, to_json
+
+LEDGER_FIELDS = (*ATTRIBUTION_FIELDS, *TARIFF_FIELDS, "session_id", "trace_id")
+_ATTRIBUTE_PREFIXES = ("attributes.", "attribute.", "attr.")
+
+
+class Sql(NamedTuple):
+    text: str
+    parameters: tuple[Any, ...] = ()
+
+
+ALWAYS = Sql("1")
+
+
+def joined(operator: str, parts: list[Sql]) -> Sql:
+    text = f" {operator} ".join(f"({part.text})" for part in parts or [ALWAYS])
+    return Sql(text, tuple(parameter for part in parts for parameter in part.parameters))
+
+
+def checked_text(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise QueryError(f"{text!a} is not valid text. Check the terminal's encoding.") from None
+    return text
+
+
+def attribute_key(field: str) -> str:
+    """``attributes.plan`` names the attribute ``plan``, even where that is also the name of a field."""
+    prefix = next((prefix for prefix in _ATTRIBUTE_PREFIXES if field.startswith(prefix)), "")
+    return checked_text(field[len(prefix) :])
+
+
+def ledger_value(field: str) -> Sql:
+    """The value of a field or an attribute in a row of ``usage``."""
+    return Sql(field) if field in LEDGER_FIELDS else Sql("attribute(attributes, ?)", (attribute_key(field),))
+
+
+def calls_where(where: Mapping[str, Any]) -> Sql:
+    """A condition on ``usage``. None matches the calls that lack the field."""
+    return joined("AND", [_call_has(field, as_text(value)) for field, value in where.items()])
+
+
+def traces_where(where: Mapping[str, Any]) -> Sql:
+    """A condition on ``traces``: each value is on one of its spans, or on one of its calls."""
+    return joined("AND", [_trace_has(field, as_text(value)) for field, value in where.items()])
+
+
+def traces_named(fragment: str) -> Sql:
+    return _any("spans", _contains("name", fragment))
+
+
+def traces_mentioning(fragment: str) -> Sql:
+    escaped = to_json(fragment)[1:-1]
+    in_span = [_contains("name", fragment), _contains("attributes", escaped), _contains("details", escaped)]
+    starts_id = Sql("instr(trace_id, ?) = 1", (fragment.lower(),))
+    return joined("OR", [starts_id, _any("spans", joined("OR", in_span))])
+
+
+def _call_has(field: str, value: str | None) -> Sql:
+    expression = ledger_value(field)
+    return Sql(f"{expression.text} IS ?", (*expression.parameters, value and checked_text(value)))
+
+
+def _trace_has(field: str, value: str | None) -> Sql:
+    key = attribute_key(field)
+    if value is None:
+        has_any = [
+            _any(table, Sql(f"{expression.text} IS NOT NULL", expression.parameters))
+            for table, expression in (
+                ("usage", ledger_value(field)),
+                ("spans", Sql("attribute(attributes, ?)", (key,))),
+            )
+        ]
+        present = joined("OR", has_any)
+        return Sql(f"NOT ({present.text})", present.parameters)
+    on_calls = [_call_has(field, value)]
+    if field == "model":
+        on_calls.append(_call_has("requested_model", value))
+    # Two substring tests spare nearly every row the call into Python.
+    on_span = Sql(
+        "(instr(attributes, ?) OR instr(attributes, ?)) AND attribute(attributes, ?) = ?",
+        (f"{to_json(key)}:{to_json(value)}", f"{to_json(key)}:{value}", key, value),
+    )
+    return joined("OR", [_any("spans", on_span), _any("usage", joined("OR", on_calls))])
+
+
+def _any(table: str, condition: Sql) -> Sql:
+    return Sql(
+        f"EXISTS (SELECT 1 FROM {table} WHERE {table}.trace_id = traces.trace_id AND ({condition.text}))",
+        condition.parameters,
+    )
+
+
+def _contains(column: str, fragment: str) -> Sql:
+    """Ignoring the case of ASCII letters."""
+    return Sql(f"instr(lower({column}), lower(?))", (checked_text(fragment),))

@@ -1,0 +1,266 @@
+"""``Lens``: the queries behind every command and view."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import reduce
+from itertools import chain
+from typing import Any, Literal, NamedTuple, Union
+
+from .. import settings
+from ..records import SpanRecord, UsageEvent
+from ..usage import prices as pricing
+from . import appending, connections, costs, filters, listing, pruning, rows, spend, times
+from .costs import CostReport
+from .errors import QueryError, TraceNotFound
+from .listing import TraceSummary
+from .merging import Merged, Progress
+from .pruning import Pruned
+from .times import When
+from .tree import Trace
+
+Path = Union[str, "os.PathLike[str]"]
+
+_BOTH = ("spans", "usage")
+
+
+class Stored(NamedTuple):
+    cursor: int  # pass it as ``after`` to read on
+    record: Any  # a SpanRecord or a UsageEvent
+    resource: dict[str, Any]  # the writer's host, service name and resource attributes
+
+
+class Lens:
+    """Reads one store, or several as one. It holds no connection, and any thread may use it.
+
+    ``prices`` is a price file or a table. ``progress(done, total)`` follows the merging of stores.
+    """
+
+    def __init__(
+        self,
+        *paths: Path | Iterable[Path],
+        prices: Path | pricing.PriceTable | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        given = chain.from_iterable(
+            [path] if isinstance(path, (str, os.PathLike)) else path for path in paths
+        )
+        real = [
+            os.path.realpath(os.path.expanduser(path)) for path in list(given) or [settings.active.lens_path]
+        ]
+        self.paths = tuple(dict.fromkeys(real))
+        chosen = prices or settings.active.prices
+        self.prices = chosen if isinstance(chosen, pricing.PriceTable) else pricing.load_prices(chosen)
+        self._merged = Merged(self.paths, progress) if len(self.paths) > 1 else None
+
+    def __repr__(self) -> str:
+        return f"Lens({', '.join(map(repr, self.paths))})"
+
+    def traces(
+        self, limit: int | None = 50, after: str | None = None, order: str = "newest", **chosen: Any
+    ) -> list[TraceSummary]:
+        """A page of traces, ``newest`` or ``slowest`` first. For the next, pass the last one's ``cursor``.
+
+        The filters are ``since``, ``until``, ``tz``, ``status``, ``name``, ``min_duration``,
+        ``max_duration``, ``model``, ``where`` and ``search``.
+        """
+        condition = listing.matching(**chosen)
+        with self._reading(_BOTH) as connection:
+            return listing.page(connection, self.prices, condition, limit, after, order)
+
+    def follow(self, backlog: int | None = 0, interval: float = 0.5, **chosen: Any) -> Iterator[TraceSummary]:
+        """The last ``backlog`` traces, then each new one as its root ends. It waits for a missing store."""
+        condition = listing.matching(**chosen)
+        position = None
+        while True:
+            found = []
+            if all(map(os.path.exists, self.paths)):
+                with self._reading(_BOTH) as connection:
+                    if position is None:
+                        found = listing.page(connection, self.prices, condition, backlog)
+                    else:
+                        new = filters.joined("AND", [listing.finished_after(position), condition])
+                        found = listing.page(connection, self.prices, new)
+                    position = appending.last_id(connection, "spans")
+            else:
+                position = 0
+            yield from reversed(found)
+            time.sleep(interval)
+
+    def trace(self, trace_id: str = "last") -> Trace:
+        """One trace, by its id or the start of it. ``last`` is the one that started last."""
+        trace_id = self._full_id(filters.checked_text(trace_id.strip().lower()))
+        records: dict[str, SpanRecord] = {}
+        calls: dict[str, UsageEvent] = {}
+        for path in self.paths:
+            with connections.reading(path) as connection:
+                query = f"SELECT {', '.join(rows.SPAN_COLUMNS)} FROM spans WHERE trace_id = ?"
+                records.update(
+                    (span.span_id, span) for span in map(rows.to_span, connection.execute(query, (trace_id,)))
+                )
+                calls.update((event.event_id, event) for event in listing.calls_of(connection, trace_id))
+        if not records:
+            raise TraceNotFound(f"The trace {trace_id} has just been pruned.")
+        spans = list(records.values())
+        period = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
+        amounts = [(event.span_id, spend.of_event(event, self.prices)) for event in calls.values()]
+        return Trace(spans, amounts, self.prices.version, spend.by_kind(self._dropped(period)))
+
+    def cost(
+        self,
+        by: str | Sequence[str] = (),
+        since: When = None,
+        until: When = None,
+        where: Mapping[str, Any] | None = None,
+        tz: str = "UTC",
+    ) -> CostReport:
+        """The bill, from the ledger, with each call priced as of its own time."""
+        fields = costs.checked_fields(by)
+        period = times.window(since, until, tz)
+        with self._reading(["usage"]) as connection:
+            groups = costs.sum_by(connection, self.prices, fields, period, where or {}, times.zone(tz))
+        total = reduce(spend.Spend.plus, (row.spend for row in groups), spend.NOTHING)
+        dropped = spend.by_kind(self._dropped(period)).get("usage", 0)
+        return CostReport(self.prices.version, fields, groups, total, dropped)
+
+    def dropped(self, since: When = None, until: When = None, tz: str = "UTC") -> dict[tuple[str, str], int]:
+        """What the writers failed to store, by kind and reason."""
+        return self._dropped(times.window(since, until, tz))
+
+    def prune(
+        self,
+        before: When = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+        usage: bool = False,
+        dry_run: bool = False,
+        tz: str = "UTC",
+        progress: Progress | None = None,
+    ) -> Pruned:
+        """Delete the traces that ended before ``before`` and match ``where``.
+
+        The ledger stays. With ``usage``, the calls that were made before then and match go too.
+        """
+        if before is None and not where:
+            raise QueryError("Say what to prune: a date, such as 30d, or a field, such as tenant_id=acme.")
+        path = self._only_path("prune")
+        cutoff = times.LATEST_NS if before is None else times.window(before, None, tz)[0]
+        traces, calls = filters.traces_where(where or {}), filters.calls_where(where or {})
+        with connections.reading(path) as connection:
+            due = pruning.count(connection, cutoff, traces, calls if usage else None)
+        if dry_run or not any(due):
+            return due
+        done = Pruned()
+        with connections.changing(path) as connection:
+            connection.execute("PRAGMA secure_delete = ON").fetchall()
+            steps = [pruning.delete_traces(connection, cutoff, traces)]
+            if usage:
+                steps.append(pruning.delete_calls(connection, cutoff, calls))
+            for step in chain(*steps):
+                done = done.plus(step)
+                if progress:
+                    progress(done.spans + done.calls, due.spans + due.calls)
+        return done
+
+    def vacuum(self) -> None:
+        """Give the space of deleted rows back to the disk. Writers wait meanwhile."""
+        with connections.changing(self._only_path("vacuum")) as connection:
+            connection.execute("VACUUM")
+
+    def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
+        """The rows of a read-only query."""
+        with self._reading(_BOTH) as connection:
+            try:
+                return connection.execute(query, parameters).fetchall()
+            except (sqlite3.OperationalError, sqlite3.ProgrammingError, sqlite3.Warning) as error:
+                raise QueryError(f"The query failed: {error}. The store is open for reading only.") from error
+
+    @property
+    def store_id(self) -> str:
+        """Random, and set when the file is created. A copy of the file has the same."""
+        with connections.reading(self._only_path("store_id")) as connection:
+            return str(connection.execute("SELECT id FROM store").fetchall()[0][0])
+
+    def count(self, table: Literal["spans", "usage"], after: int = 0) -> int:
+        if table not in _BOTH:
+            raise QueryError(f"Count spans or usage, not {table!r}.")
+        with self._reading([table]) as connection:
+            return int(
+                connection.execute(f"SELECT count(*) FROM {table} WHERE id > ?", (after,)).fetchall()[0][0]
+            )
+
+    def read_spans(self, after: int = 0, limit: int = 1000) -> list[Stored]:
+        """Spans in the order in which they were stored. Cursors only rise, even across a prune."""
+        return self._read("spans", rows.SPAN_COLUMNS, rows.to_span, after, limit)
+
+    def read_usage(self, after: int = 0, limit: int = 1000) -> list[Stored]:
+        """The ledger's events, as ``read_spans`` gives spans."""
+        return self._read("usage", rows.USAGE_COLUMNS, rows.to_usage, after, limit)
+
+    def _read(
+        self,
+        table: str,
+        columns: Sequence[str],
+        to_record: Callable[[rows.Row], object],
+        after: int,
+        limit: int,
+    ) -> list[Stored]:
+        with self._reading([table]) as connection:
+            resources = {key: json.loads(text) for key, text in connection.execute("SELECT * FROM resources")}
+            found = connection.execute(
+                f"SELECT id, {', '.join(columns)} FROM {table} WHERE id > ? ORDER BY id LIMIT ?",
+                (after, limit),
+            )
+            return [Stored(row[0], to_record(row[1:]), resources[row[1]]) for row in found]
+
+    def _reading(self, tables: Collection[str]) -> AbstractContextManager[sqlite3.Connection]:
+        return connections.reading(self._merged.refreshed(tables) if self._merged else self.paths[0])
+
+    def _in_each_store(self, query: str, parameters: Sequence[Any] = ()) -> set[Any]:
+        """The distinct rows of a query that is too small to be worth merging the stores for."""
+        found: set[Any] = set()
+        for path in self.paths:
+            with connections.reading(path) as connection:
+                found.update(connection.execute(query, parameters))
+        return found
+
+    def _only_path(self, action: str) -> str:
+        if len(self.paths) > 1:
+            raise QueryError(f"{action} works on one store at a time. Make a Lens for each.")
+        return self.paths[0]
+
+    def _dropped(self, period: tuple[int, int]) -> dict[tuple[str, str], int]:
+        counts: dict[tuple[str, str], int] = {}
+        for *_, kind, reason, count in sorted(
+            self._in_each_store("SELECT * FROM drops WHERE until_ns >= ? AND since_ns < ?", period)
+        ):
+            counts[kind, reason] = counts.get((kind, reason), 0) + count
+        return counts
+
+    def _full_id(self, start: str) -> str:
+        stores = " or ".join(self.paths)
+        if start in ("last", "latest"):
+            newest = self._in_each_store(
+                "SELECT start_ns, trace_id FROM traces ORDER BY 1 DESC, 2 DESC LIMIT 1"
+            )
+            if not newest:
+                raise TraceNotFound(f"There is no trace in {stores} yet. Run your application, or the demo.")
+            return str(max(newest)[1])
+        found = self._in_each_store(
+            "SELECT trace_id FROM traces WHERE trace_id BETWEEN ? AND ? LIMIT 5", (start, f"{start}g")
+        )
+        ids: list[str] = sorted(trace_id for (trace_id,) in found if start and trace_id.startswith(start))
+        if not ids:
+            raise TraceNotFound(
+                f"No trace in {stores} has an id that starts with {start!r}. List them with: traces"
+            )
+        if len(ids) > 1:
+            raise TraceNotFound(
+                f"Several traces start with {start!r}, such as {', '.join(ids)}. Give more of the id."
+            )
+        return ids[0]
