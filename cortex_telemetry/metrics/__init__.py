@@ -1,0 +1,1 @@
+"""Instruments, the registry, the Prometheus formats, serving, and merging across processes."""

@@ -1,0 +1,279 @@
+"""What all instruments share: declaration, the series by their labels, and reading them.
+
+An instrument with no labels is its own one series, so that a write to it is a single call.
+"""
+
+from __future__ import annotations
+
+from .. import health
+from .labels import MAX_VALUE_LENGTH, check_name, checked_names, encodable, finder, key_of
+from .registry import REGISTRY, CollectorRegistry
+from .tables import CUMULATIVE, MAX_SERIES, OVERFLOW, Shape, Table, TableCollector
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any, Generic, NoReturn, Self, TypeVar
+
+    from .families import Metric
+    from .series import Series
+    from .tables import Key
+
+    S = TypeVar("S", bound=Series)
+
+    class _Generic(Generic[S]): ...
+else:
+    S = None
+
+    class _Generic:  # The typing module takes longer to import than this whole package.
+        def __class_getitem__(cls, _):
+            return cls
+
+
+# A scrape reads this many series in one step, which bounds how long it holds the interpreter.
+CHUNK = 1024
+_new = object.__new__
+_with_created = False
+
+
+def enable_created_metrics() -> None:
+    """Expose when each counter, histogram and summary series began, as a ``_created`` sample."""
+    global _with_created
+    _with_created = True
+
+
+def disable_created_metrics() -> None:
+    """Expose no ``_created`` samples. This is the default."""
+    global _with_created
+    _with_created = False
+
+
+class Family(_Generic[S], TableCollector):
+    _type: str
+    _series_type: type[S]
+    # The methods of a series that make no sense before labels() is called.
+    _writers: tuple[str, ...]
+    _reserved_labels: tuple[str, ...] = ()
+    _default_mode = "sum"
+    _empty_row: tuple[Any, ...]
+    _state_numbers: dict[Any, int]
+    _declared = _has_exemplars = _has_functions = False
+    # Goes up whenever a series is reset or removed.
+    _restarts = 0
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        """Declaring a metric again gives the first one, and ``__init__`` then checks that they agree."""
+        given = dict(zip(("name", "", "labelnames", "namespace", "subsystem", "unit", "registry"), arguments))
+        given.update(options)
+        registry = given.get("registry", REGISTRY)
+        # A subclass may give its arguments another meaning.
+        if isinstance(registry, CollectorRegistry) and cls.__init__.__module__.startswith(__package__):
+            name = cls._full_name(
+                *[given.get(part, "") for part in ("name", "namespace", "subsystem", "unit")]
+            )
+            first = registry._declared_as(name, given.get("labelnames", ()))
+            if type(first) is cls:
+                return first
+        return _new(cls)
+
+    def __init__(
+        self,
+        name: str,
+        documentation: str,
+        labelnames: Iterable[str] = (),
+        namespace: str = "",
+        subsystem: str = "",
+        unit: str = "",
+        registry: Any = REGISTRY,
+        *,
+        max_series: int | None = MAX_SERIES,
+    ) -> None:
+        name = self._full_name(name, namespace, subsystem, unit)
+        self._declare(name, documentation, labelnames, unit, registry, max_series, mode=self._default_mode)
+
+    @classmethod
+    def _full_name(cls, name: str, namespace: str, subsystem: str, unit: str) -> str:
+        check_name(name, "A metric's name")
+        full = "_".join(filter(None, (namespace, subsystem, name)))
+        if cls._type == "counter":
+            full = full.removesuffix("_total")
+        if unit and cls._type in ("info", "stateset"):
+            raise ValueError(f"{cls.__name__} {full!r} cannot have a unit. Leave out unit=.")
+        if unit and not full.endswith(f"_{unit}"):
+            full += f"_{unit}"
+        check_name(full, "A metric's name")
+        return full
+
+    def _declare(
+        self,
+        name: str,
+        documentation: str,
+        labelnames: Iterable[str],
+        unit: str,
+        registry: Any,
+        max_series: int | None,
+        layout: tuple[Any, ...] = (),
+        mode: str = "sum",
+    ) -> None:
+        if not isinstance(documentation, str):
+            raise TypeError(f"Metric {name!r} needs its help text as the second argument, before its labels.")
+        if max_series is not None and (type(max_series) is not int or max_series < 1):
+            raise ValueError(f"max_series of metric {name!r} must be a whole number from 1, or None.")
+        names = checked_names(labelnames, name, self._reserved_labels)
+        limit = max_series or float("inf")
+        shape = Shape(name, encodable(documentation), self._type, names, unit, layout, mode, limit)
+        if self._declared:
+            registry._declare_again(self, shape)
+            return
+        self._take_shape(shape)
+        self._series: dict[Key, S] = {}
+        # One item for each series. Its length is a count that racing threads keep exact.
+        self._places: list[None] = []
+        if names:
+            self._shadow({writer: self._require_labels for writer in self._writers})
+        else:
+            itself: Any = self
+            itself._start(self)
+            self._series[()] = itself
+        self._declared = True
+        if isinstance(registry, CollectorRegistry):
+            first = registry._declare(self)
+            if first is not self:  # Another thread won, or this is a subclass that __new__ left alone.
+                self._shadow({**vars(first), **{writer: getattr(first, writer) for writer in self._writers}})
+        elif registry is not None:
+            registry.register(self)
+
+    def _take_shape(self, shape: Shape) -> None:
+        self._shape, self._name, self._labelnames = shape, shape.name, shape.labelnames
+        if shape.type in CUMULATIVE:
+            self._empty_row = (0,) * (len(shape.layout) + 1) + (0.0,)
+
+    def _shadow(self, attributes: dict[str, Any]) -> None:
+        # A dict of its own: setattr would slow down method calls on every instance of the class.
+        self.__dict__ = {**vars(self), **attributes}
+
+    def labels(self, /, *labelvalues: object, **labelkwargs: object) -> S:  # type: ignore[override]
+        """The series with these label values, all by position or all by name. Each goes through ``str``."""
+        if self._labelnames and type(self).labels is Family.labels:
+            # From the second call on, a function made for this family does the work.
+            fast = finder(self._labelnames, self._series.get, self._add, self._find)
+            vars(self).setdefault("labels", fast)
+        return self._find(list(labelvalues), labelkwargs)
+
+    def _find(self, values: list[Any], named: dict[str, Any]) -> S:
+        key = self._key(values, named, "labels")
+        return self._series.get(key) or self._add(key)
+
+    def _key(self, values: list[Any], named: dict[str, Any], method: str) -> Key:
+        names = self._labelnames
+        if not names:
+            raise ValueError(f"Metric {self._name!r} has no labels. Declare it with labelnames=[...] first.")
+        if not named and len(values) == len(names):
+            return key_of(values)
+        if not values and named.keys() == set(names):
+            return key_of([named[name] for name in names])
+        got = [f"{len(values)} by position"] * bool(values or not named) + [f"{sorted(named)}"] * bool(named)
+        raise ValueError(
+            f"Metric {self._name!r} needs labels {list(names)}, but got {' and '.join(got)}. "
+            f"Call {self._example(method)}."
+        )
+
+    def _example(self, method: str) -> str:
+        pattern = "{}=..." if method == "labels" else "<{}>"
+        return f".{method}({', '.join(map(pattern.format, self._labelnames))})"
+
+    def _require_labels(self, *_: object, **__: object) -> NoReturn:
+        raise ValueError(
+            f"Metric {self._name!r} is missing label values. Call {self._example('labels')} first."
+        )
+
+    def _add(self, key: Key) -> S:
+        joined = "".join(key)
+        if not joined.isascii() or len(joined) > MAX_VALUE_LENGTH:
+            key = key_of(key)
+            if key in self._series:
+                return self._series.get(key) or self._add(key)
+        places = self._places
+        places.append(None)
+        if len(places) > self._shape.max_series:
+            places.pop()
+            return self._series.get(key) or self._overflow()
+        series = _new(self._series_type)
+        series._start(self)
+        first = self._series.setdefault(key, series)
+        if first is not series or key[0] == OVERFLOW == max(key) == min(key):
+            places.pop()
+        return first
+
+    def _overflow(self) -> S:
+        """Where the writes to a series past the limit go. Unless they add up, that is nowhere."""
+        limit = f"Metric {self._name!r} is full. Give it fewer label values, or raise max_series."
+        health.drop("series", "limit", detail=limit)
+        key = (OVERFLOW,) * len(self._labelnames)
+        series = self._series.get(key)
+        if series is None:
+            series = _new(self._series_type)
+            series._start(self)
+        return self._series.setdefault(key, series) if self._type in CUMULATIVE else series
+
+    def remove(self, *labelvalues: object) -> None:
+        """Forget the series with these label values, if there is one."""
+        self._forget([self._key(list(labelvalues), {}, "remove")])
+
+    def remove_by_labels(self, labels: Mapping[str, object]) -> None:
+        """Forget every series that has all of these label values."""
+        if not hasattr(labels, "keys"):
+            raise TypeError(
+                f"remove_by_labels() takes a dict, such as {dict.fromkeys(self._labelnames[:1], 'x')}."
+            )
+        unknown = [name for name in labels if name not in self._labelnames]
+        if unknown or not self._labelnames:
+            raise ValueError(f"Metric {self._name!r} has no labels {unknown}. Use {list(self._labelnames)}.")
+        keys = list(self._series.copy()) if labels else []
+        for name, value in zip(labels, key_of(labels.values())):
+            index = self._labelnames.index(name)
+            keys = [key for key in keys if key[index] == value]
+        self._forget(keys)
+
+    def clear(self) -> None:
+        """Forget every labelled series."""
+        if self._labelnames:
+            self._forget(self._series.copy())
+
+    def _forget(self, keys: Iterable[Key]) -> None:
+        overflow = (OVERFLOW,) * len(self._labelnames)
+        for key in keys:
+            if self._series.pop(key, None) is not None and key != overflow:
+                self._places.pop()
+        self._restarts += 1
+
+    def describe(self) -> list[Metric]:
+        from .families import metric_of
+
+        return [metric_of(Table(self._shape, [], []))]
+
+    def _tables(self) -> list[Table]:
+        current = self._series.copy()
+        series = list(current.values())
+        table = Table(self._shape, list(current), [])
+        for start in range(0, len(series), CHUNK):
+            table.rows += self._series_type._rows(series[start : start + CHUNK])
+        if self._has_exemplars:
+            table.exemplars = {key: {**slots} for key, each in current.items() if (slots := each._exemplars)}
+        if _with_created if self._type in CUMULATIVE else self._shape.mode.endswith("mostrecent"):
+            table.times = [each._time for each in series]
+        if self._has_functions:
+            self._call_functions(table, series)
+        return [table]
+
+    def _call_functions(self, table: Table, series: list[Any]) -> None:
+        raise NotImplementedError
+
+    def _is_used(self) -> bool:
+        return bool(self._series) if self._labelnames else any(self._tables()[0].rows)
+
+    def __str__(self) -> str:
+        return f"{self._type}:{self._name}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._name!r})"

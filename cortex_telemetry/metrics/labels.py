@@ -1,0 +1,121 @@
+"""Check names, and turn label values into the key of a series."""
+
+from __future__ import annotations
+
+from .. import health
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any
+
+    from .tables import Key
+
+MAX_VALUE_LENGTH = 1024
+MAX_EXEMPLAR_LENGTH = 128
+
+
+def encodable(text: str) -> str:
+    """``text`` with U+FFFD for each lone surrogate, which UTF-8 cannot carry."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def check_name(name: object, role: str) -> None:
+    if not isinstance(name, str) or not name or encodable(name) != name:
+        raise ValueError(f"{role} must be valid text that is not empty, such as 'jobs', not {name!r}.")
+
+
+def checked_names(names: Iterable[str], metric: str, reserved: tuple[str, ...] = ()) -> tuple[str, ...]:
+    if isinstance(names, str) and names:
+        raise ValueError(f"The label names of metric {metric!r} must be a list. Pass [{names!r}].")
+    checked = tuple(names)
+    for name in checked:
+        check_name(name, f"A label name of metric {metric!r}")
+        if name.startswith("__") or name in reserved:
+            raise ValueError(f"Metric {metric!r} cannot have the reserved label {name!r}. Rename the label.")
+        if checked.count(name) > 1:
+            raise ValueError(f"Metric {metric!r} names the label {name!r} twice. Keep one.")
+    return checked
+
+
+def checked_exemplar(labels: Mapping[str, Any], metric: str) -> dict[str, str]:
+    checked = dict(zip(checked_names(labels, metric), key_of(labels.values())))
+    length = sum(map(len, checked)) + sum(map(len, checked.values()))
+    if length > MAX_EXEMPLAR_LENGTH:
+        raise ValueError(
+            f"An exemplar of metric {metric!r} has {length} characters in its labels. "
+            f"Shorten them to {MAX_EXEMPLAR_LENGTH}."
+        )
+    return checked
+
+
+def key_of(values: Iterable[Any]) -> Key:
+    """Label values as they are exposed. No value raises."""
+    return tuple([_exposed(value) for value in values])
+
+
+def _exposed(value: Any) -> str:
+    try:
+        text = str(value)
+    except Exception:
+        health.drop("label", "unreadable", detail=f"str() of a {type(value).__name__} raised.")
+        return f"<unprintable {type(value).__name__}>"
+    text = encodable(str.__str__(text))
+    if len(text) <= MAX_VALUE_LENGTH:
+        return text
+    from hashlib import blake2b
+
+    health.drop("label", "too_long", detail=f"A label value keeps {MAX_VALUE_LENGTH} characters.")
+    # The digest keeps values apart that differ only past the cut.
+    digest = blake2b(text.encode(), digest_size=6).hexdigest()
+    return f"{text[: MAX_VALUE_LENGTH - len(digest) - 1]}~{digest}"
+
+
+# Written out for each number of labels, as namedtuple does. A loop over the values takes twice as
+# long: see labels().inc() in the benchmarks. Only numbers go into the source, never a name.
+_FINDER = """
+def bind(find, add, mend, missing, {names}):
+    def labels({parameters}, /, *extra, **named):
+        try:
+            if not named:
+                if not extra and {last} is not missing:
+                    key = {by_position}
+                    return find(key) or add(key)
+            elif v0 is missing and len(named) == {count}:
+                key = {by_name}
+                return find(key) or add(key)
+        except Exception:
+            pass
+        return mend([value for value in ({values}, *extra) if value is not missing], named)
+    return labels
+"""
+_binders: dict[int, Callable[..., Any]] = {}
+_MISSING = object()
+
+
+def finder(
+    names: tuple[str, ...],
+    find: Callable[[Key], Any],
+    add: Callable[[Key], Any],
+    mend: Callable[[list[Any], dict[str, Any]], Any],
+) -> Any:
+    """A fast ``labels`` function, which leaves every unusual call to ``mend(values, named)``."""
+    count = len(names)
+    if count not in _binders:
+
+        def listed(pattern: str) -> str:
+            return ", ".join([pattern.format(index) for index in range(count)])
+
+        source = _FINDER.format(
+            names=listed("n{0}"),
+            parameters=listed("v{0}=missing"),
+            values=listed("v{0}"),
+            last=f"v{count - 1}",
+            by_position=listed("str(v{0})") + ",",
+            by_name=listed("str(named[n{0}])") + ",",
+            count=count,
+        )
+        namespace: dict[str, Any] = {}
+        exec(source, namespace)
+        _binders[count] = namespace["bind"]
+    return _binders[count](find, add, mend, _MISSING, *names)

@@ -1,0 +1,77 @@
+"""Spell names, text and numbers as the Prometheus formats want them."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+ALLOW_UTF8 = "allow-utf-8"
+UNDERSCORES = "underscores"
+SCHEMES = (ALLOW_UTF8, UNDERSCORES, "dots", "values")
+
+
+def is_legacy(name: str, label: bool = False) -> bool:
+    """Whether every scraper can read ``name`` as it is."""
+    return name.isascii() and (name if label else name.replace(":", "_")).isidentifier()
+
+
+def quoted(text: str) -> str:
+    return f'"{escaped_text(text)}"'
+
+
+def escaped_text(text: str) -> str:
+    return text.replace("\\", "\\\\").replace("\n", "\\n").replace('"', '\\"')
+
+
+def escaped_name(name: str, scheme: str, label: bool = False) -> str:
+    """``name`` under an escaping scheme. Under allow-utf-8 it may still need ``quoted``."""
+    if scheme == ALLOW_UTF8 or (scheme != "dots" and is_legacy(name, label)):
+        return name
+    spelled = ["U__"] if scheme == "values" else []
+    for position, character in enumerate(name):
+        if character == "_":
+            spelled.append("_" if scheme == UNDERSCORES else "__")
+        elif is_legacy("_" + character if position else character, label):
+            spelled.append(character)
+        elif scheme == "values":
+            spelled.append(f"_{ord(character):x}_")
+        elif scheme == "dots":
+            spelled.append("_dot_" if character == "." else "__")
+        else:
+            spelled.append("_")
+    return "".join(spelled)
+
+
+@lru_cache(maxsize=4096)
+def label_names(names: tuple[str, ...], scheme: str) -> tuple[str, ...]:
+    """The labels of one sample, ready to write.
+
+    Where escaping would make two alike, or give one the reserved prefix ``__``, the "values" scheme
+    spells it instead, since that one loses nothing.
+    """
+    if scheme == ALLOW_UTF8:
+        return tuple(name if is_legacy(name, True) else quoted(name) for name in names)
+    taken = {name for name in names if escaped_name(name, scheme, True) == name}
+    spelled = []
+    for name in names:
+        escaped = escaped_name(name, scheme, True)
+        if escaped != name:
+            if escaped in taken or escaped.startswith("__"):
+                escaped = escaped_name(name, "values", True)
+            taken.add(escaped)
+        spelled.append(escaped)
+    return tuple(spelled)
+
+
+def number_text(number: float) -> str:
+    if math.isfinite(number):
+        return repr(number)
+    return "NaN" if number != number else "+Inf" if number > 0 else "-Inf"
+
+
+def bound_text(bound: float) -> str:
+    """A bucket's ``le``. It is part of the series' name, so it must be spelled as Go spells it."""
+    if 1e6 <= bound < 1e16:
+        whole, _, fraction = repr(bound).partition(".")
+        return f"{whole[0]}.{whole[1:]}{fraction}".rstrip("0").rstrip(".") + f"e+{len(whole) - 1:02d}"
+    return number_text(bound)

@@ -1,0 +1,128 @@
+"""Ask the operating system about a process. A reading that it cannot give is None."""
+
+from __future__ import annotations
+
+import os
+import struct
+import sys
+import time
+from typing import Any, NamedTuple
+
+# The nearest to the start that is known on a system with none of the calls below.
+_IMPORTED = time.time()
+# From macOS's sys/proc_info.h: the flavour to ask for, and the fields wanted from its structure.
+_TASK_INFO = 4, struct.Struct("=QQ80x")  # virtual and resident size
+_BSD_INFO = 3, struct.Struct("=120xQQ")  # start time, in seconds and microseconds
+_WINDOWS_EPOCH_SECONDS = 11_644_473_600
+
+
+class Reading(NamedTuple):
+    cpu_seconds: float | None = None
+    start_time: float | None = None
+    resident_bytes: float | None = None
+    virtual_bytes: float | None = None
+    open_fds: float | None = None
+    max_fds: float | None = None
+
+
+def read_own() -> Reading:
+    if sys.platform == "darwin":
+        reading = _read_macos()
+    elif sys.platform == "win32":
+        reading = _read_windows()
+    else:
+        reading = read_procfs("self", "/proc")
+    return reading._replace(cpu_seconds=time.process_time(), start_time=reading.start_time or _IMPORTED)
+
+
+def read_procfs(pid: object, proc: str) -> Reading:
+    folder = os.path.join(proc, str(pid).strip())
+    try:
+        fields = _stat_fields(folder)
+        ticks = os.sysconf("SC_CLK_TCK")
+        reading = Reading(
+            cpu_seconds=(int(fields[11]) + int(fields[12])) / ticks,
+            start_time=_field(os.path.join(proc, "stat"), b"\nbtime") + int(fields[19]) / ticks,
+            resident_bytes=float(fields[21]) * os.sysconf("SC_PAGE_SIZE"),
+            virtual_bytes=float(fields[20]),
+        )
+    except OSError:
+        return Reading()
+    try:
+        return reading._replace(
+            open_fds=float(len(os.listdir(os.path.join(folder, "fd")))),
+            max_fds=_field(os.path.join(folder, "limits"), b"Max open files"),
+        )
+    except OSError:  # Another user's process shows its stat, but not its files.
+        return reading
+
+
+def age(start_time: float) -> float:
+    """Seconds since this process began. Where the system can, changes of the clock do not count."""
+    try:
+        started = int(_stat_fields("/proc/self")[19]) / os.sysconf("SC_CLK_TCK")
+        return max(time.clock_gettime(time.CLOCK_BOOTTIME) - started, 0.0)
+    except (OSError, AttributeError):
+        return max(time.time() - start_time, 0.0)
+
+
+def birthmark(pid: int) -> str | None:
+    """What tells the running process ``pid`` from all others that ever had its number."""
+    if sys.platform == "darwin":
+        started = _ask_macos(pid, *_BSD_INFO)
+        return started and "{}.{}".format(*started)
+    try:
+        boot = _content("/proc/sys/kernel/random/boot_id")[:8]
+        return (b"%b.%b" % (_stat_fields(f"/proc/{pid}")[19], boot)).decode()
+    except OSError:
+        return None
+
+
+def _content(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+def _stat_fields(folder: str) -> list[bytes]:
+    """The fields after the program's name, which may itself hold spaces and brackets."""
+    return _content(os.path.join(folder, "stat")).rpartition(b")")[2].split()
+
+
+def _field(path: str, title: bytes) -> float:
+    value = _content(path).partition(title)[2].split(None, 1)[0]
+    return float("inf") if value == b"unlimited" else float(value)
+
+
+def _read_macos() -> Reading:
+    import resource
+
+    virtual, resident = _ask_macos(os.getpid(), *_TASK_INFO) or (None, None)
+    seconds, microseconds = _ask_macos(os.getpid(), *_BSD_INFO) or (0, 0)
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return Reading(None, seconds + microseconds / 1e6, resident, virtual, len(os.listdir("/dev/fd")), limit)
+
+
+def _ask_macos(pid: int, flavour: int, layout: struct.Struct) -> Any:
+    import ctypes
+
+    buffer = ctypes.create_string_buffer(layout.size)
+    size = ctypes.CDLL(None).proc_pidinfo(pid, flavour, ctypes.c_uint64(0), buffer, layout.size)
+    return layout.unpack(buffer.raw) if size == layout.size else None
+
+
+def _read_windows() -> Reading:
+    import ctypes
+
+    kernel = ctypes.WinDLL("kernel32")  # type: ignore[attr-defined]
+    own = ctypes.c_void_p(-1)
+    # PROCESS_MEMORY_COUNTERS, of which we want WorkingSetSize and PagefileUsage.
+    layout = struct.Struct("@2I8N")
+    counters = ctypes.create_string_buffer(layout.size)
+    times = [ctypes.c_uint64() for _ in range(4)]
+    if not (
+        kernel.K32GetProcessMemoryInfo(own, counters, layout.size)
+        and kernel.GetProcessTimes(own, *map(ctypes.byref, times))
+    ):
+        return Reading()
+    sizes = layout.unpack(counters.raw)
+    return Reading(None, times[0].value / 1e7 - _WINDOWS_EPOCH_SECONDS, sizes[3], sizes[8])

@@ -1,0 +1,296 @@
+"""Hold collectors, keep their names apart, and read them all.
+
+``REGISTRY`` also shows the library's own families. They are loaded at its first scrape, come last,
+and give way to any collector that uses their name.
+"""
+
+from __future__ import annotations
+
+import sys
+from _thread import RLock
+from contextvars import ContextVar
+
+from .. import health, lifecycle
+from .tables import Shape, Table, TableCollector, names_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+    from typing import Any, Protocol
+
+    from .families import Metric
+    from .family import Family
+
+    class Collector(Protocol):
+        def collect(self) -> Iterable[Any]: ...
+
+    # A family with its values: our instruments give a Table, and other collectors a Metric.
+    Reading = Table | Metric
+
+# Guards the dicts of every registry against other writers. Readers copy them and take no lock.
+_lock = RLock()
+# The registries being read. Ours and prometheus_client's may each be registered with the other.
+_reading: ContextVar[tuple[CollectorRegistry, ...]] = ContextVar("cortex_telemetry.reading", default=())
+
+
+class CollectorRegistry:
+    """A set of collectors. A collector is any object whose ``collect()`` gives metric families."""
+
+    def __init__(
+        self,
+        auto_describe: bool = False,
+        target_info: Mapping[str, str] | None = None,
+        support_collectors_without_names: bool = False,
+    ) -> None:
+        """Collectors without names are always supported; the argument is prometheus_client's."""
+        self._auto_describe = auto_describe
+        self._collector_to_names: dict[Any, list[str]] = {}
+        self._names_to_collectors: dict[str, Any] = {}
+        self._target_info: dict[str, str] | None = None
+        # In a group of processes, gives the whole group's tables in place of ours.
+        self._merged: Callable[[], list[Table]] | None = None
+        # The built-in instruments that were made so far, by name. Only REGISTRY has any.
+        self._built_in: dict[str, Family[Any]] = {}
+        self._left_out: set[Any] = set()
+        self.set_target_info(target_info)
+
+    def register(self, collector: Collector) -> None:
+        """Add ``collector``. Raises ValueError if one of its names is taken."""
+        if not hasattr(collector, "collect"):
+            raise TypeError(f"A collector needs a collect() method, and {type(collector).__name__} has none.")
+        if self._is_default(collector):
+            self._left_out.discard(collector)
+            return
+        describe = getattr(collector, "describe", collector.collect if self._auto_describe else list)
+        self._add(collector, [name for family in describe() for name in names_of(family)])
+
+    def unregister(self, collector: Collector) -> None:
+        """Remove ``collector``. Raises KeyError if it is not registered."""
+        with _lock:
+            if collector in self._collector_to_names:
+                for name in self._collector_to_names.pop(collector):
+                    self._names_to_collectors.pop(name, None)
+                return
+        if not self._is_default(collector):
+            raise KeyError(f"{collector!r} is not in this registry.")
+        self._left_out.add(collector)
+
+    def collect(self) -> Iterator[Metric]:
+        """Every family. One collector's failure is counted and logged, and costs only its own."""
+        return _metrics(self._read(), self._held_by_peer())
+
+    def describe(self) -> list[Metric]:
+        """The application's own families, for a registry that this one is registered with."""
+        ours = [each for each in self._collector_to_names.copy() if hasattr(each, "_shape")]
+        return [family for each in ours for family in each.describe()]
+
+    def restricted_registry(self, names: Iterable[str]) -> Collector:
+        """A collector of only the samples with these names."""
+        return Restricted(self, names)
+
+    def get_sample_value(self, name: str, labels: Mapping[str, str] | None = None) -> float | None:
+        """The value of one sample, or None. It is meant for tests."""
+        from .families import value_of
+
+        return value_of(self._read({name}), name, dict(labels or {}))
+
+    def set_target_info(self, labels: Mapping[str, str] | None) -> None:
+        """Describe this process with the labels of a ``target_info`` sample."""
+        with _lock:
+            if labels and not self._target_info:
+                self._check_free(["target_info"])
+            self._target_info = None if labels is None else dict(labels)
+
+    def get_target_info(self) -> dict[str, str] | None:
+        return self._target_info
+
+    def _add(self, collector: Any, names: list[str]) -> None:
+        with _lock:
+            self._check_free(names)
+            self._collector_to_names[collector] = names
+            self._names_to_collectors.update(dict.fromkeys(names, collector))
+
+    def _check_free(self, names: list[str]) -> None:
+        taken = self._names_to_collectors.keys() & names
+        for built_in in self._built_in.copy().values():
+            shared = set(names_of(built_in._shape)).intersection(names)
+            if shared and built_in._is_used() and built_in not in self._left_out:
+                taken |= shared
+        if self._target_info and "target_info" in names:
+            taken.add("target_info")
+        if taken:
+            holder = self._names_to_collectors.get(min(taken)) or self._built_in.get(names[0])
+            held = _summary(holder._shape) if hasattr(holder, "_shape") else "another collector"  # type: ignore[union-attr]
+            raise ValueError(
+                f"Duplicated timeseries in CollectorRegistry: {sorted(taken)} already belong to {held}. "
+                "Choose another name, or declare it in the same way."
+            )
+
+    def _declared_as(self, name: str, labelnames: Iterable[str]) -> Any:
+        """The collector that a new declaration of ``name`` would repeat, if any."""
+        first = self._names_to_collectors.get(name)
+        if first is None and name in self._built_in:
+            first = self._built_in[name]
+            if not isinstance(labelnames, (list, tuple)) or first._labelnames != tuple(labelnames):
+                return None
+        return first if getattr(first, "_name", None) == name else None
+
+    def _declare(self, family: Family[Any]) -> Any:
+        """Register a new instrument and return it, or return the one that it repeats."""
+        with _lock:
+            first = self._names_to_collectors.get(family._name)
+            if hasattr(first, "_shape") and first._shape.identity() == family._shape.identity():  # type: ignore[union-attr]
+                return first
+            self._add(family, names_of(family._shape))
+            return family
+
+    def _declare_again(self, first: Family[Any], shape: Shape) -> None:
+        with _lock:
+            if first not in self._collector_to_names and not first._is_used():
+                # A built-in becomes the application's own, and the library goes on writing to it.
+                self._add(first, names_of(shape))
+                first._take_shape(shape)
+            elif first._shape.identity() != shape.identity():
+                raise ValueError(
+                    f"Metric {shape.name!r} was declared as {_summary(first._shape)}, and now as "
+                    f"{_summary(shape)}. Choose another name, or declare it in the same way."
+                )
+
+    def _declare_built_in(self, family: Family[Any]) -> Any:
+        """Keep a built-in instrument, unless the application has one that takes the same writes."""
+        with _lock:
+            own = self._names_to_collectors.get(family._name)
+            if type(own) is type(family) and (own._name, own._labelnames) == (
+                family._name,
+                family._labelnames,
+            ):
+                return own
+            return self._built_in.setdefault(family._name, family)
+
+    def _is_default(self, collector: Any) -> bool:
+        return self is REGISTRY and (
+            getattr(collector, "_is_standard", False) or collector in self._built_in.values()
+        )
+
+    def _instruments(self) -> list[Family[Any]]:
+        everything = [*self._collector_to_names.copy(), *self._built_in.copy().values()]
+        return list({each: None for each in everything if hasattr(each, "_shape")})
+
+    def _read(self, names: Set[str] | None = None, local: bool = False) -> list[Reading]:
+        """Read what can have a sample in ``names``. Unless ``local``, a group's processes are merged."""
+        if self in _reading.get():
+            return []
+        token = _reading.set((*_reading.get(), self))
+        try:
+            readings: list[Reading] = []
+            if self._target_info:
+                readings.append(Table(Shape("target", "Target metadata", "info"), [()], [self._target_info]))
+            for collector in self._collectors(names):
+                if not _is_ours(collector):
+                    readings += read_safely(collector, lambda each: list(each.collect()))
+            taken = {name for each in readings for name in names_of(getattr(each, "shape", each))}
+            merged = self._merged
+            tables = self._tables(names, taken) if local or merged is None else merged()
+            return [table for table in tables if table.shape.name not in taken] + readings
+        finally:
+            _reading.reset(token)
+
+    def _tables(self, names: Set[str] | None = None, taken: Set[str] = frozenset()) -> list[Table]:
+        """This process's share of what a group merges: the instruments and the library's own families."""
+        tables = []
+        for collector in self._collectors(names):
+            if _is_ours(collector):
+                tables += read_safely(collector, lambda each: each._tables())
+        if self is REGISTRY:
+            from . import standard
+
+            tables += standard.default_tables(
+                self._left_out, {*taken, *self._names_to_collectors.copy()}, names
+            )
+        return tables
+
+    def _collectors(self, names: Set[str] | None) -> list[Any]:
+        registered = self._collector_to_names.copy()
+        # Only an instrument is sure to keep to the names that it was registered with.
+        return [
+            collector
+            for collector, own in registered.items()
+            if names is None or not own or not names.isdisjoint(own) or not hasattr(collector, "_shape")
+        ]
+
+    def _held_by_peer(self) -> Set[str]:
+        """If prometheus_client's registry is exposing this one, the names that it has already."""
+        peer = getattr(sys.modules.get("prometheus_client"), "REGISTRY", None)
+        if self not in getattr(peer, "_collector_to_names", ()):
+            return frozenset()
+        holders = peer._names_to_collectors.copy()  # type: ignore[union-attr]
+        return {name for name, holder in holders.items() if holder is not self}
+
+
+class Restricted:
+    """The samples of ``source`` that have one of ``names``."""
+
+    def __init__(self, source: Any, names: Iterable[str]) -> None:
+        self._source = source
+        self._names = set(names)
+
+    def collect(self) -> Iterator[Metric]:
+        return _metrics(self._read(), frozenset())
+
+    def _read(self) -> list[Reading]:
+        from .families import restricted
+
+        source, names = self._source, self._names
+        readings = source._read(names) if isinstance(source, CollectorRegistry) else source.collect()
+        return [kept for reading in readings if (kept := restricted(reading, names))]
+
+
+def read(collector: Any) -> list[Reading]:
+    """The families of any collector, as tables where it has them."""
+    if getattr(type(collector), "collect", None) in (CollectorRegistry.collect, Restricted.collect):
+        readings: list[Reading] = collector._read()
+    else:
+        readings = collector._tables() if _is_ours(collector) else list(collector.collect())
+    return readings
+
+
+def read_safely(collector: Any, reader: Callable[[Any], list[Any]]) -> list[Any]:
+    try:
+        readings = reader(collector)
+        for reading in readings:
+            names_of(getattr(reading, "shape", reading))  # Raises for what is no family.
+    except Exception as error:
+        kind = type(collector).__name__
+        health.fail("collector", kind, f"Collector {kind} failed, so a scrape left it out: {error!r}")
+        return []
+    return readings
+
+
+def _is_ours(collector: Any) -> bool:
+    """Whether its tables are what it collects. A subclass may have a ``collect`` of its own."""
+    return getattr(type(collector), "collect", None) is TableCollector.collect
+
+
+def _metrics(readings: list[Reading], without: Set[str]) -> Iterator[Metric]:
+    from .families import metric_of
+
+    for reading in readings:
+        if getattr(reading, "shape", reading).name not in without:
+            yield metric_of(reading) if isinstance(reading, Table) else reading
+
+
+def _summary(shape: Shape) -> str:
+    details = {"labels": list(shape.labelnames), "unit": shape.unit}
+    details["states" if shape.type == "stateset" else "buckets"] = list(shape.layout)
+    details["multiprocess_mode"] = shape.mode if shape.type == "gauge" else ""
+    shown = ", ".join(f"{name} {value!r}" for name, value in details.items() if value or name == "labels")
+    return f"a {shape.type} with {shown}"
+
+
+def _unlock() -> None:
+    global _lock
+    _lock = RLock()
+
+
+lifecycle.on_fork(child=_unlock)
+REGISTRY = CollectorRegistry(auto_describe=True)

@@ -1,0 +1,319 @@
+"""One series of each type: the write path. ``stripes`` says why no write is lost."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from itertools import repeat
+from operator import add
+from time import time
+
+from .. import health
+from ..context import SPAN
+from . import labels
+from .blocks import ExceptionCounter, GaugeTimer, InProgress, Timer
+from .stripes import fold, new_ticks, read_ticks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any, NoReturn, SupportsFloat
+
+    from .blocks import Exceptions
+    from .family import Family
+    from .tables import RawExemplar
+
+# Cells before a fold. Longer buffers are faster, and take more memory between scrapes.
+_SUM_CELLS = 64
+_HISTOGRAM_CELLS = 256
+# A scrape leaves a sum of this few cells as it is.
+_RESTING_CELLS = 4
+_ONE = 1
+_NOT_A_NUMBER = (TypeError, ValueError, OverflowError)
+_current_span = SPAN.get
+
+
+class Series:
+    __slots__ = ("_cells", "_exemplars", "_family", "_time")
+    _cells: list[Any]
+    _exemplars: dict[int, RawExemplar] | None
+    _family: Family[Any]
+    # When it began, or when a "mostrecent" gauge was last set.
+    _time: float
+
+    def _start(self, family: Family[Any]) -> None:
+        """Begin, or begin again, with nothing recorded."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _rows(series: list[Any]) -> list[Any]:
+        """The row of each, as ``Table`` describes it. Reading many at once saves a call for each."""
+        return [each._cells[0] for each in series]
+
+    def labels(self, *labelvalues: object, **labelkwargs: object) -> Any:
+        raise ValueError(
+            f"This series of {self._family._name!r} has its labels already. Pass them all in one call."
+        )
+
+    def _refuse(self, value: object, error: Exception) -> NoReturn:
+        kind = type(value).__name__
+        raise type(error)(
+            f"Metric {self._family._name!r} cannot record this {kind}. Pass a number that fits a float."
+        ) from None
+
+    def _drop_nan(self) -> None:
+        health.drop("observation", "nan", detail=f"Metric {self._family._name!r} was given NaN.")
+
+    def _exemplar_slots(self) -> dict[int, RawExemplar]:
+        self._family._has_exemplars = True
+        self._exemplars = slots = self._exemplars or {}
+        return slots
+
+
+def _total(cells: list[float]) -> float:
+    return sum(cells, -0.0)  # From 0, a gauge that was set to -0.0 would lose its sign.
+
+
+def _sums(series: list[Any]) -> list[float]:
+    buffers = [each._cells for each in series]
+    if max(map(len, buffers), default=0) > _RESTING_CELLS:
+        for cells in buffers:
+            if len(cells) > _RESTING_CELLS:
+                fold(cells, _total)
+    return [sum([*cells], -0.0) for cells in buffers]
+
+
+class CounterSeries(Series):
+    # Its value is the sum of its cells, plus the number of ticks.
+    __slots__ = ("_ticks",)
+
+    def _start(self, family: Family[Any]) -> None:
+        self._family = family
+        self._cells = [0.0]
+        self._ticks = new_ticks()
+        self._exemplars = None
+        self._time = time()
+
+    def inc(self, amount: SupportsFloat = 1, exemplar: Mapping[str, Any] | None = None) -> None:
+        """Add ``amount``, which may not be negative. NaN is ignored, and counted as a drop."""
+        if amount is _ONE and exemplar is None:
+            next(self._ticks)
+            return
+        try:
+            number = float(amount)
+        except _NOT_A_NUMBER as error:
+            self._refuse(amount, error)
+        if number >= 0.0:
+            if exemplar:
+                checked = labels.checked_exemplar(exemplar, self._family._name)
+                self._exemplar_slots()[0] = checked, number, time()
+            cells = self._cells
+            cells.append(number)
+            if len(cells) > _SUM_CELLS:
+                fold(cells, sum)
+        elif number < 0.0:
+            raise ValueError(
+                f"Counter {self._family._name!r} takes only non-negative amounts, not {number}. "
+                "Use a Gauge for a value that can fall."
+            )
+        else:
+            self._drop_nan()
+
+    def reset(self) -> None:
+        """Start again from zero, as after a restart."""
+        self._start(self._family)
+        self._family._restarts += 1
+
+    def count_exceptions(self, exception: Exceptions = Exception) -> ExceptionCounter:
+        """Add 1 when such an exception leaves the block or the decorated function."""
+        return ExceptionCounter(self, exception)
+
+    @staticmethod
+    def _rows(series: list[Any]) -> list[Any]:
+        return list(map(add, _sums(series), read_ticks([each._ticks for each in series])))
+
+
+class GaugeSeries(Series):
+    # Its value is the sum of its cells. set() replaces the list, so a write that races it came first.
+    __slots__ = ("_function", "_stamped")
+
+    def _start(self, family: Family[Any]) -> None:
+        self._family = family
+        self._cells = [0.0]
+        self._function: Callable[[], SupportsFloat] | None = None
+        self._stamped = family._shape.mode.endswith("mostrecent")
+        self._time = 0.0
+
+    def set(self, value: SupportsFloat) -> None:
+        try:
+            self._cells = [float(value)]
+        except _NOT_A_NUMBER as error:
+            self._refuse(value, error)
+        if self._stamped:
+            self._time = time()
+
+    def inc(self, amount: SupportsFloat = 1) -> None:
+        if self._stamped:
+            raise RuntimeError(
+                f"Gauge {self._family._name!r} shows the most recent value of any process, so it cannot "
+                "add. Call set(), or choose multiprocess_mode='livesum'."
+            )
+        cells = self._cells
+        try:
+            cells.append(float(amount))
+        except _NOT_A_NUMBER as error:
+            self._refuse(amount, error)
+        if len(cells) > _SUM_CELLS:
+            fold(cells, _total)
+
+    def dec(self, amount: SupportsFloat = 1) -> None:
+        try:
+            opposite = -float(amount)
+        except _NOT_A_NUMBER as error:
+            self._refuse(amount, error)
+        self.inc(opposite)
+
+    def set_to_current_time(self) -> None:
+        """Set to the Unix time, in seconds."""
+        self.set(time())
+
+    def set_function(self, f: Callable[[], SupportsFloat]) -> None:
+        """Show what ``f()`` returns at each scrape, whatever else is recorded. Any thread may call it."""
+        if not callable(f):
+            raise TypeError(
+                f"set_function() of {self._family._name!r} needs a function. For a value, use set()."
+            )
+        self._function = f
+        self._family._has_functions = True
+
+    def track_inprogress(self) -> InProgress:
+        """Add 1 for as long as the block or the decorated function runs."""
+        return InProgress(self)
+
+    def time(self) -> Timer:
+        """Set to the seconds that the block or the decorated function took."""
+        return GaugeTimer(self)
+
+    _rows = staticmethod(_sums)
+
+
+class _Distribution(Series):
+    # The first cell is its row so far, and the others are observations.
+    __slots__ = ()
+
+    def _start(self, family: Family[Any]) -> None:
+        self._family = family
+        self._cells = [family._empty_row]
+        self._exemplars = None
+        self._time = time()
+
+    def time(self) -> Timer:
+        """Observe the seconds that the block or the decorated function took."""
+        return Timer(self)
+
+    def _combine(self, cells: list[Any]) -> tuple[Any, ...]:
+        row = cells.pop(0)
+        total = sum(cells, row[-1])
+        bounds = self._family._shape.layout
+        if not bounds:
+            return row[0] + len(cells), total
+        # One sort and a search for each bound cost less than a search for each observation.
+        cells.sort()
+        return (*map(add, row, map(bisect_right, repeat(cells), bounds)), row[-2] + len(cells), total)
+
+    @staticmethod
+    def _rows(series: list[Any]) -> list[Any]:
+        rows = []
+        for each in series:
+            cells = [*each._cells]
+            rows.append(
+                cells[0] if len(cells) == 1 else fold(each._cells, each._combine) or each._combine(cells)
+            )
+        return rows
+
+
+class SummarySeries(_Distribution):
+    __slots__ = ()
+
+    def observe(self, amount: SupportsFloat) -> None:
+        """Count ``amount`` and add it to the sum. NaN is ignored, and counted as a drop."""
+        try:
+            number = float(amount)
+        except _NOT_A_NUMBER as error:
+            self._refuse(amount, error)
+        if number != number:
+            return self._drop_nan()
+        cells = self._cells
+        cells.append(number)
+        if len(cells) > _SUM_CELLS:
+            fold(cells, self._combine)
+
+
+class HistogramSeries(_Distribution):
+    __slots__ = ()
+
+    def observe(self, amount: SupportsFloat, exemplar: Mapping[str, Any] | None = None) -> None:
+        """Count ``amount`` in its bucket. NaN is ignored, and counted as a drop.
+
+        Inside a span whose trace is exported, the exemplar defaults to that trace's id.
+        """
+        try:
+            number = float(amount)
+        except _NOT_A_NUMBER as error:
+            self._refuse(amount, error)
+        if number != number:
+            return self._drop_nan()
+        if exemplar or _current_span() is not None:
+            self._keep_exemplar(number, exemplar)
+        cells = self._cells
+        cells.append(number)
+        if len(cells) > _HISTOGRAM_CELLS:
+            fold(cells, self._combine)
+
+    def _keep_exemplar(self, number: float, exemplar: Mapping[str, Any] | None) -> None:
+        family = self._family
+        if exemplar:
+            source: Any = labels.checked_exemplar(exemplar, family._name)
+        else:
+            span = _current_span()
+            if not span.trace.exported:
+                return
+            source = span.trace_number
+        slots = self._exemplars or self._exemplar_slots()
+        slots[bisect_left(family._shape.layout, number)] = source, number, time()
+
+
+class InfoSeries(Series):
+    __slots__ = ()
+
+    def _start(self, family: Family[Any]) -> None:
+        self._family = family
+        self._cells = [{}]
+        self._time = 0.0
+
+    def info(self, val: Mapping[str, Any]) -> None:
+        """Replace the facts that this series shows as labels."""
+        shape = self._family._shape
+        names = labels.checked_names(val, shape.name, shape.labelnames)
+        values = list(val.values())
+        if None in values:
+            raise ValueError(f"Info {shape.name!r} got None for {names[values.index(None)]!r}. Pass text.")
+        self._cells = [dict(zip(names, labels.key_of(values)))]
+        self._time = time()
+
+
+class EnumSeries(Series):
+    __slots__ = ()
+
+    def _start(self, family: Family[Any]) -> None:
+        self._family = family
+        self._cells = [0]
+
+    def state(self, state: str) -> None:
+        """Make ``state`` the one that is on."""
+        try:
+            self._cells = [self._family._state_numbers[state]]
+        except (KeyError, TypeError):
+            shape = self._family._shape
+            raise ValueError(
+                f"Enum {shape.name!r} has no state {state!r}. Use one of {list(shape.layout)}."
+            ) from None

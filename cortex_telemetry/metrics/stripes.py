@@ -1,0 +1,70 @@
+"""Keep a number exact without making its writers wait.
+
+A series keeps its state in a list of cells: first what was folded so far, then each write since.
+A write is one ``append``. A fold replaces the cells that it read by one, in a single slice
+assignment, so the list stands for the same total at every instant. Readers therefore need no lock,
+and an interrupted fold changes nothing. A stripe's lock only keeps two folds of one list apart.
+
+Copy cells with ``[*cells]``. A slice measures the list before it allocates, and in between the
+garbage collector can run code that folds it.
+"""
+
+from __future__ import annotations
+
+import sys
+from _thread import allocate_lock
+from itertools import count, repeat
+from operator import length_hint
+
+from .. import lifecycle
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+# A prime, so that aligned addresses spread evenly.
+_STRIPES = 61
+_locks = [allocate_lock() for _ in range(_STRIPES)]
+
+
+def fold(cells: list[Any], combine: Callable[[list[Any]], Any]) -> Any:
+    """Replace ``cells`` by ``combine(cells)`` and return that, or None if the stripe is busy.
+
+    A busy stripe may be held by this very thread, under a signal handler or a finalizer.
+    """
+    lock = _locks[id(cells) % _STRIPES]
+    if lock.locked():
+        return None
+    with lock:
+        taken = [*cells]
+        length = len(taken)
+        folded = combine(taken)
+        cells[:length] = (folded,)
+    return folded
+
+
+# A bare inc() only advances an iterator, which is atomic and needs no fold. repeat() is the faster
+# one to advance and to read, but it needs the GIL, and on a 32-bit build it would run out.
+if sys.maxsize > 2**32 and "t" not in getattr(sys, "abiflags", "t"):
+
+    def new_ticks() -> Iterator[Any]:
+        return repeat(None, sys.maxsize)
+
+    def read_ticks(ticks: list[Iterator[Any]]) -> list[int]:
+        start = sys.maxsize
+        return [start - left for left in map(length_hint, ticks)]
+else:
+
+    def new_ticks() -> Iterator[Any]:
+        return count()
+
+    def read_ticks(ticks: list[Iterator[Any]]) -> list[int]:
+        return [int(text[len("count(") : -1]) for text in map(repr, ticks)]
+
+
+def _unlock() -> None:
+    _locks[:] = [allocate_lock() for _ in range(_STRIPES)]
+
+
+lifecycle.on_fork(child=_unlock)
