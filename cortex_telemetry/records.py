@@ -11,6 +11,10 @@ from datetime import datetime, timezone
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+# No call comes near this, and millions of them still add up within 64 bits.
+MAX_COUNT = 10**12
+_MAX_TOTAL = 2**63 - 1  # a total is a sum of counts
+
 
 class SpanEvent(NamedTuple):
     name: str
@@ -65,7 +69,7 @@ class Tokens(NamedTuple):
     input_image: int = 0
     cache_read_image: int = 0
     output_image: int = 0
-    input_video: int = 0
+    input_video: int = 0  # unlike audio and images, without the cached part
     output_video: int = 0
     # Requests, not tokens: each has a fee.
     web_searches: int = 0
@@ -105,15 +109,50 @@ class UsageEvent(NamedTuple):
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> UsageEvent:
-        """The event that ``to_dict`` described."""
-        known = {name: fields[name] for name in cls._fields if name in fields}
-        known["tokens"] = fields["tokens"] and _tokens_from_dict(fields["tokens"])
-        known["context"] = frozen(fields["context"])
-        known["time"] = datetime.fromisoformat(fields["time"]).astimezone(timezone.utc)
-        return cls(**known)
+        """The event that ``to_dict`` described. Anything else raises ValueError.
+
+        A queue may have dropped the nulls, added keys, or respelled the numbers and the time.
+        """
+        known = {
+            name: value for name, value in _mapping("A usage event", fields).items() if value is not None
+        }
+        for name in ("event_id", "provider", "model"):
+            if not isinstance(known.get(name), str):
+                raise _not_an_event(f"Its {name!r}", "text", known.get(name))
+        tokens = known.get("tokens")
+        known = {
+            "operation": "chat",
+            "requested_model": known["model"],
+            **known,
+            "tokens": None if tokens is None else _tokens_from_dict(tokens),
+            "context": frozen(thawed(_mapping("Its 'context'", known.get("context") or {}))),
+            "streamed": known.get("streamed") in (True, "true"),
+            "time": _time_from_json(known.get("time")),
+        }
+        for name in ("operation", "requested_model", "service_tier"):
+            if not isinstance(known.get(name, ""), str):
+                raise _not_an_event(f"Its {name!r}", "text", known[name])
+        return cls._make(map(known.get, cls._fields))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UsageEvent.from_dict, (self.to_dict(),)
+
+
+def as_count(value: Any) -> int | None:
+    """A whole number from 0 to MAX_COUNT, however it is held, or None for anything else."""
+    if type(value) is str:
+        value = int(value) if value.isdecimal() and len(value) < 20 else -1
+    elif type(value) is bool:
+        return None
+    try:
+        return int(value) if 0 <= value <= MAX_COUNT and value == int(value) else None
+    except Exception:
+        return None
+
+
+def in_utc(moment: datetime) -> datetime:
+    """A time without a zone is taken as UTC, so that it means the same on every host."""
+    return moment.replace(tzinfo=timezone.utc) if moment.tzinfo is None else moment.astimezone(timezone.utc)
 
 
 def frozen(value: Any) -> Any:
@@ -137,7 +176,49 @@ def _tokens_to_dict(tokens: Tokens) -> dict[str, Any]:
     return {**tokens._asdict(), "other_models": others}
 
 
-def _tokens_from_dict(counts: Mapping[str, Any]) -> Tokens:
-    others = tuple((model, _tokens_from_dict(part)) for model, part in counts.get("other_models", {}).items())
-    known = {name: counts[name] for name in Tokens._fields if name in counts}
-    return Tokens(**{**known, "other_models": others})
+def _tokens_from_dict(value: Any, nested: bool = False) -> Tokens:
+    given = _mapping("Its 'tokens'", value)
+    counts: list[Any] = []
+    for name in Tokens._fields[:-1]:
+        count = given.get(name) or 0
+        if type(count) is not int or not 0 <= count <= _MAX_TOTAL:
+            count = as_count(count)
+            if count is None:
+                raise _not_an_event(f"Its 'tokens.{name}'", "a whole number, not negative", given[name])
+        counts.append(count)
+    others = {} if nested else _mapping("Its 'tokens.other_models'", given.get("other_models") or {})
+    counts.append(tuple((model, _tokens_from_dict(part, nested=True)) for model, part in others.items()))
+    return Tokens._make(counts)
+
+
+def _time_from_json(value: Any) -> datetime:
+    try:
+        if isinstance(value, str):
+            value = parse_time(value)
+        if isinstance(value, datetime):
+            return in_utc(value)
+    except (ValueError, OverflowError):
+        pass
+    raise _not_an_event("Its 'time'", "an ISO 8601 time, such as 2026-03-01T12:00:00Z", value)
+
+
+def parse_time(text: str) -> datetime:
+    """An ISO 8601 date or time. Before Python 3.11, ``fromisoformat`` reads only its own output."""
+    whole, point, rest = text.replace("Z", "+00:00").partition(".")
+    if point:
+        zone = rest.lstrip("0123456789")
+        whole += "." + rest[: len(rest) - len(zone)][:6].ljust(6, "0") + zone
+    return datetime.fromisoformat(whole)
+
+
+def _mapping(what: str, value: Any) -> dict[str, Any]:
+    if type(value) is dict:
+        return value
+    if not isinstance(value, Mapping):
+        raise _not_an_event(what, "a mapping (decode JSON text with json.loads first)", value)
+    return dict(value)
+
+
+def _not_an_event(what: str, wanted: str, value: Any) -> ValueError:
+    found = "it is missing" if value is None else f"got {type(value).__name__} {str(value)[:40]!r}"
+    return ValueError(f"Not the result of UsageEvent.to_dict(). {what} must be {wanted}, but {found}.")

@@ -1,0 +1,236 @@
+"""Read the usage in a reply or a stream, by its shape and not by the provider's name.
+
+Nothing here raises. What cannot be read gives a ``Reading`` without tokens.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .. import health
+from ..records import Tokens, as_count
+from . import shapes
+from .fields import Fields, UnreadableCount, fields_of, text
+
+
+class Reading(NamedTuple):
+    """What a reply says about itself. Whatever it does not say is None."""
+
+    tokens: Tokens | None = None
+    model: str | None = None
+    service_tier: str | None = None
+    response_id: str | None = None
+    provider_request_id: str | None = None
+    operation: str | None = None  # chat or embeddings
+    failed: bool = False  # the stream held an error event
+    truncated: bool = False  # the stream gave opening counts, and not yet the closing ones
+
+
+_NO_COUNTS = (None, None)
+
+
+def read_response(response: object) -> Reading:
+    """The usage in an SDK's response object or a decoded JSON body."""
+    try:
+        return _read(fields_of(response))
+    except Exception as error:
+        _report(error)
+        return Reading()
+
+
+def _report(error: Exception) -> None:
+    health.fail("usage", "unreadable_reply", f"Could not read a reply's usage: {type(error).__name__}.")
+
+
+def _read(body: Fields) -> Reading:
+    get = body.get
+    usage = fields_of(get("usage"))
+    model, response_id = get("model"), get("id")
+    tier = get("service_tier") or usage.get("service_tier")
+    try:
+        counted = _read_usage(body, usage)
+        if counted is None:
+            for gemini in shapes.GEMINI_SPELLINGS:
+                if get(gemini.usage) is not None or get(gemini.model) is not None:
+                    usage = fields_of(get(gemini.usage))
+                    model, response_id = get(gemini.model), get(gemini.response_id)
+                    tier = usage.get(gemini.service_tier) or usage.get(gemini.traffic_type)
+                    counted = gemini.read(body, usage)
+                    break
+            counted = counted or _read_top_level(body)
+    except UnreadableCount:
+        health.drop("token_count", "unreadable", detail="A reply's input or output total is no count.")
+        counted = None
+    tokens, operation = counted or _NO_COUNTS
+    if usage.get("speed") == "fast":
+        tier = "fast"
+    tier = text(tier or fields_of(get("serviceTier")).get("type"))
+    return Reading(
+        tokens,
+        text(model or fields_of(get("proto")).get("model")),  # xAI's SDK wraps a protobuf message
+        tier and tier.lower().removeprefix("on_demand_"),
+        text(response_id),
+        text(
+            get("_request_id")
+            or fields_of(get("x_groq")).get("id")
+            or fields_of(get("ResponseMetadata")).get("RequestId")
+        ),
+        operation,
+    )
+
+
+def _has(usage: Fields, name: str) -> bool:
+    """Whether this is a count. A mock has every attribute, so being there is not enough."""
+    value = usage.get(name)
+    return value is not None and (type(value) is int or as_count(value) is not None)
+
+
+def _read_usage(body: Fields, usage: Fields) -> tuple[Tokens, str] | None:
+    if _has(usage, "prompt_tokens"):
+        return shapes.openai_chat(body, usage)
+    if _has(usage, "input_tokens") or _has(usage, "output_tokens"):
+        # The two shapes share these names, but only Anthropic's input leaves out the cache.
+        details = usage.get("input_tokens_details") or usage.get("input_token_details")
+        if _has(usage, "total_tokens") or details:
+            names_cache = _has(usage, "cache_read_input_tokens") or _has(usage, "cache_creation_input_tokens")
+            if not names_cache or _has(fields_of(details), "cached_tokens"):
+                return shapes.openai_responses(body, usage)
+        return shapes.anthropic(body, usage)
+    if _has(usage, "inputTokens"):
+        return shapes.bedrock(body, usage)
+    for holder in (usage, fields_of(body.get("meta"))):
+        for name in ("billed_units", "tokens"):
+            counts = fields_of(holder.get(name))
+            if _has(counts, "input_tokens") or _has(counts, "output_tokens") or _has(counts, "image_tokens"):
+                return shapes.cohere(counts)
+    if _has(usage, "total_tokens") and body.get("object") == "list":  # Voyage and Jina embeddings
+        return Tokens(as_count(usage.get("total_tokens")) or 0), shapes.EMBEDDINGS
+    return None
+
+
+def _read_top_level(body: Fields) -> tuple[Tokens, str] | None:
+    if _has(body, "prompt_eval_count") or _has(body, "eval_count"):
+        return shapes.ollama(body)
+    groq_usage = fields_of(body.get("x_groq")).get("usage")
+    if groq_usage is not None:
+        return _read_usage(body, fields_of(groq_usage))
+    return shapes.embeddings_without_usage(body)
+
+
+# The fields that hold another event or a whole body: Anthropic's, OpenAI's and Cohere's, Bedrock's,
+# Mistral's, and those of OpenAI's stream helper.
+_ENVELOPES = ("message", "response", "metadata", "data", "chunk")
+_ERRORS = (
+    "error",
+    "internalServerException",
+    "modelStreamErrorException",
+    "modelTimeoutException",
+    "serviceUnavailableException",
+    "throttlingException",
+    "validationException",
+)
+# A chunk with none of these, and of no closing type, is only content.
+_NEWS = ("usage", "x_groq", "usageMetadata", "usage_metadata", "done", *_ENVELOPES, *_ERRORS)
+_NEWS_UNTIL_NAMED = (*_NEWS, "model", "id", "modelVersion", "model_version")
+_NEWS_IN_OPENAI_CHAT = ("usage", "x_groq", "error")
+_CLOSING_TYPES = ("error", "message-end", "message_stop")
+_KEPT = (
+    *("id", "model", "proto", "service_tier", "serviceTier", "output", "meta", "done"),
+    *("prompt_eval_count", "eval_count", "modelVersion", "model_version", "responseId", "response_id"),
+)
+_ANTHROPIC_TOTALS = (
+    *("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
+    *("cache_creation", "output_tokens_details", "server_tool_use", "iterations", "service_tier", "speed"),
+)
+_MAX_DEPTH = 3
+
+
+class StreamReader:
+    """Gather the usage of one stream. Its counts are running totals, and are never added up."""
+
+    __slots__ = ("_body", "_failed", "_named", "_truncated")
+
+    def __init__(self) -> None:
+        # The body that the provider would have sent without streaming, as far as usage goes.
+        self._body: dict[str, Any] = {}
+        self._named = self._failed = self._truncated = False
+
+    def feed(self, chunk: Any) -> None:
+        try:
+            fields = chunk if type(chunk) is dict else fields_of(chunk)
+            get = fields.get
+            if not self._named:
+                news: tuple[str, ...] = _NEWS_UNTIL_NAMED
+            elif get("choices") is not None:
+                news = _NEWS_IN_OPENAI_CHAT
+            else:
+                news = _NEWS
+            if any(map(get, news)) or get("type") in _CLOSING_TYPES:
+                self._take(fields, _MAX_DEPTH)
+            elif type(chunk) is tuple and chunk:  # xAI's SDK yields the reply so far, and the chunk
+                self._take(fields_of(chunk[0]), _MAX_DEPTH)
+        except Exception as error:
+            _report(error)
+
+    def reading(self) -> Reading:
+        """What the chunks so far have said."""
+        reading = read_response(self._body)
+        if reading.tokens is None and not (self._failed or self._truncated):
+            return reading
+        operation = None if reading.tokens is None else shapes.CHAT
+        return reading._replace(operation=operation, failed=self._failed, truncated=self._truncated)
+
+    def _take(self, fields: Fields, depth: int) -> None:
+        get, body = fields.get, self._body
+        kind = get("type")
+        for name in _KEPT:
+            value = get(name)
+            if value:
+                body[name] = value
+        self._named = "model" in body
+        if kind == "message_start":
+            self._truncated = True
+        elif kind == "message_delta" or kind == "message_stop":
+            self._truncated = False
+        elif kind == "message-end":
+            self._take(fields_of(get("delta")), 0)
+        if kind == "error" or kind == "response.failed" or any(map(get, _ERRORS)):
+            self._failed = True
+
+        groq = fields_of(get("x_groq"))
+        if groq.get("id"):
+            body["_request_id"] = groq.get("id")
+        self._take_usage(get("usage") or groq.get("usage"), kind)
+        if groq.get("error"):
+            self._failed = True
+        for gemini in shapes.GEMINI_SPELLINGS:
+            usage = get(gemini.usage)
+            # Counts can fall or vanish, so the last object stands whole. Vertex AI's early ones have none.
+            if usage and any(map(fields_of(usage).get, gemini.counts)):
+                body[gemini.usage] = usage
+            if usage and gemini.search_queries(fields):
+                body["candidates"] = get("candidates")
+
+        for name in _ENVELOPES if depth else ():
+            inner = get(name)
+            if inner and type(inner) is not str:
+                self._take(_opened(fields_of(inner)), depth - 1)
+
+    def _take_usage(self, usage: object, kind: object) -> None:
+        if not usage:
+            return
+        earlier = self._body.get("usage")
+        if kind == "message_delta" and earlier is not None:
+            new, old = fields_of(usage).get, fields_of(earlier).get
+            usage = {name: old(name) if new(name) is None else new(name) for name in _ANTHROPIC_TOTALS}
+        self._body["usage"] = usage
+
+
+def _opened(envelope: Fields) -> Fields:
+    """Bedrock's InvokeModel passes on each of the model's own events as JSON bytes."""
+    payload = envelope.get("bytes")
+    if type(payload) is not bytes or b'"usage"' not in payload:
+        return envelope
+    import json
+
+    return fields_of(json.loads(payload))
