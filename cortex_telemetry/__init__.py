@@ -7,11 +7,11 @@ names for type checkers.
 _NAMES_BY_MODULE = {
     "agent.calls": "llm_call",
     "agent.collaboration": (
-        "actor_turn delegation mcp_call record_context_pressure record_discovery record_recall record_skill "
+        "actor_turn delegation mcp_call record_context_pressure record_discovery record_recall record_skill"
     ),
     "agent.generation": (
         "generation generation_attempt record_validation_failure record_assertion_retry record_max_steps "
-        "record_output "
+        "record_output"
     ),
     "agent.optimizers": "optimizer_run",
     "agent.recorders": "record_intent record_job record_consolidation set_qm_accuracy set_mqm_weight",
@@ -27,16 +27,26 @@ _NAMES_BY_MODULE = {
     "integrations.wsgi": "WSGIMiddleware",
     "lens.store": "Lens",
     "metrics.apps": "make_wsgi_app make_asgi_app",
-    "metrics.exposition": "generate_latest CONTENT_TYPE_LATEST",
+    "metrics.exposition": (
+        "generate_latest CONTENT_TYPE_LATEST CONTENT_TYPE_PLAIN_0_0_4 CONTENT_TYPE_PLAIN_1_0_0 "
+        "CONTENT_TYPE_OPENMETRICS"
+    ),
     "metrics.families": (
         "Metric Sample Exemplar CounterMetricFamily GaugeMetricFamily HistogramMetricFamily "
         "GaugeHistogramMetricFamily SummaryMetricFamily InfoMetricFamily StateSetMetricFamily "
-        "UnknownMetricFamily UntypedMetricFamily "
+        "UnknownMetricFamily UntypedMetricFamily"
     ),
+    "metrics.family": "enable_created_metrics disable_created_metrics",
     "metrics.instruments": "Counter Gauge Histogram Summary Info Enum linear_buckets exponential_buckets",
-    "metrics.push": "push_to_gateway pushadd_to_gateway delete_from_gateway write_to_textfile",
+    "metrics.push": (
+        "push_to_gateway pushadd_to_gateway delete_from_gateway write_to_textfile default_handler "
+        "basic_auth_handler tls_auth_handler instance_ip_grouping_key"
+    ),
     "metrics.registry": "CollectorRegistry REGISTRY",
-    "metrics.server": "start_http_server",
+    "metrics.server": "start_http_server start_wsgi_server MetricsHandler",
+    "metrics.standard": (
+        "ProcessCollector PlatformCollector GCCollector PROCESS_COLLECTOR PLATFORM_COLLECTOR GC_COLLECTOR"
+    ),
     "records": "SpanRecord Tokens UsageEvent",
     "runtime": "configure flush shutdown",
     "tracing.functions": "traced bind",

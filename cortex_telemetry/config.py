@@ -107,8 +107,8 @@ def _read(path: str) -> Mapping[str, Any]:
         ) from None
     except json.JSONDecodeError as error:
         raise SettingsError(
-            f"The config file {path} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}. "
-            "JSON needs double quotes, and allows no comment or trailing comma."
+            f"The config file {path} is not valid JSON: {error.msg} at line {error.lineno}, "
+            f"column {error.colno}. JSON needs double quotes, and allows no comment or trailing comma."
         ) from None
     except UnicodeDecodeError as error:
         raise SettingsError(

@@ -90,15 +90,15 @@ def watch_sigterm() -> None:
         pass
 
 
-def pass_to_children(set_up: Callable[[], object] | None) -> None:
+def pass_to_children(set_up: Callable[[], object] | None, key: str = "settings") -> None:
     """Run ``set_up``, which must pickle, in each child that ``multiprocessing`` spawns.
 
     A forked child inherits our state. A spawned one gets only its Process object, whose ``_config``
-    is copied from the parent's.
+    is copied from the parent's. A later call with the same ``key`` replaces this one.
     """
     process = sys.modules.get("multiprocessing.process")
     if process is not None:
-        process.current_process()._config[__name__] = set_up and _RunWhenUnpickled(set_up)
+        process.current_process()._config[f"{__name__}.{key}"] = set_up and _RunWhenUnpickled(set_up)
 
 
 class _RunWhenUnpickled:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from functools import partial
@@ -48,7 +49,9 @@ def flush(timeout: float = 5.0) -> bool:
 
     True only if nothing is still queued, and nothing was dropped since the last flush.
     """
-    return _pipeline.flush(time.monotonic() + timeout)
+    deadline = time.monotonic() + timeout
+    _publish_metrics()
+    return _pipeline.flush(deadline)
 
 
 def shutdown(timeout: float = 5.0) -> bool:
@@ -59,11 +62,19 @@ def shutdown(timeout: float = 5.0) -> bool:
         return False
     try:
         _configured = False
+        _publish_metrics()
         lifecycle.pass_to_children(None)
         _use_prices(None)
         return _replace(Settings(backend=()), []).close(deadline)
     finally:
         _lock.release()
+
+
+def _publish_metrics() -> None:
+    multiprocess = sys.modules.get(f"{__package__}.metrics.multiprocess")
+    # Another thread may be halfway through importing it, and then there is nothing to publish.
+    if hasattr(multiprocess, "publish"):
+        multiprocess.publish()  # type: ignore[union-attr]
 
 
 def _apply(chosen: Settings) -> None:

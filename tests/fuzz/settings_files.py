@@ -6,7 +6,7 @@ from cortex_telemetry import config
 
 SEEDS = [
     b'{"tracing": {"backend": ["otlp", "lens"], "otlpEndpoint": "https://c.example:4318/v1/traces"}}',
-    b'{"tracing": {"otlpHeaders": "a=b%20c", "sampleRatio": "0.5", "redactPatterns": ["x+"], "keepErrors": 1}}',
+    b'{"tracing": {"otlpHeaders": "a=b%20c", "sampleRatio": "0.5", "redactPatterns": ["x+"]}}',
     b'\xef\xbb\xbf{"metrics": {"multiprocessDir": "~/m"}, "usage": {"usageContext": {"feature": "f"}}}',
 ]
 
