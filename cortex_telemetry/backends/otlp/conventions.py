@@ -1,0 +1,134 @@
+"""Add OpenTelemetry's GenAI and MCP attributes beside our own, when a record is encoded.
+
+Those conventions are not stable, so every one of their names is in this file's table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ...records import SpanRecord, Tokens, UsageEvent, thawed
+
+USAGE_EVENT = "cortex_telemetry.usage"
+
+# Only the providers that the conventions spell differently.
+_PROVIDERS = {
+    "google": "gcp.gen_ai",
+    "gemini": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+    "vertex_ai": "gcp.vertex_ai",
+    "aws": "aws.bedrock",
+    "bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+_OPERATION = "gen_ai.operation.name"
+
+
+class _Name(NamedTuple):
+    theirs: str
+    ours: str
+    convert: Callable[[Any], Any] | None = None
+
+
+def _provider(name: Any) -> Any:
+    return _PROVIDERS.get(name, name) if type(name) is str else None
+
+
+def _seconds(milliseconds: Any) -> float | None:
+    return milliseconds / 1000 if type(milliseconds) in (int, float) else None
+
+
+_MODEL = (
+    _Name("gen_ai.provider.name", "provider", _provider),
+    _Name("gen_ai.conversation.id", "session_id"),
+)
+_REQUESTED = _Name("gen_ai.request.model", "model")
+_RESPONSE = (
+    _Name(_OPERATION, "operation"),
+    _Name("gen_ai.request.stream", "streamed"),
+    _Name("gen_ai.response.id", "response_id"),
+    _Name("gen_ai.usage.input_tokens", "tokens_in"),
+    _Name("gen_ai.usage.output_tokens", "tokens_out"),
+    _Name("gen_ai.usage.cache_read.input_tokens", "tokens_cache_read"),
+    _Name("gen_ai.usage.cache_creation.input_tokens", "tokens_cache_write"),
+    _Name("gen_ai.usage.reasoning.output_tokens", "tokens_reasoning"),
+)
+_CALL = (
+    *_MODEL,
+    *_RESPONSE,
+    _REQUESTED,
+    *(_Name(f"gen_ai.request.{name}", name) for name in ("max_tokens", "temperature", "top_p", "seed")),
+    _Name("gen_ai.response.model", "response_model"),
+    _Name("gen_ai.response.time_to_first_chunk", "time_to_first_token_ms", _seconds),
+    _Name("gen_ai.input.messages", "prompt"),
+    _Name("gen_ai.output.messages", "completion"),
+)
+_USAGE = (
+    *_MODEL,
+    *_RESPONSE,
+    _Name("gen_ai.request.model", "requested_model"),
+    _Name("gen_ai.response.model", "model"),
+)
+_TOOL_NAME = _Name("gen_ai.tool.name", "tool_name")
+_TOOL = (
+    _TOOL_NAME,
+    _Name("gen_ai.tool.call.arguments", "arguments"),
+    _Name("gen_ai.tool.call.result", "result"),
+)
+_MCP = (
+    _TOOL_NAME,
+    _Name("mcp.method.name", "method"),
+    _Name(_OPERATION, "method", lambda method: "execute_tool" if method == "tools/call" else None),
+)
+# By the name of our span: its operation, and the names to add. The sums on a turn get no
+# gen_ai.usage names, or a backend that adds up a trace would count each call twice.
+_SPANS: dict[str, tuple[str | None, tuple[_Name, ...]]] = {
+    "llm_call": ("chat", _CALL),
+    "agent_turn": ("invoke_agent", (*_MODEL, _REQUESTED)),
+    "delegation": ("invoke_agent", (_Name("gen_ai.agent.name", "agent"),)),
+    "tool_execution": ("execute_tool", _TOOL),
+    "memory_retrieval": ("retrieval", (_Name("gen_ai.data_source.id", "tier"),)),
+    "generation": ("invoke_workflow", (_Name("gen_ai.workflow.name", "name"),)),
+    "mcp_call": (None, _MCP),
+}
+_USAGE_FIELDS = [name for name in UsageEvent._fields if name not in ("tokens", "context", "time")]
+_USAGE_FIELDS = [name for name in _USAGE_FIELDS if name not in ("trace_id", "span_id")]
+_PARTS = [f"tokens_{name}" for name in Tokens._fields[2:-1]]
+
+
+def span_attributes(span: SpanRecord) -> dict[str, Any]:
+    if span.name not in _SPANS:
+        return span.attributes
+    return _with_conventions(span.attributes, *_SPANS[span.name])
+
+
+def usage_attributes(event: UsageEvent) -> dict[str, Any]:
+    """A usage event as flat attributes, named as they are on the call's span."""
+    attribution = thawed(event.context)
+    attributes = {**attribution.pop("attributes", {}), **attribution, "event.name": USAGE_EVENT}
+    for name in _USAGE_FIELDS:
+        if (value := getattr(event, name)) is not None:
+            attributes[name] = value
+    if event.tokens is not None:
+        attributes.update(_counts(event.tokens))
+    return _with_conventions(attributes, None, _USAGE)
+
+
+def _counts(tokens: Tokens) -> dict[str, Any]:
+    counts: dict[str, Any] = {"tokens_in": tokens.input, "tokens_out": tokens.output}
+    counts.update({name: count for name, count in zip(_PARTS, tokens[2:]) if count})
+    if tokens.other_models:
+        counts["other_models"] = {model: _counts(part) for model, part in tokens.other_models}
+    return counts
+
+
+def _with_conventions(own: dict[str, Any], operation: str | None, names: tuple[_Name, ...]) -> dict[str, Any]:
+    added = {_OPERATION: operation}
+    for theirs, ours, convert in names:
+        if ours in own:
+            added[theirs] = convert(own[ours]) if convert else own[ours]
+    # What the application set itself wins.
+    return {**added, **own}

@@ -1,0 +1,153 @@
+"""Write the schema's messages as OTLP JSON, and read replies.
+
+The text is joined from strings: building dicts for ``json.dumps`` takes several times as long.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import repeat
+from json.encoder import encode_basestring_ascii as _quoted
+from typing import Any
+
+from . import schema
+from .columns import columns, nested, spread, transposed
+from .schema import Field, Message
+
+CONTENT_TYPE = "application/json"
+_SELDOM_VARYING = (schema.TEXT, schema.VARINT, schema.FIXED32)
+_FEWEST_FOR_COLUMNS = 8
+_BEFORE_KEY, _AFTER_KEY = f'{{"{schema.KEY.name}":', f',"{schema.VALUE.name}":{{'
+
+
+def encode(message: Message, item: Any) -> bytes:
+    [members] = _messages(message, [item])
+    return f"{{{members}}}".encode()
+
+
+def read(body: bytes, *path: Field) -> Any:
+    """The value at ``path`` in a reply. None if there is none, or the body is not what it should be."""
+    try:
+        value = json.loads(body)
+        for field in path:
+            value = value[field.name]
+        return int(value) if path[-1].type == schema.INT64 else value if type(value) is str else None
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        return None
+
+
+def _messages(message: Message, items: Sequence[Any]) -> Iterable[str]:
+    """Each item's members, without the braces."""
+    parts: list[Iterable[str]] = []
+    occasional: list[Iterable[str]] = []
+    between = comma = ""  # The text between two columns is the same in every row.
+    for field, values, present in columns(message, items):
+        opening, texts, closing = _column(field, values)
+        opening = f'"{field.name}":{opening}'
+        if present is not None:
+            occasional.append(spread([f",{opening}{text}{closing}" for text in texts], present, ""))
+            continue
+        if field.type in _SELDOM_VARYING and values.count(values[0]) == len(values):
+            between += f"{comma}{opening}{next(iter(texts))}{closing}"
+        else:
+            parts += repeat(f"{between}{comma}{opening}"), texts
+            between = closing
+        comma = ","
+    rows = map("".join, zip(*parts, repeat(between, len(items)), *occasional))
+    return rows if comma else [row[1:] for row in rows]
+
+
+def _column(field: Field, values: Sequence[Any]) -> tuple[str, Iterable[str], str]:
+    """What opens each value, the values, and what closes each."""
+    if field.type == schema.ATTRIBUTES:
+        return "[", _attribute_column(values), "]"
+    if isinstance(field.type, str):
+        opening, write, closing = _TYPES[field.type]
+        return opening, map(write, values) if write else values, closing
+    if field.repeated:
+        return "[{", nested(values, partial(_messages, field.type), "},{"), "}]"
+    return "{", _messages(field.type, values), "}"
+
+
+def _double(value: float) -> str:
+    return repr(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
+
+
+def _attribute_column(mappings: Sequence[Mapping[str, Any]]) -> Iterable[str]:
+    """Each mapping's attributes, without the brackets.
+
+    Most spans have the same keys as many others, and each key one type, so these go in columns too.
+    """
+    by_keys: dict[tuple[str, ...], list[Any]] = defaultdict(list)
+    groups = list(map(by_keys.__getitem__, map(tuple, mappings)))
+    for group, mapping in zip(groups, mappings):
+        group.append(mapping)
+    for keys, group in by_keys.items():
+        group[:] = _same_keys(keys, group[::-1])
+    # Each group now holds its texts, last first, so this puts them back in the order of the mappings.
+    return map(list.pop, groups)
+
+
+def _same_keys(keys: tuple[str, ...], mappings: list[Any]) -> Iterator[str]:
+    if len(mappings) < _FEWEST_FOR_COLUMNS:
+        return map(_attributes, mappings)
+    parts: list[Iterable[str]] = []
+    between = ""
+    for key, values in zip(keys, transposed(map(dict.values, mappings), len(keys))):
+        kinds = set(map(type, values))
+        if type(None) in kinds:
+            return map(_attributes, mappings)
+        opening, write, closing = _SCALARS.get(kinds.pop(), _ANY) if len(kinds) == 1 else _ANY
+        parts += repeat(f"{between}{_BEFORE_KEY}{_quoted(key)}{_AFTER_KEY}{opening}"), map(write, values)
+        between = f"{closing}}}}},"
+    return map("".join, zip(*parts, repeat(between[:-1], len(mappings))))
+
+
+def _attributes(mapping: Mapping[str, Any]) -> str:
+    return ",".join(
+        [
+            f"{_BEFORE_KEY}{_quoted(key)}{_AFTER_KEY}{_member(value)}}}}}"
+            for key, value in mapping.items()
+            if value is not None
+        ]
+    )
+
+
+def _member(value: Any) -> str:
+    """An attribute's value, without the braces."""
+    kind = type(value)
+    if kind in _SCALARS:
+        opening, write, closing = _SCALARS[kind]
+        return f"{opening}{write(value)}{closing}"
+    if kind is dict:
+        return f'"{schema.MAPPING.name}":{{"{schema.ITEMS.name}":[{_attributes(value)}]}}'
+    if value is None:
+        return _member(schema.NULL)
+    items = ",".join([f"{{{_member(item)}}}" for item in value])
+    return f'"{schema.LIST.name}":{{"{schema.ITEMS.name}":[{items}]}}'
+
+
+# By type: what opens a value, the function that writes it if it needs one, and what closes it.
+_TYPES: dict[Any, tuple[str, Any, str]] = {
+    schema.TEXT: ("", _quoted, ""),
+    schema.ID: ('"', None, '"'),
+    schema.BOOL: ("", ("false", "true").__getitem__, ""),
+    schema.VARINT: ("", repr, ""),
+    schema.FIXED32: ("", repr, ""),
+    schema.INT64: ('"', repr, '"'),
+    schema.FIXED64: ('"', repr, '"'),
+    schema.DOUBLE: ("", _double, ""),
+    schema.FIXED64S: ('["', lambda counts: '","'.join(map(repr, counts)), '"]'),
+    schema.DOUBLES: ("[", lambda bounds: ",".join(map(repr, bounds)), "]"),
+}
+_SCALARS: dict[type, tuple[str, Callable[[Any], str], str]] = {
+    # An attribute's float is always finite.
+    kind: (f'"{field.name}":{opening}', repr if kind is float else write, closing)
+    for kind, field in schema.SCALARS.items()
+    for opening, write, closing in [_TYPES[field.type]]
+}
+_ANY = ("", _member, "")
