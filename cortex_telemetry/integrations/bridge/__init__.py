@@ -1,0 +1,1 @@
+"""The OpenTelemetry tracing API, implemented on our spans."""

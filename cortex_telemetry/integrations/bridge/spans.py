@@ -1,0 +1,159 @@
+"""One of our spans, as OpenTelemetry's ``Span``."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any
+
+from ... import errors, settings
+from ...agent.requests import ForeignCall
+from ...context import FRAME
+from ...tracing.remote import SpanContext
+from ...tracing.span import Span
+from . import billing, content
+from .api import api
+
+# OpenTelemetry's current span, and the top of our stack at the time. If that has changed, ours is current.
+CURRENT: ContextVar[tuple[Any, Span | None]] = ContextVar("cortex_telemetry.bridge", default=(None, None))
+
+_STATUSES = ("unset", "ok", "error")  # by the value of StatusCode
+
+
+class BridgedSpan:
+    __slots__ = ("_error", "_genai", "_open", "call", "span", "was_current")
+
+    def __init__(self, span: Span, started_here: bool = False) -> None:
+        self.span = span
+        # False for a span of our own API, which does its own billing.
+        self._open = started_here
+        self.was_current = not started_here
+        # The GenAI attributes, kept even where the span is not recorded: the bill is never sampled.
+        self._genai: dict[str, Any] | None = None
+        self.call: ForeignCall | None = None
+        self._error: BaseException | bool | None = None
+
+    # Instrumentation reads these two from the SDK's spans, though they are no part of the API.
+
+    @property
+    def name(self) -> str:
+        return self.span.name
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        return MappingProxyType(
+            {**(self._genai or {}), **(self.span.attributes if self.span.recording else {})}
+        )
+
+    def get_span_context(self) -> Any:
+        trace, span = api.trace, self.span
+        state = trace.TraceState.from_header([span.trace.state]) if span.trace.state else None
+        flags = trace.TraceFlags(span.trace.flags)
+        return trace.SpanContext(span.trace_number, span.span_number, False, flags, state)
+
+    def is_recording(self) -> bool:
+        # Instrumentation reports no usage to a span that says no.
+        return not self.span.end_ns or (self._open and self._genai is not None)
+
+    def set_attribute(self, key: str, value: Any) -> None:
+        if key in content.plain_keys:
+            self.span.set(key, value)
+        else:
+            self.set_attributes({key: value})
+
+    def set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        if content.plain_keys.issuperset(attributes):
+            self.span.update(attributes)
+            return
+        harmless = content.without_content(attributes)
+        self.span.update(content.with_content(attributes, harmless))
+        if any(map(content.is_genai, attributes)):
+            if self._genai is None:
+                self._genai = {}
+            self._genai.update(harmless)
+            if self._open and self.call is None and billing.is_model_call(self._genai):
+                self.call = ForeignCall(self.span)
+                if CURRENT.get()[0] is self:
+                    self.call._token = FRAME.set(self.call)
+
+    def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
+        if self.span.recording:
+            attributes = attributes or {}
+            harmless = content.event_without_content(name, attributes, self._genai is not None)
+            self.span.event(name, content.with_content(attributes, harmless), timestamp)
+
+    def add_link(self, context: Any, attributes: Any = None) -> None:
+        if self.span.recording:
+            attributes = attributes or {}
+            self.span.link(
+                to_context(context), content.with_content(attributes, content.without_content(attributes))
+            )
+
+    def update_name(self, name: str) -> None:
+        if self.span.recording:
+            self.span.name = name
+
+    def set_status(self, status: Any, description: str | None = None) -> None:
+        code = _STATUSES[getattr(status, "status_code", status).value]
+        self._set_status(code, getattr(status, "description", description))
+
+    def _set_status(self, code: str, description: str | None) -> None:
+        if code == "error" and self._error is None:
+            self._error = True
+        if code != "unset" and self.span.status != "ok":  # OpenTelemetry's "ok" is final.
+            self.span.set_status(code, description if description and self._may_quote_errors() else "")
+
+    def record_exception(
+        self,
+        exception: BaseException,
+        attributes: Any = None,
+        timestamp: int | None = None,
+        escaped: bool = False,
+    ) -> None:
+        if self.span.recording:
+            message = errors.message_of(exception)
+            described = {
+                "exception.type": type(exception).__name__,
+                "exception.message": message,
+                "exception.stacktrace": errors.stack_trace(exception, message),
+            }
+            self.add_event("exception", {**described, **(attributes or {})}, timestamp)
+
+    def fail(self, error: BaseException, record: bool, set_status: bool) -> None:
+        """Note an exception that leaves the span."""
+        self._error = error
+        if errors.is_failure(error):
+            if record:
+                self.record_exception(error)
+            if set_status:
+                self.span.set("error.type", type(error).__name__)
+                self._set_status("error", f"{type(error).__name__}: {errors.message_of(error)}")
+
+    def end(self, end_time: int | None = None) -> None:
+        if self._open:
+            self._open = False
+            if self.call is not None and self._genai is not None:
+                billing.settle(self.call, self._genai, self._error)
+        self._error = None  # Its traceback holds the frames that hold this span.
+        self.span.end(end_time)
+
+    def __enter__(self) -> BridgedSpan:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self.fail(error, True, True)
+        self.end()
+
+    def _may_quote_errors(self) -> bool:
+        """An agent framework's errors quote the reply or the tool arguments that it refused."""
+        return self._genai is None or settings.active.capture_content
+
+
+def to_context(context: Any, baggage: str = "") -> SpanContext:
+    """OpenTelemetry's ``SpanContext`` as ours."""
+    if not getattr(context, "is_valid", False):
+        return SpanContext(baggage=baggage)
+    state = context.trace_state.to_header()
+    return SpanContext(context.trace_id, context.span_id, context.trace_flags, state, baggage)

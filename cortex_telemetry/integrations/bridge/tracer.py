@@ -1,0 +1,124 @@
+"""OpenTelemetry's ``TracerProvider`` and ``Tracer``, which start our spans."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from ... import runtime
+from ...context import EXPORTING, FRAME, SPAN, leave
+from ...tracing.span import KINDS, OFF, span
+from ...wrapping import Function, wrap
+from ..serving import REQUEST
+from . import content
+from .current import parent_in
+from .spans import CURRENT, BridgedSpan
+
+# Later versions of the API may pass more keywords, so each method takes any.
+
+
+class TracerProvider:
+    def get_tracer(self, instrumenting_module_name: str, *_: object, **__: object) -> Tracer:
+        return Tracer(instrumenting_module_name)
+
+    def force_flush(self, timeout_millis: float = 30_000) -> bool:
+        return runtime.flush(timeout_millis / 1000)
+
+    def shutdown(self) -> None:
+        """Only flush: tracing belongs to ``configure`` and ``shutdown``."""
+        runtime.flush()
+
+
+class Tracer:
+    def __init__(self, library: str) -> None:
+        self._attributes = {"otel.scope.name": library}
+
+    def start_span(
+        self,
+        name: str,
+        context: Any = None,
+        kind: Any = None,
+        attributes: Mapping[str, Any] | None = None,
+        links: Any = None,
+        start_time: int | None = None,
+        *_: object,
+        **__: object,
+    ) -> BridgedSpan:
+        if EXPORTING.get():
+            return BridgedSpan(OFF)
+        parent = None if context is None else parent_in(context)
+        role = "internal" if kind is None else KINDS[kind.value]  # OpenTelemetry numbers them in this order.
+        if role == "server":
+            request = REQUEST.get()
+            if request is not None and request.is_outermost and not request.is_finished:
+                # Our middleware has continued the caller's trace. Reading the headers again would fork it.
+                parent, role = request.span, "internal"
+        if not attributes:
+            bridged = BridgedSpan(span(name, self._attributes, role, None, parent), True)
+        elif content.plain_keys.issuperset(attributes):
+            bridged = BridgedSpan(span(name, {**self._attributes, **attributes}, role, None, parent), True)
+        else:
+            bridged = BridgedSpan(span(name, self._attributes, role, None, parent), True)
+            bridged.set_attributes(attributes)
+        if start_time is not None and bridged.span.recording:
+            bridged.span.start_ns = int(start_time)
+        for link in links or ():
+            bridged.add_link(link.context, link.attributes)
+        return bridged
+
+    def start_as_current_span(
+        self,
+        name: str,
+        context: Any = None,
+        kind: Any = None,
+        attributes: Mapping[str, Any] | None = None,
+        links: Any = None,
+        start_time: int | None = None,
+        record_exception: bool = True,
+        set_status_on_exception: bool = True,
+        end_on_exit: bool = True,
+        **_: object,
+    ) -> _Block:
+        start = (name, context, kind, attributes, links, start_time)
+        return _Block(self, start, (record_exception, set_status_on_exception), end_on_exit)
+
+
+class _Block:
+    """A ``with`` block, or a decorator, in which a new span is current."""
+
+    __slots__ = ("_bridged", "_ends", "_on_error", "_outer", "_start", "_tracer")
+
+    def __init__(
+        self, tracer: Tracer, start: tuple[Any, ...], on_error: tuple[bool, bool], ends: bool
+    ) -> None:
+        self._tracer = tracer
+        self._start = start
+        self._on_error = on_error
+        self._ends = ends
+
+    def __call__(self, function: Function) -> Function:
+        return wrap(function, partial(_Block, self._tracer, self._start, self._on_error, self._ends))
+
+    def __enter__(self) -> BridgedSpan:
+        bridged = self._bridged = self._tracer.start_span(*self._start)
+        bridged.was_current = True
+        bridged.span.__enter__()
+        if bridged.call is not None:
+            bridged.call._token = FRAME.set(bridged.call)
+        self._outer = CURRENT.get()
+        CURRENT.set((bridged, SPAN.get()))
+        return bridged
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        bridged = self._bridged
+        # A generator may be closed in a context that never held its span.
+        if CURRENT.get()[0] is bridged or SPAN.get() is bridged.span:
+            CURRENT.set(self._outer)
+        leave(SPAN, bridged.span)
+        if bridged.call is not None:
+            leave(FRAME, bridged.call)
+        if error is not None:
+            bridged.fail(error, *self._on_error)
+        if self._ends:
+            bridged.end()

@@ -1,0 +1,152 @@
+"""Route templates and late attribution, in the real frameworks."""
+
+import json
+
+import pytest
+
+import cortex_telemetry as ct
+from tests.support import subjects
+from tests.support.processes import run_script
+from tests.support.web import call_asgi, call_wsgi
+
+fastapi = subjects.package("fastapi")
+flask = subjects.package("flask")
+starlette = subjects.package("starlette.applications")
+routing = subjects.package("starlette.routing")
+subjects.package("django")
+
+
+def server_span(recorder):
+    ct.flush()
+    [span] = [span for span in recorder.spans if span.kind == "server"]
+    return span
+
+
+def plain(request):
+    return fastapi.Response()
+
+
+def fastapi_app():
+    app, versioned, users, mounted = (
+        fastapi.FastAPI(),
+        fastapi.APIRouter(),
+        fastapi.APIRouter(),
+        fastapi.FastAPI(),
+    )
+    app.get("/items/{item:int}")(lambda: None)
+    users.get("/{user}")(lambda: None)
+    users.add_route("/plain/{user}", plain)
+    versioned.include_router(users, prefix="/users")
+    app.include_router(versioned, prefix="/v1")
+    mounted.get("/files/{name}")(lambda: None)
+    app.mount("/tenants/{tenant}", mounted)
+    app.mount("/build-{number:int}", mounted)
+    app.mount("/static", fastapi.Response())
+    app.add_middleware(ct.ASGIMiddleware)
+    return app
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "route"),
+    [
+        ("GET", "/items/7", "/items/{item}"),
+        ("POST", "/items/7", "/items/{item}"),
+        ("GET", "/v1/users/ada", "/v1/users/{user}"),
+        ("GET", "/v1/users/plain/ada", "/v1/users/plain/{user}"),
+        ("GET", "/openapi.json", "/openapi.json"),
+        ("GET", "/tenants/acme/files/a.txt", "/tenants/{tenant}/files/{name}"),
+        ("GET", "/tenants/acme/absent", "/tenants/{tenant}/{path}"),
+        ("GET", "/build-007/files/a.txt", "/{mount}/files/{name}"),
+        ("GET", "/static/a/b.css", "/static/{path}"),
+        ("GET", "/absent/7", None),
+    ],
+)
+@pytest.mark.parametrize("root_path", ["", "/behind/proxy"])
+def test_fastapi_routes(recorder, method, path, route, root_path):
+    call_asgi(fastapi_app(), root_path + path, method, root_path=root_path)
+    assert server_span(recorder).attributes.get("http.route") == route
+
+
+def test_starlette_routes(recorder):
+    mount = routing.Mount("/{team}", routes=[routing.Route("/users/{user}", plain)])
+    call_asgi(ct.ASGIMiddleware(starlette.Starlette(routes=[mount])), "/red/users/ada")
+    assert server_span(recorder).name == "GET /{team}/users/{user}"
+
+
+def sync_dependency():
+    ct.set_usage_context(tenant_id="acme")
+
+
+async def async_dependency():
+    ct.set_usage_context(tenant_id="acme")
+
+
+def yielding_dependency():
+    yield ct.set_usage_context(tenant_id="acme")
+
+
+@pytest.mark.parametrize("dependency", [sync_dependency, async_dependency, yielding_dependency])
+def test_a_fastapi_dependency_names_the_tenant(recorder, dependency):
+    def chunks():
+        with ct.llm_call(provider="openai", model="gpt-4o") as call:
+            call.record_usage(input=10, output=2)
+        yield "done"
+
+    app = fastapi.FastAPI(dependencies=[fastapi.Depends(dependency)])
+    app.get("/")(lambda: fastapi.responses.StreamingResponse(chunks()))
+    app.add_middleware(ct.ASGIMiddleware)
+    assert call_asgi(app) == (200, b"done")
+    span = server_span(recorder)
+    assert span.attributes["tenant_id"] == recorder.usage[0].context["tenant_id"] == "acme"
+    assert recorder.one("llm_call").parent_id == span.span_id
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "status"),
+    [
+        ("/shop/items/7", "GET /shop/items/<int:item>", 200),
+        ("/shop/items/0", "GET /shop/items/<int:item>", 500),
+        ("/absent/7", "GET", 404),
+    ],
+)
+def test_flask_routes(recorder, path, name, status):
+    app, shop = flask.Flask("app"), flask.Blueprint("shop", "shop")
+
+    @shop.get("/items/<int:item>")
+    def show(item):
+        return flask.stream_with_context(flask.request.path for _ in range(7 // item))
+
+    app.register_blueprint(shop, url_prefix="/shop")
+    app.wsgi_app = ct.WSGIMiddleware(app.wsgi_app)
+    call_wsgi(app, path)
+    span = server_span(recorder)
+    assert (span.name, span.attributes["http.response.status_code"]) == (name, status)
+
+
+def test_django_routes(tmp_path):
+    source = """
+        import json
+        from django.conf import settings
+        from django.core.asgi import get_asgi_application
+        from django.core.wsgi import get_wsgi_application
+        from django.http import HttpResponse
+        from django.urls import include, path
+
+        import cortex_telemetry as ct
+        from tests.support.recording import Recorder
+        from tests.support.web import call_asgi, call_wsgi
+
+        settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"])
+        shop = [path("items/<int:item>", lambda request, item: HttpResponse())]
+        urlpatterns = [path("shop/", include(shop))]
+        recorder = Recorder()
+        ct.configure(backend=recorder)
+        for url in "/shop/items/7", "/absent/7":
+            call_wsgi(ct.WSGIMiddleware(get_wsgi_application()), url)
+            call_asgi(ct.ASGIMiddleware(get_asgi_application()), url)
+        ct.flush()
+        seen = [(span.name, span.attributes["http.response.status_code"]) for span in recorder.spans]
+        print(json.dumps(seen))
+    """
+    seen = json.loads(run_script(source, cwd=tmp_path).stdout)
+    assert seen == [["GET /shop/items/<int:item>", 200]] * 2 + [["GET", 404]] * 2
