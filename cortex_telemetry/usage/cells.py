@@ -12,7 +12,7 @@ from datetime import datetime, time
 from decimal import Decimal
 
 from ..records import MAX_COUNT, in_utc, parse_time
-from .rates import EXACT, UNKNOWN
+from .rates import EXACT
 
 _MAX_PRICE = 10**6
 _MAX_PLACES = 40
@@ -34,7 +34,7 @@ def _bare(text: str) -> str:
 
 def decimal_mark(prices: Iterable[str], default: str | None) -> str | None:
     """The mark that the unambiguous prices agree on. ``default`` if there are none, None if they differ."""
-    marks = set()
+    marks: set[str] = set()
     for text in map(_bare, prices):
         if _PLAIN.fullmatch(text) and not _TWO_WAYS.fullmatch(text):
             marks.update(mark for mark in ".," if mark in text)
@@ -43,11 +43,9 @@ def decimal_mark(prices: Iterable[str], default: str | None) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def price(value: object, mark: str | None) -> Decimal | str:
+def price(value: object, mark: str | None) -> Decimal:
     if isinstance(value, str):
         text = _bare(value)
-        if text == UNKNOWN:
-            return UNKNOWN
         if text in ("free", "-"):  # the accounting format shows zero as "$ -"
             return Decimal(0)
         two_ways = _TWO_WAYS.fullmatch(text)

@@ -15,7 +15,7 @@ MAX_NAME = 512
 _OTHER_SPELLINGS = {
     "anthropic": "claude anthropicmessages",
     "aws": "bedrock awsbedrock amazon amazonbedrock bedrockconverse bedrockruntime bedrockmantle",
-    "azure": "azureopenai azureaiopenai azureaiinference azureai azurefoundry azureaifoundry microsoftfoundry",
+    "azure": "azureopenai azureaiopenai azureaiinference azureai azurefoundry azureaifoundry",
     "cloudflare": "workersai cloudflareworkersai",
     "cohere": "coherechat",
     "fireworks": "fireworksai",
@@ -37,7 +37,7 @@ _OTHER_SPELLINGS = {
 }
 _PROVIDERS = {spelling: key for key, spellings in _OTHER_SPELLINGS.items() for spelling in spellings.split()}
 _STANDARD_TIERS = frozenset(
-    "default auto on_demand standard_only unspecified service_tier_unspecified traffic_type_unspecified".split()
+    ("default", "auto", "on_demand", "standard_only", "unspecified", "traffic_type_unspecified")
 )
 _REGIONS = frozenset("global us us-gov eu apac au ca in jp".split())
 

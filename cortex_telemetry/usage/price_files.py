@@ -16,7 +16,7 @@ from typing import Any
 from . import cells
 from .columns import LIMITS, REQUIRED, check_ignorable, column_of
 from .names import MAX_NAME, provider_key, tier_key
-from .rates import EXACT, PRICES, Row
+from .rates import EXACT, MAY_BE_UNKNOWN, PRICES, UNKNOWN, Row
 from .sheets import PriceError, Sheet
 
 MAX_BYTES = 8 * 1024 * 1024
@@ -194,6 +194,9 @@ def _checked(raws: list[_Raw], default_mark: str | None) -> list[Row]:
     day_first = cells.day_comes_first({value for column, value in texts if column == "from"})
     readers: dict[str, Callable[[Any], Any]] = {
         **dict.fromkeys(PRICES, partial(cells.price, mark=mark)),
+        **dict.fromkeys(
+            MAY_BE_UNKNOWN, lambda value: UNKNOWN if value == UNKNOWN else cells.price(value, mark)
+        ),
         "provider": _name,
         "model": _name,
         "aliases": _names,
@@ -248,7 +251,7 @@ def _name(value: Any) -> str:
         raise ValueError(f"is not a name. Write text of at most {MAX_NAME} characters")
     if "\ufffd" in name or not name.isprintable():
         raise ValueError(
-            "holds a line break or a character that cannot be read. Check its quotes, and save the file as UTF-8"
+            "holds a line break or an unreadable character. Check its quotes, and save the file as UTF-8"
         )
     return name
 

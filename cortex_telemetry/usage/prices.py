@@ -59,7 +59,7 @@ class PriceTable:
         if tokens.other_models:
             return self._cost_of_several(event, tokens, moment)
         rates = self._rates(event, event.model, event.requested_model, tokens.input, moment)
-        return rates and rates.charge(tokens, 1)
+        return None if rates is None else rates.charge(tokens, 1)
 
     def cost_of_group(self, example: UsageEvent, total: Tokens, calls: int) -> Decimal | None:
         """The cost of ``calls`` calls like ``example``, whose counts add up to ``total``.
@@ -69,7 +69,7 @@ class PriceTable:
         """
         size = example.tokens.input if example.tokens else 0
         rates = self._rates(example, example.model, example.requested_model, size, _moment(example.time))
-        return rates and rates.charge(total, calls)
+        return None if rates is None else rates.charge(total, calls)
 
     def breakpoints(
         self, provider: str, model: str, requested_model: str = ""
@@ -104,7 +104,9 @@ class PriceTable:
             return listed
         # A row for a model of the bundled table also covers that model's aliases.
         names = forms + [row["model"].lower() for _, row, _ in listed[:1]]
-        return [match for found in _models(self._own, key, names) for match in found] + listed
+        own = list(_models(self._own, key, names))
+        # In a converted table, as in the bundled one, a dated model does not borrow another's tiers.
+        return [match for found in (own[:1] if self._own.default_tier else own) for match in found] + listed
 
     def _rates(
         self, event: UsageEvent, model: str, requested: str, size: int, moment: datetime
@@ -142,7 +144,7 @@ class PriceTable:
         total = Decimal(0)
         for model, requested, share, calls in shares:
             rates = self._rates(event, model, requested, max(share.input, 0), moment)
-            cost = rates and rates.charge(share, calls)
+            cost = None if rates is None else rates.charge(share, calls)
             if cost is None:
                 return None
             total = EXACT.add(total, cost)
@@ -199,6 +201,6 @@ def cost_of(event: UsageEvent, at: datetime | date | None = None) -> Decimal | N
     """
     if not isinstance(event, UsageEvent):
         raise TypeError(
-            f"cost_of() takes a UsageEvent, not {type(event).__name__}. For a dict, call UsageEvent.from_dict()."
+            f"cost_of() takes a UsageEvent, not {type(event).__name__}. See UsageEvent.from_dict()."
         )
     return _active.cost(event, at)

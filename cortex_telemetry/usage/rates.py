@@ -14,6 +14,8 @@ from ..records import Tokens, in_utc
 Row = dict[str, Any]
 
 UNKNOWN = "unknown"
+# An unknown input or output leaves every call unpriced; an unknown audio price, those with audio.
+MAY_BE_UNKNOWN = ("input", "output", "input_audio", "output_audio")
 # Dollars per million tokens. Each column, and those that stand in for it, in order, when it is missing.
 TOKEN_PRICES = {
     "input": (),
@@ -58,9 +60,10 @@ class Rates:
         # Dollars for one of each count of Tokens, in its order. An unknown price is NaN, which spreads.
         self._each = (
             *[_NAN if price == UNKNOWN else EXACT.scaleb(price, -6) for price in prices],
-            *[_NAN if row.get(fee) == UNKNOWN else row.get(fee) for fee in FEES[:2]],
+            row.get("per_web_search"),
+            row.get("per_file_search"),
         )
-        self._per_request = _NAN if row.get("per_request") == UNKNOWN else row.get("per_request")
+        self._per_request = _NAN if UNKNOWN in (row["input"], row["output"]) else row.get("per_request")
 
     def fits(self, input_tokens: int, moment: datetime) -> bool:
         if input_tokens <= self.above or (self.start is not None and moment < self.start):
@@ -94,8 +97,11 @@ class Rates:
 
 
 def is_additive(tokens: Tokens) -> bool:
-    """Whether pricing a sum of such calls gives the sum of their prices."""
-    return not tokens.other_models and min(_split(tokens)) >= 0
+    """Whether pricing a sum of such calls gives the sum of their prices.
+
+    Audio does not qualify: its price may be unknown, and that must not void the rest of the sum.
+    """
+    return not (tokens.other_models or tokens.input_audio or tokens.output_audio) and min(_split(tokens)) >= 0
 
 
 def _split(tokens: Tokens) -> tuple[int, ...]:
@@ -122,7 +128,7 @@ def _fitted(tokens: Tokens) -> Tokens:
     Cache reads and writes stay as they are: a provider that reports a token as both bills it as both.
     """
 
-    tokens = Tokens._make([*[max(count, 0) for count in tokens[:-1]], ()])  # type: ignore[type-var]
+    tokens = Tokens._make([*[max(count, 0) for count in tokens[:-1]], ()])
 
     def carve(whole: int, *parts: int) -> list[int]:
         taken: list[int] = []

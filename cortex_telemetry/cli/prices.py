@@ -1,0 +1,162 @@
+"""Show or search the price table, or convert a newer one."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from decimal import Decimal
+from pathlib import Path
+
+from ..usage.columns import LIMITS
+from ..usage.names import provider_key
+from ..usage.prices import PriceError, PriceTable
+from ..usage.rates import EXACT, PRICES, Row
+from ..usage.sheets import Sheet
+from .common import (
+    CommandError,
+    add_json_option,
+    add_prices_option,
+    note,
+    price_table,
+    print_json,
+    print_table,
+)
+
+EXAMPLE = """\
+cortex-telemetry prices                       the version, and the providers
+cortex-telemetry prices openai gpt-4o         the rows that hold every word
+cortex-telemetry prices --prices ours.csv     check your own file, and show its rows
+cortex-telemetry prices refresh               convert the installed genai-prices into prices.json"""
+
+_DEFAULT_OUTPUT = "prices.json"
+_CONVERTED = b'{"version":"genai-prices '
+_Found = list[tuple[Sheet, Row]]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "words", nargs="*", metavar="WORD", help="parts of a provider's or a model's name, or `refresh`"
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help=f"where `refresh` writes (default {_DEFAULT_OUTPUT})"
+    )
+    add_prices_option(parser)
+    add_json_option(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.words[:1] == ["refresh"]:
+        return _refresh(args)
+    if args.output is not None:
+        raise CommandError("--output goes with `prices refresh`.", 2)
+    table = price_table(args)
+    found = _search(table, [word.lower() for word in args.words])
+    if args.json:
+        rows = [{**_as_json(row), "source": sheet.version} for sheet, row in found]
+        print_json({"version": table.version, "as_of": table.as_of.isoformat(), "prices": rows})
+    elif found and args.words:
+        _print_rows(table, found)
+    elif args.prices and not args.words:
+        _print_rows(table, [(sheet, row) for sheet, row in found if sheet is table.sheets[0]])
+    elif found:
+        _print_providers(table, found)
+    if found:
+        return 0
+    note(f"No price matches {' '.join(args.words)!r}. Try a shorter word, or add one with --prices FILE.")
+    return 1
+
+
+def _search(table: PriceTable, words: list[str]) -> _Found:
+    """The rows that hold every word, or else those that would price the last word as a model's name."""
+    providers = list(dict.fromkeys(provider for sheet in table.sheets for provider in sheet.providers()))
+    found: _Found = []
+    named: _Found = []
+    for provider in providers:
+        rest = [word for word in words if provider_key(word) != provider]
+        if len(rest) == len(words) and any(provider_key(word) in providers for word in words[:-1]):
+            continue
+        for sheet in table.sheets:
+            rows = sheet.rows_of(provider)
+            models = {row["model"] for row in rows if _holds(row, rest)}
+            found += [(sheet, row) for row in rows if row["model"] in models]
+        if len(rest) == 1:
+            named += [(sheet, row) for sheet, row, _ in table.matches(provider, rest[0])]
+    return found or named
+
+
+def _holds(row: Row, words: list[str]) -> bool:
+    names = " ".join((row["provider"], row["model"], *row.get("aliases", ()))).lower()
+    return all(word in names for word in words)
+
+
+def _as_json(row: Row) -> Row:
+    """Prices become decimal strings, which a price file may hold too."""
+    return {column: _shown(value) if column in PRICES else value for column, value in row.items()}
+
+
+def _shown(value: object) -> str:
+    return format(EXACT.normalize(value), "f") if isinstance(value, Decimal) else str(value)
+
+
+def _print_rows(table: PriceTable, found: _Found) -> None:
+    used = {column for _, row in found for column in row}
+    columns = ["provider", "model", *[column for column in (*LIMITS, *PRICES) if column in used]]
+    lines = [[_shown(row.get(column, "")) for column in columns] for _, row in found]
+    if len({sheet for sheet, _ in found}) > 1:
+        columns.append("source")
+        lines = [[*line, sheet.version] for line, (sheet, _) in zip(lines, found)]
+    print_table(columns, lines, right=(*PRICES, "above_input_tokens"))
+    _print_version(table, "Dollars per million tokens; each per_ fee is for one request.")
+
+
+def _print_providers(table: PriceTable, found: _Found) -> None:
+    models: dict[str, set[str]] = {}
+    for _, row in found:
+        models.setdefault(row["provider"], set()).add(row["model"])
+    print_table(
+        ("provider", "models"), [(name, len(each)) for name, each in models.items()], right=["models"]
+    )
+    _print_version(table, "To see prices, name a provider or a model: cortex-telemetry prices gpt-4o")
+
+
+def _print_version(table: PriceTable, hint: str) -> None:
+    print()
+    print_table(("prices", "as of"), [(table.version, table.as_of)])
+    print(f"\n{hint}")
+
+
+def _refresh(args: argparse.Namespace) -> int:
+    from ..usage.conversion import convert_installed
+    from ..usage.price_files import parse
+
+    destinations = [*args.words[1:], *filter(None, [args.output])] or [_DEFAULT_OUTPUT]
+    if len(destinations) > 1 or args.prices:
+        raise CommandError("`prices refresh` takes only the file to write: prices refresh --output FILE", 2)
+    path = Path(destinations[0])
+    try:
+        content = convert_installed().encode()
+        sheet = parse(content, str(path))
+        _replace(path, content)
+    except PriceError as error:
+        raise CommandError(str(error)) from None
+    except OSError as error:
+        raise CommandError(f"Cannot write {path}: {error.strerror}. Choose another with --output.") from None
+    rows = sum(len(sheet.rows_of(provider)) for provider in sheet.providers())
+    if args.json:
+        print_json({"path": str(path), "version": sheet.version, "as_of": str(sheet.as_of), "rows": rows})
+    else:
+        print_table(("wrote", "prices", "as of", "rows"), [(path, sheet.version, sheet.as_of, rows)])
+        print("\nUse it with ct.configure(prices=FILE), and in reports with --prices FILE.")
+    return 0
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Write in one step, since an application may be starting, and never over the user's own prices."""
+    if path.exists() and not (path.is_file() and path.read_bytes()[: len(_CONVERTED)] in (b"", _CONVERTED)):
+        raise CommandError(f"{path} exists, and `refresh` did not write it. Choose another with --output.")
+    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
