@@ -17,6 +17,7 @@ INCOMPLETE_REASONS = {
     "abandoned": "its stream was not read to the end",
     "cancelled": "it was cancelled",
     "stream_error": "its stream ended with an error",
+    "truncated": "its stream ended before the closing counts",
     "failed": "it failed after the provider may have done the work",
 }
 

@@ -13,11 +13,11 @@ from weakref import WeakValueDictionary
 from .. import errors, health, settings
 from ..context import SCOPE, Scope, merge
 from ..metrics import builtin
-from ..records import MAX_COUNT, Tokens, UsageEvent, frozen
+from ..records import Tokens, UsageEvent, as_count, frozen
 from ..usage.attribution import checked, resolve
 from ..usage.events import publish
 from ..usage.readers import Reading, read_response
-from .base import debug, given, http_status, label, log, number, optional_text, wall_ns
+from .base import debug, given, http_status, label, log, optional_text, wall_ns
 from .billing import bill
 from .content import reply_text
 from .frames import Frame, nearest
@@ -163,7 +163,9 @@ class LlmCall(Frame):
         elif reading.failed:
             self.set_status("error", "The stream ended with an error event.")
             incomplete = "stream_error"
-        elif incomplete is not None and self.outcome == "success" and not self._recorded:
+        elif incomplete is None:
+            incomplete = "truncated" if reading.truncated else None
+        elif self.outcome == "success" and not self._recorded:
             self.outcome = "cancelled"
         self.watch = self.client_watch = None
         if not self._recorded:
@@ -345,8 +347,5 @@ def _counted(counts: dict[str, object]) -> Tokens | None:
     """None if no total was given, or if anything given is no count: a guess would be a wrong bill."""
     if counts["input"] is None and counts["output"] is None:
         return None
-    numbers = {name: number(count) for name, count in counts.items() if count is not None}
-    if not all(0 <= count <= MAX_COUNT for count in numbers.values()):
-        return None
-    whole: dict[str, Any] = {name: int(count) for name, count in numbers.items()}
-    return Tokens(**whole)
+    whole: dict[str, Any] = {name: as_count(count) for name, count in counts.items() if count is not None}
+    return None if None in whole.values() else Tokens(**whole)
