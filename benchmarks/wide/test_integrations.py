@@ -26,7 +26,7 @@ def tracers():
 @pytest.mark.parametrize(("chunks", "headers"), [(1, 60), (50, 0)])
 def test_asgi(compare, tracers, chunks, headers):
     sides = asgi_sides(tracers, chunks, headers, requests=30)
-    path = f"ASGI middleware, {chunks} chunks and {headers + 4} headers"
+    path = f"ASGI middleware, chunks={chunks}, headers={headers + 4}"
     compare(path, *sides, floor=2, against="OpenTelemetry ASGI", operations=30, rounds=5)
 
 
@@ -46,6 +46,16 @@ def nested(tracer, number):
 
 
 def used(tracer, number):
+    with trace.use_span(tracer.start_span("work"), end_on_exit=True):
+        pass
+
+
+def with_event(tracer, number):
+    with tracer.start_as_current_span("work") as span:
+        span.add_event("étape", {"number": number})
+
+
+def looked_up(tracer, number):
     with trace.use_span(tracer.start_span("work"), end_on_exit=True):
         trace.get_current_span().add_event("étape", {"number": number})
 
@@ -81,9 +91,12 @@ KEYS = [f"app.field_{index}" for index in range(100)]
         ("no attributes", with_attributes(0), 1, 2),
         ("100 calls of set_attribute", with_attributes(100), 1, 2),
         ("4 nested spans", nested, 4, 2),
-        ("use_span and an event", used, 1, 2),
+        ("start_span and use_span", used, 1, 2),
+        ("a span with an event", with_event, 1, 2),
         ("a span that raises", raising, 1, 2),
-        # Most of this row is OpenTelemetry's own propagators, which both sides run.
+        # These two time functions of OpenTelemetry's own, which both sides run. Each of those reads the
+        # context, and that is dearer through the bridge, which must look at our stacks too.
+        ("use_span, get_current_span and an event", looked_up, 1, None),
         ("extract, a client span and inject", hop, 1, None),
         # The SDK prices, counts and bills nothing, so it has no equivalent.
         ("a model call, priced and billed", model_call, 1, None),
@@ -123,13 +136,16 @@ def test_wsgi(report, tracers, chunks):
 
     environ, wrapped = wsgi_environ(headers=request_headers(1)), ct.WSGIMiddleware(bare)
     report(
-        f"WSGI middleware, {chunks} chunks",
+        f"WSGI middleware, chunks={chunks}",
         cost_ns(lambda: request(wrapped)) - cost_ns(lambda: request(bare)),
     )
 
 
 def test_celery(report, tracers):
-    task = celery.Celery(broker="memory://", set_as_current=False).task(name="work")(lambda: None)
+    @celery.Celery(broker="memory://", set_as_current=False).task
+    def task():
+        pass
+
     without = cost_ns(task.apply)
     ct.instrument_celery()
     report("what instrument_celery adds to a task", cost_ns(task.apply) - without)

@@ -9,7 +9,7 @@ from inspect import isawaitable
 from typing import Any
 
 from .. import context, lifecycle
-from ..tracing.propagation import extract
+from ..tracing.propagation import HEADER_NAMES, extract
 from ..usage.attribution import checked
 from .routes import asgi_route
 from .serving import CLIENT_LEFT, REQUEST, SEEN, Middleware, Request, hook_failed
@@ -23,6 +23,7 @@ _LAST_LIFESPAN_MESSAGES = (
     "lifespan.shutdown.failed",
     "lifespan.startup.failed",
 )
+_HEADER_NAMES = frozenset(name.encode() for name in HEADER_NAMES)
 _SERVING = ContextVar("cortex_telemetry.serving", default=False)
 
 
@@ -55,7 +56,7 @@ class ASGIMiddleware(Middleware):
                     _SERVING.set(False)
 
     async def _handle(self, scope: Message, receive: Receive, send: Send, counted: bool) -> None:
-        caller = extract(scope.get("headers"))
+        caller = extract([pair for pair in scope.get("headers", ()) if pair[0].lower() in _HEADER_NAMES])
         usage = self._scope_for(caller)
         with usage:
             if self._context_hook:

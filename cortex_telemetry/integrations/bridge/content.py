@@ -67,13 +67,17 @@ def without_content(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def event_without_content(name: str, attributes: Mapping[str, Any], in_genai_span: bool) -> dict[str, Any]:
+def of_event(name: str, attributes: Mapping[str, Any], in_genai_span: bool) -> Mapping[str, Any]:
+    """What may be recorded of an event's attributes."""
+    names_genai = is_genai(name)
+    if not (names_genai or in_genai_span) and plain_keys.issuperset(attributes):
+        return attributes
     kept = without_content(attributes)
-    if is_genai(name):  # Such as gen_ai.choice, whose keys have no namespace.
-        return {key: value for key, value in kept.items() if _is_harmless(str(key), value)}
-    if in_genai_span:
-        return {key: value for key, value in kept.items() if key not in _ERROR_TEXT}
-    return kept
+    if names_genai:  # Such as gen_ai.choice, whose keys have no namespace.
+        kept = {key: value for key, value in kept.items() if _is_harmless(str(key), value)}
+    elif in_genai_span:
+        kept = {key: value for key, value in kept.items() if key not in _ERROR_TEXT}
+    return with_content(attributes, kept)
 
 
 def with_content(attributes: Mapping[str, Any], harmless: dict[str, Any]) -> dict[str, Any]:

@@ -78,10 +78,9 @@ class BridgedSpan:
                     self.call._token = FRAME.set(self.call)
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
-        if self.span.recording:
-            attributes = attributes or {}
-            harmless = content.event_without_content(name, attributes, self._genai is not None)
-            self.span.event(name, content.with_content(attributes, harmless), timestamp)
+        if attributes and not self.span.end_ns:
+            attributes = content.of_event(name, attributes, self._genai is not None)
+        self.span.event(name, attributes, timestamp or None)
 
     def add_link(self, context: Any, attributes: Any = None) -> None:
         if self.span.recording:
@@ -136,7 +135,7 @@ class BridgedSpan:
             if self.call is not None and self._genai is not None:
                 billing.settle(self.call, self._genai, self._error)
         self._error = None  # Its traceback holds the frames that hold this span.
-        self.span.end(end_time)
+        self.span.end(end_time or None)
 
     def __enter__(self) -> BridgedSpan:
         return self
@@ -155,5 +154,5 @@ def to_context(context: Any, baggage: str = "") -> SpanContext:
     """OpenTelemetry's ``SpanContext`` as ours."""
     if not getattr(context, "is_valid", False):
         return SpanContext(baggage=baggage)
-    state = context.trace_state.to_header()
-    return SpanContext(context.trace_id, context.span_id, context.trace_flags, state, baggage)
+    trace_number, span_number, _, flags, state, *_ = context
+    return SpanContext(trace_number, span_number, flags, state.to_header() if state else "", baggage)

@@ -15,6 +15,9 @@ from . import content
 from .current import parent_in
 from .spans import CURRENT, BridgedSpan
 
+# Bound once: Python would build a bound method for each call on an imported name.
+_is_exporting, _span, _current, _set_current = EXPORTING.get, SPAN.get, CURRENT.get, CURRENT.set
+
 # Later versions of the API may pass more keywords, so each method takes any.
 
 
@@ -45,7 +48,7 @@ class Tracer:
         *_: object,
         **__: object,
     ) -> BridgedSpan:
-        if EXPORTING.get():
+        if _is_exporting():
             return BridgedSpan(OFF)
         parent = None if context is None else parent_in(context)
         role = "internal" if kind is None else KINDS[kind.value]  # OpenTelemetry numbers them in this order.
@@ -63,8 +66,9 @@ class Tracer:
             bridged.set_attributes(attributes)
         if start_time is not None and bridged.span.recording:
             bridged.span.start_ns = int(start_time)
-        for link in links or ():
-            bridged.add_link(link.context, link.attributes)
+        if links:
+            for link in links:
+                bridged.add_link(link.context, link.attributes)
         return bridged
 
     def start_as_current_span(
@@ -80,41 +84,40 @@ class Tracer:
         end_on_exit: bool = True,
         **_: object,
     ) -> _Block:
-        start = (name, context, kind, attributes, links, start_time)
-        return _Block(self, start, (record_exception, set_status_on_exception), end_on_exit)
+        start = (self, name, context, kind, attributes, links, start_time)
+        return _Block(start, (record_exception, set_status_on_exception), end_on_exit)
 
 
 class _Block:
     """A ``with`` block, or a decorator, in which a new span is current."""
 
-    __slots__ = ("_bridged", "_ends", "_on_error", "_outer", "_start", "_tracer")
+    __slots__ = ("_bridged", "_ends", "_on_error", "_outer", "_start")
 
-    def __init__(
-        self, tracer: Tracer, start: tuple[Any, ...], on_error: tuple[bool, bool], ends: bool
-    ) -> None:
-        self._tracer = tracer
+    def __init__(self, start: tuple[Any, ...], on_error: tuple[bool, bool], ends: bool) -> None:
         self._start = start
         self._on_error = on_error
         self._ends = ends
 
     def __call__(self, function: Function) -> Function:
-        return wrap(function, partial(_Block, self._tracer, self._start, self._on_error, self._ends))
+        return wrap(function, partial(_Block, self._start, self._on_error, self._ends))
 
     def __enter__(self) -> BridgedSpan:
-        bridged = self._bridged = self._tracer.start_span(*self._start)
+        tracer, name, context, kind, attributes, links, start_time = self._start
+        bridged: BridgedSpan = tracer.start_span(name, context, kind, attributes, links, start_time)
+        self._bridged = bridged
         bridged.was_current = True
         bridged.span.__enter__()
         if bridged.call is not None:
             bridged.call._token = FRAME.set(bridged.call)
-        self._outer = CURRENT.get()
-        CURRENT.set((bridged, SPAN.get()))
+        self._outer = _current()
+        _set_current((bridged, _span()))
         return bridged
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         bridged = self._bridged
         # A generator may be closed in a context that never held its span.
-        if CURRENT.get()[0] is bridged or SPAN.get() is bridged.span:
-            CURRENT.set(self._outer)
+        if _current()[0] is bridged or _span() is bridged.span:
+            _set_current(self._outer)
         leave(SPAN, bridged.span)
         if bridged.call is not None:
             leave(FRAME, bridged.call)
