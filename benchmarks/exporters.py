@@ -72,7 +72,7 @@ def remote_receiver():
 def exporting(spans, work, bursts=1, **settings):
     """Two sides that each call ``work(start_span)``, then flush, ``bursts`` times over.
 
-    ``spans`` is how many one call makes. Keep it under the SDK's default queue of 2,048, so that it drops none.
+    ``spans`` is how many one call makes. Keep it under the SDK's default queue, so that it drops none.
     """
     with remote_receiver() as receiver:
         compression = Compression.Gzip if settings.get("otlp_compression") else None

@@ -31,6 +31,8 @@ cortex-telemetry export --db copy.db --to https://otlp.example.com --header x-ap
 _Table = Literal["spans", "usage"]
 # By table: its OTLP signal, and what one row is called.
 _TABLES: dict[_Table, tuple[str, str]] = {"spans": ("traces", "span"), "usage": ("logs", "usage event")}
+# The client's advice names settings, and this command has options for them.
+_OPTIONS = {"otlpEndpoint": "--to", "otlpHeaders": "--header", "otlpProtocol": "--protocol"}
 _BATCH_SIZE = 512
 _POLL_SECONDS = 0.05
 # A batch is read only when the last is settled, so this queue is never full.
@@ -78,6 +80,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _settings(args: argparse.Namespace) -> Settings:
+    if not args.retry_for >= 0:
+        raise CommandError("--retry-for must be a number of seconds, 0 or more.", 2)
     pairs = [re.split("[=:]", header, maxsplit=1) for header in args.header]
     if any(len(pair) != 2 for pair in pairs):
         raise CommandError("--header must look like NAME=VALUE.", 2)
@@ -131,9 +135,11 @@ class _Tally:
 class _StoppingOutbox(Outbox):
     def drop(self, reason: str, count: int, detail: str) -> None:
         """The rows are safe in the store, so stop in front of them."""
-        raise CommandError(
-            f"{detail} To skip usage, add --only spans." if reason == "unsupported" else detail
-        )
+        if reason == "unsupported":
+            detail = "The collector takes no log records, so usage was not sent. --only spans leaves it out."
+        for setting, option in _OPTIONS.items():
+            detail = detail.replace(setting, option)
+        raise CommandError(detail)
 
 
 class _Replay:
@@ -207,7 +213,8 @@ class _Replay:
 
 def _report(tallies: dict[_Table, _Tally], problem: str | None, args: argparse.Namespace) -> None:
     if args.json:
-        print_json({"complete": problem is None, **{table: vars(tally) for table, tally in tallies.items()}})
+        counts: dict[str, object] = {table: vars(tally) for table, tally in tallies.items()}
+        print_json({"complete": problem is None, **counts})
         return
     for table, tally in tallies.items():
         remarks = (

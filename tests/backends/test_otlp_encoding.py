@@ -80,7 +80,8 @@ def test_attributes_keep_their_values_their_types_and_their_span(mappings, copie
 def test_json_has_the_form_of_the_specification():
     event = SpanEvent("retry", 3, {}, 4)
     link = SpanLink("12" * 16, "34" * 8, {"why": "batch"}, "k=v", 0x301, 5)
-    full = SpanRecord(*PLAIN[:3], "ef" * 8, 1, 2, {"n": 0}, "client", "error", "no", (event,), (link,), "a=b", 769, 6, 7, 8)  # fmt: skip
+    details = ("client", "error", "no", (event,), (link,), "a=b", 769, 6, 7, 8)
+    full = SpanRecord(*PLAIN[:3], "ef" * 8, 1, 2, {"n": 0}, *details)
     plain = {"traceId": "ab" * 16, "spanId": "cd" * 8, "name": "work", "kind": 1, "flags": 0x103}
     plain.update(startTimeUnixNano="1", endTimeUnixNano="2")
     assert as_json([PLAIN, full]) == [
@@ -163,8 +164,15 @@ def test_a_usage_record_holds_the_event():
     assert (record["timeUnixNano"], record["spanId"]) == ("1772323200123457000", "cd" * 8)
     assert record["eventName"] == "cortex_telemetry.usage"
     expected = {
-        **{"event_id": "e1", "model": "big-2", "tenant_id": "acme", "plan": "pro", "tags": ["a"]},
-        **{"tokens_in": 100, "tokens_out": 20, "tokens_cache_read": 60, "tokens_reasoning": 5},
+        "event_id": "e1",
+        "model": "big-2",
+        "tenant_id": "acme",
+        "plan": "pro",
+        "tags": ["a"],
+        "tokens_in": 100,
+        "tokens_out": 20,
+        "tokens_cache_read": 60,
+        "tokens_reasoning": 5,
         "other_models": {"small": {"tokens_in": 7, "tokens_out": 1}},
         "gen_ai.provider.name": "aws.bedrock",
         "gen_ai.request.model": "big",

@@ -27,10 +27,10 @@ def start(folder, source, stdout=subprocess.PIPE):
 def test_json_lines_go_to_wherever_stdout_points():
     ct.configure(backend="stdout")
     with contextlib.redirect_stdout(io.StringIO()) as output:
-        with ct.span("outer", {"text": "two\nlines é", "api_key": "violet-4471"}) as outer:
-            with ct.span("inner", links=[outer]) as inner:
-                inner.event("step", {"n": 1})
-                inner.set_status("error", "why")
+        attributes = {"text": "two\nlines é", "api_key": "violet-4471"}
+        with ct.span("outer", attributes) as outer, ct.span("inner", links=[outer]) as inner:
+            inner.event("step", {"n": 1})
+            inner.set_status("error", "why")
         assert ct.flush()
     first, second = map(json.loads, output.getvalue().splitlines())
     assert (first["name"], first["parent_id"], first["status"]) == ("inner", outer.span_id, "error")

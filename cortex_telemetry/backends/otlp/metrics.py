@@ -19,6 +19,7 @@ from ... import health, lifecycle
 from ...delivery.outbox import Kind, Outbox
 from ...metrics.multiprocess import collect_local
 from ...metrics.registry import REGISTRY
+from ...metrics.standard import GC_COLLECTOR, PROCESS_COLLECTOR
 from ...settings import Settings
 from .client import Client
 from .points import History
@@ -35,6 +36,7 @@ _RESTLESS = {
     "cpu_percent",
     "memory_mb",
     "uptime_seconds",
+    *(family.name for collector in (PROCESS_COLLECTOR, GC_COLLECTOR) for family in collector.collect()),
     *(f"cortex_telemetry_{name}" for name in ("delivered", "retries", "failures", *health.GAUGES)),
 }
 # Never full: it holds one collection at a time, and the registry bounds that.
@@ -67,6 +69,8 @@ class MetricsExporter:
         self._due = time.monotonic() + self._interval
         self._exported_samples: list[Any] | None = None
         self._thread: threading.Thread | None = None
+        # A flush found an earlier export still running, so its own has yet to begin.
+        self._is_owed = False
         self._is_retrying = False
         self._wait_until = 0.0
         self._gave_up = False
@@ -76,7 +80,8 @@ class MetricsExporter:
             return
         if flushing:
             self._wait()
-        if self._is_idle() and (flushing or self._outbox.items or time.monotonic() >= self._due):
+            self._is_owed = True
+        if self._is_idle() and (self._is_owed or self._outbox.items or time.monotonic() >= self._due):
             self._begin(flushing)
         if flushing:
             self._wait()
@@ -84,7 +89,7 @@ class MetricsExporter:
     def finish(self) -> None:
         """No later export will catch up, so keep trying for a little while."""
         deadline = time.monotonic() + _FINISH_SECONDS
-        while not self._gave_up and (self._outbox.items or not self._is_idle()):
+        while not self._gave_up and (self._is_owed or self._outbox.items or not self._is_idle()):
             if time.monotonic() >= deadline:
                 self._gave_up = True
                 self._outbox.drop("shutdown", len(self._outbox.items), "time ran out before it took them.")
@@ -103,6 +108,7 @@ class MetricsExporter:
 
     def _begin(self, flushing: bool) -> None:
         self._wait_until = time.monotonic() + _COLLECTION_SECONDS
+        self._is_owed = False
         # The worker's context says that this is our own traffic, which makes no spans.
         context = contextvars.copy_context()
         self._thread = lifecycle.start_thread(lambda: context.run(self._export, flushing), "otlp-metrics")
@@ -124,8 +130,8 @@ class MetricsExporter:
         is_due = time.monotonic() >= self._due
         if is_due:
             self._due = time.monotonic() + self._interval
-        families = list(collect_local(REGISTRY))
-        samples = [family.samples for family in families if family.name not in _RESTLESS]
+        families = collect_local(REGISTRY)
+        samples = [list(family.samples) for family in families if family.name not in _RESTLESS]
         if samples == self._exported_samples and not is_due:
             return []
         self._exported_samples = samples
