@@ -98,7 +98,7 @@ def churn(seconds, folder):
     third = len(readings) // 3
     middle, last = statistics.median(readings[third:-third]), statistics.median(readings[-third:])
     print(
-        f"churn: {turns:,} turns, all billed; memory {middle:.0f} MB in the middle third, {last:.0f} MB in the last"
+        f"churn: {turns:,} turns, all billed; {middle:.0f} MB in the middle third, {last:.0f} MB in the last"
     )
     assert last <= middle * ALLOWED_GROWTH
 

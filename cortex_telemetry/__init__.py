@@ -72,7 +72,7 @@ def __getattr__(name: str) -> object:
         if not (error.name or "").startswith(f"{__name__}."):
             raise
         raise AttributeError(
-            f"{__name__}.{name} is not in this vendored copy. Run the vendor command again without --only."
+            f"{__name__}.{name} is not in this vendored copy. Run the vendor command again without --only"
         ) from None
     value = globals()[name] = getattr(module, name) if name in _MODULES else module
     return value

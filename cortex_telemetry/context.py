@@ -23,6 +23,8 @@ FRAME: ContextVar[Any] = ContextVar("cortex_telemetry.frame", default=None)
 # Spans of our own API still count: the garbage collector runs the application's finalizers on any thread.
 EXPORTING: ContextVar[bool] = ContextVar("cortex_telemetry.exporting", default=False)
 
+_MISSING = Token.MISSING
+
 ATTRIBUTION_FIELDS = ("tenant_id", "user_id", "request_id", "run_id", "parent_run_id", "feature")
 
 
@@ -37,12 +39,18 @@ def leave(stack: ContextVar[Any], node: Any) -> None:
         if above is None:
             return
         above = _below(above)
+    token = node._token
+    if token is None:  # It has already left the context that opened it, and this is a copy.
+        return
+    below = token.old_value
     try:
-        stack.reset(node._token)
+        if below is None or below is _MISSING:
+            # Resetting to "unset" can leave a dangling cache on CPython 3.11; see gc_guard.
+            stack.set(None)
+        else:
+            stack.reset(token)
     except (ValueError, RuntimeError):  # A generator opened the node in another task.
-        stack.set(_below(node))
-    except TypeError:  # It has already left the context that opened it, and this is a copy.
-        pass
+        stack.set(below)
     else:
         # Without this, a task that respawns itself would keep all its ancestors alive.
         node._token = None
@@ -50,7 +58,7 @@ def leave(stack: ContextVar[Any], node: Any) -> None:
 
 def _below(node: Any) -> Any:
     token = node._token
-    return None if token is None or token.old_value is Token.MISSING else token.old_value
+    return None if token is None or token.old_value is _MISSING else token.old_value
 
 
 def capture() -> Tops:

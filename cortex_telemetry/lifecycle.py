@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from types import FrameType
 
 STOP_SECONDS = 5.0
+_SHUTDOWN_SECONDS = 30.0
 
 _stop_callbacks: list[Callable[[float, bool], object]] = []
 _watching = False
 _wants_sigterm = False
 # Set when the process begins to exit. Every later stop shares it, so that exit stays bounded.
 _exit_deadline: float | None = None
+_gave_up_at = float("-inf")
 
 
 def on_fork(
@@ -48,12 +50,17 @@ def on_stop(callback: Callable[[float, bool], object]) -> None:
 
 def stop(exiting: bool = False) -> None:
     """Run the stop callbacks, within ``STOP_SECONDS`` in all."""
-    global _exit_deadline
-    deadline = _exit_deadline or time.monotonic() + STOP_SECONDS
+    global _exit_deadline, _gave_up_at
+    now = time.monotonic()
+    # One shutdown can stop us three times. A dead backend must not cost the full wait each time.
+    recently_gave_up = now - _gave_up_at < _SHUTDOWN_SECONDS
+    deadline = _exit_deadline or now + STOP_SECONDS * (0.2 if recently_gave_up else 1)
     if exiting:
         _exit_deadline = deadline
     for callback in _stop_callbacks:
         _guarded("stop", callback, deadline, exiting)
+    if time.monotonic() >= deadline:
+        _gave_up_at = deadline
 
 
 def watch(sigterm: bool | None = None) -> None:
@@ -179,6 +186,8 @@ class _SigtermHandler:
         if _wants_sigterm:
             stop()
         if self._previous:
+            if _wants_sigterm and not isinstance(signal.raise_signal, _RaiseAfterStopping):
+                signal.raise_signal = _RaiseAfterStopping(signal.raise_signal)
             self._previous(number, frame)
         elif signal.getsignal(number) is self:
             # Otherwise a later handler chained to us, and it would not have called the default.
@@ -186,6 +195,24 @@ class _SigtermHandler:
             signal.raise_signal(number)
             # Still here: process 1 of a container ignores the default action, and lives on.
             signal.signal(number, self)
+
+
+class _RaiseAfterStopping:
+    """Stands in for ``signal.raise_signal`` once SIGTERM has gone to a server's own handler.
+
+    uvicorn finishes its requests, puts the default action back and raises the signal again. No handler
+    of ours would see that, and no exit hook runs after it.
+    """
+
+    def __init__(self, raise_signal: Callable[[int], None]) -> None:
+        self._raise_signal = raise_signal
+
+    def __call__(self, number: int, /) -> None:
+        import signal
+
+        if number == signal.SIGTERM and signal.getsignal(number) == signal.SIG_DFL:
+            stop()
+        self._raise_signal(number)
 
 
 def _watch_multiprocessing() -> None:

@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from . import config, health, lifecycle, redaction, settings
+from . import config, gc_guard, health, lifecycle, redaction, settings
 from .config import SettingsError, Source
 from .delivery.backend import Backend
 from .delivery.outbox import Kind
@@ -154,16 +154,9 @@ def _connect() -> None:
     if _diversion:
         sampler = Sampler(parent_based=False)
     put_span, put_usage = _diversion or _pipeline.sinks
-    limits = span.Limits(
-        attributes=chosen.max_attributes,
-        events=chosen.max_events,
-        links=chosen.max_links,
-        event_attributes=chosen.max_event_attributes,
-        link_attributes=chosen.max_link_attributes,
-        value_length=chosen.max_value_length,
-        depth=chosen.max_depth,
-    )
-    span.install(put_span, sampler, limits)
+    if put_span:
+        gc_guard.install()
+    span.install(put_span, sampler, chosen)
     events.install(put_usage)
 
 

@@ -145,7 +145,7 @@ class Worker:
     def _round(self, keep_going: Callable[[], bool]) -> None:
         # Read before the queues, so that each of these flushes is answered for all that preceded it.
         flushes = self._flushes[:]
-        token = EXPORTING.set(True)
+        EXPORTING.set(True)
         try:
             self._arm()
             settled = [outbox.drain(bool(flushes) or self.eager, keep_going) for outbox in self.outboxes]
@@ -160,7 +160,7 @@ class Worker:
                 for done in flushes:
                     done.send()
         finally:
-            EXPORTING.reset(token)
+            EXPORTING.set(False)
 
     def drop_totals(self) -> dict[Any, int]:
         """What never reached this backend, by kind and reason."""

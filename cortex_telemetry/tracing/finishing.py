@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..records import SpanEvent, SpanLink, SpanRecord
 from ..scrubbing import Scrubber
 from ..values import text_of
-from .span import Details, Span
-
-if TYPE_CHECKING:
-    from .span import LinkTarget
+from .details import Details, LinkTarget
+from .span import Span
 
 _KNOWS_REMOTENESS = 0x100
 _REMOTE = 0x200

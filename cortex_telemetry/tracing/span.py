@@ -13,7 +13,7 @@ from time import time_ns
 from .. import errors, health, lifecycle
 from ..context import SCOPE, SPAN, leave
 from .remote import Identified, SpanContext
-from .sampling import KEPT, Sampler, Trace
+from .sampling import Trace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from contextvars import Token
     from typing import Any
 
-    LinkTarget = tuple[int, int, str, int]  # trace, span, tracestate, flags
+    from ..settings import Settings
+    from .details import Details
+    from .sampling import Sampler
+
     Sink = Callable[["Span", int], object]
 
 KINDS = ("internal", "server", "client", "producer", "consumer")
@@ -32,34 +35,14 @@ PROTECTED_KEYS = frozenset(
     "tenant_id user_id request_id run_id parent_run_id feature error.type gen_ai.provider.name "
     "gen_ai.request.model gen_ai.response.model gen_ai.usage.input_tokens gen_ai.usage.output_tokens".split()
 )
-_SCALARS = frozenset((int, float, bool, type(None)))
-# Estimates for the queue's limit in bytes. Text longer than _SHORT is measured.
-_SPAN_BYTES = 400
-_ATTRIBUTE_BYTES = 120
-_SHORT = 128
+SCALARS = frozenset((int, float, bool, type(None)))
+# Estimates for the queue's limit in bytes. Text longer than SHORT is measured.
+SPAN_BYTES = 400
+ATTRIBUTE_BYTES = 120
+SHORT = 128
 _FEW = 8
 # The most that a small span holds. Such spans are not weighed: the limit on their number bounds them.
-SMALL_SPAN_BYTES = _SPAN_BYTES + _FEW * _ATTRIBUTE_BYTES
-
-
-class Limits:
-    def __init__(
-        self,
-        attributes: int = 128,
-        events: int = 128,
-        links: int = 128,
-        event_attributes: int = 128,
-        link_attributes: int = 128,
-        value_length: int = 65_536,
-        depth: int = 10,
-    ) -> None:
-        self.attributes = attributes
-        self.events = events
-        self.links = links
-        self.event_attributes = event_attributes
-        self.link_attributes = link_attributes
-        self.value_length = value_length
-        self.depth = depth
+SMALL_SPAN_BYTES = SPAN_BYTES + _FEW * ATTRIBUTE_BYTES
 
 
 def _too_late(span: Span, size: int) -> None:
@@ -69,11 +52,11 @@ def _too_late(span: Span, size: int) -> None:
 # Module globals, because they are the fastest thing that the hot path can read. See install().
 _off = True
 _sink: Sink = _too_late
-_sampler = Sampler()
-_limits = Limits()
-_every_root: Trace | None = KEPT
-_max_attributes = _limits.attributes
-_short = _SHORT
+_sampler: Sampler
+_every_root: Trace | None
+_new_details: Callable[[], Details]
+_max_attributes: int
+_short: int
 
 # Our own generator: random.seed() cannot repeat our ids, and we never advance the application's.
 _generator = Random()
@@ -90,67 +73,16 @@ _reseed()
 lifecycle.on_fork(child=_reseed)
 
 
-def install(sink: Sink | None, sampler: Sampler, limits: Limits) -> None:
+def install(sink: Sink | None, sampler: Sampler, limits: Settings) -> None:
     """Send each finished span and its size to ``sink``; None turns tracing off."""
-    global _off, _sink, _sampler, _limits, _every_root, _max_attributes, _short
-    _sampler, _limits = sampler, limits
-    _every_root, _max_attributes = sampler.constant, limits.attributes
-    _short = min(_SHORT, limits.value_length)
+    # Not at the top: a program that never configures tracing should not pay for these imports.
+    from .details import Details
+
+    global _off, _sink, _sampler, _every_root, _new_details, _max_attributes, _short
+    _sampler, _every_root = sampler, sampler.constant
+    _new_details = lambda: Details(limits)  # noqa: E731
+    _max_attributes, _short = limits.max_attributes, min(SHORT, limits.max_value_length)
     _sink, _off = sink or _too_late, sink is None
-
-
-class Details:
-    """What most spans never need, kept apart so that they stay small."""
-
-    status = "unset"
-    message = ""
-    remote_parent = False
-    dropped_attributes = dropped_events = dropped_links = 0
-    size = 0
-
-    def __init__(self) -> None:
-        # (name, time, attributes, dropped attributes) and (target, attributes, dropped attributes).
-        self.events: list[tuple[str, int, dict[str, Any], int]] = []
-        self.links: list[tuple[LinkTarget, dict[str, Any], int]] = []
-
-    def copy(self, value: Any) -> Any:
-        if type(value) is str and len(value) <= _limits.value_length:
-            self.size += len(value)
-            return value
-        copier = _new_copier()
-        value = copier.copy(value)
-        self.size += copier.size
-        return value
-
-    def copy_large_values(self, attributes: dict[str, Any]) -> None:
-        for key, value in attributes.items():
-            if len(value) > _short if type(value) is str else type(value) not in _SCALARS:
-                attributes[key] = self.copy(value)
-
-    def copy_all(self, attributes: Mapping[str, Any] | None, limit: int) -> tuple[dict[str, Any], int]:
-        """The attributes of an event or a link, and how many did not fit."""
-        self.size += _SPAN_BYTES
-        if not attributes:
-            return {}, 0
-        copied, excess = {**attributes}, 0
-        if len(copied) > limit:
-            excess = len(copied) - limit
-            copied = dict(list(copied.items())[:limit])
-            health.drop("attribute", "limit", excess, "Raise maxAttributes to keep more.")
-        self.copy_large_values(copied)
-        self.size += _ATTRIBUTE_BYTES * len(copied)
-        return copied, excess
-
-
-_copier_class: Any = None
-
-
-def _new_copier() -> Any:
-    # Loaded on first need: it imports more than a plain span should pay for.
-    global _copier_class
-    if _copier_class is None:
-        from ..values import Copier as _copier_class
-    return _copier_class(_limits.value_length, _limits.depth)
 
 
 class Span(Identified):
@@ -204,9 +136,8 @@ class Span(Identified):
             return
         attributes = self.attributes
         if len(attributes) >= _max_attributes and key not in attributes and key not in PROTECTED_KEYS:
-            self._details().dropped_attributes += 1
-            health.drop("attribute", "limit", 1, "Raise maxAttributes to keep more.")
-        elif type(value) in _SCALARS or (type(value) is str and len(value) <= _short):
+            self._details().drop_attribute()
+        elif type(value) in SCALARS or (type(value) is str and len(value) <= _short):
             attributes[key] = value
         else:
             attributes[key] = self._details().copy(value)
@@ -218,23 +149,9 @@ class Span(Identified):
                 self.set(key, value)
 
     def event(self, name: str, attributes: Mapping[str, Any] | None = None, at_ns: int | None = None) -> None:
-        if self.end_ns:
-            return
-        details = self._details()
-        if len(details.events) >= _limits.events:
-            details.dropped_events += 1
-            health.drop("event", "limit", 1, "Raise maxEvents to keep more.")
-            # The error that ends a busy span matters more than its latest event.
-            if name != "exception" or not details.events:
-                return
-            details.events.pop()
-        details.events.append(
-            (
-                name,
-                time_ns() if at_ns is None else _checked_time(at_ns),
-                *details.copy_all(attributes, _limits.event_attributes),
-            )
-        )
+        if not self.end_ns:
+            at_ns = time_ns() if at_ns is None else _checked_time(at_ns)
+            (self.details or self._details()).add_event(name, at_ns, attributes)
 
     def link(self, target: Any, attributes: Mapping[str, Any] | None = None) -> None:
         """Point to a related span: one of ours, or what ``extract`` returned."""
@@ -244,15 +161,8 @@ class Span(Identified):
             if type(target) is not Span:
                 target = _unwrap(target, "A link")
             ids = target.trace_number, target.span_number, target.trace.state, target.trace.flags
-        if self.end_ns or not ids[0]:
-            return
-        details = self.details or self._details()
-        if len(details.links) >= _limits.links:
-            details.dropped_links += 1
-            health.drop("link", "limit", 1, "Raise maxLinks to keep more.")
-        else:
-            copied, dropped = details.copy_all(attributes, _limits.link_attributes)
-            details.links.append((ids, copied, dropped))
+        if ids[0] and not self.end_ns:
+            (self.details or self._details()).add_link(ids, attributes)
 
     def set_status(self, status: str, message: str = "") -> None:
         if status not in STATUSES:
@@ -310,7 +220,7 @@ class Span(Identified):
 
     def _details(self) -> Details:
         if self.details is None:
-            self.details = Details()
+            self.details = _new_details()
         return self.details
 
 
@@ -394,7 +304,7 @@ def span(
     elif type(attributes) is dict and len(attributes) <= _max_attributes:
         self.attributes = copied = attributes.copy()
         for value in copied.values():
-            if len(value) > _short if type(value) is str else type(value) not in _SCALARS:
+            if len(value) > _short if type(value) is str else type(value) not in SCALARS:
                 self._details().copy_large_values(copied)
                 break
     else:
@@ -430,8 +340,8 @@ def size_of(span: Span) -> int:
     """An estimate of the bytes that a finished span holds, or 0 for a small one."""
     count = len(span.attributes)
     if span.details is None:
-        return 0 if count <= _FEW else _SPAN_BYTES + _ATTRIBUTE_BYTES * count
-    return _SPAN_BYTES + _ATTRIBUTE_BYTES * count + span.details.size
+        return 0 if count <= _FEW else SPAN_BYTES + ATTRIBUTE_BYTES * count
+    return SPAN_BYTES + ATTRIBUTE_BYTES * count + span.details.size
 
 
 def _checked_time(at_ns: float) -> int:

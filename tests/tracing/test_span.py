@@ -323,6 +323,32 @@ def test_a_fixed_seed_does_not_fix_the_ids(tmp_path):
     assert first[2] == second[2] == "True"
 
 
+def test_spans_made_by_the_garbage_collector_do_not_crash_the_interpreter(tmp_path):
+    """B01: a collection inside every allocation, each making a span, under an allocator that shows reuse."""
+    script = """
+        import contextvars, gc
+        import cortex_telemetry as ct
+
+        def nested(*_):
+            with ct.usage_context(feature="nested"), ct.span("nested"):
+                pass
+
+        ct.configure(backend=ct.Backend())
+        theirs = contextvars.ContextVar("theirs")
+        getattr(gc, "callbacks", []).append(nested)
+        kept = []
+        for number in range(600):
+            getattr(gc, "set_threshold", int)(1 + number % 7)
+            with ct.span("outer") as outer, ct.usage_context(tenant_id="a"):
+                kept.append(theirs.set(number))
+                assert ct.current_span() is outer
+            assert not ct.current_span().trace_number
+        getattr(gc, "callbacks", []).clear()
+        print(theirs.get())
+    """
+    assert run_script(script, cwd=tmp_path, env={"PYTHONMALLOC": "debug"}).stdout == "599\n"
+
+
 def test_spans_made_in_a_signal_handler_or_finalizer_do_not_hang(recorder):
     """B01: spans made while the same thread is making or flushing one all arrive."""
     made = []
