@@ -34,6 +34,7 @@ _UNCERTAIN_STATUSES = frozenset((408, 499, 502, 504, 524))
 # These ask the provider to choose, so they name no price.
 _OPEN_TIERS = (None, "auto", "standard_only")
 _MAX_INNER_READINGS = 1024
+_now = datetime.now
 
 
 class LlmCall(Frame):
@@ -272,7 +273,7 @@ class LlmCall(Frame):
             reading.service_tier or (None if tier in _OPEN_TIERS else tier),
             frozen(self.attribution()),
             self.streamed,
-            datetime.now(timezone.utc),
+            _now(timezone.utc),
             traced.to_bytes(16, "big").hex() if traced else None,
             span.span_number.to_bytes(8, "big").hex() if traced else None,
             self._session_id(),

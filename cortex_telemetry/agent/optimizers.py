@@ -71,7 +71,7 @@ class OptimizerRun(Summing):
             for name, score in usable.items():
                 if score > self._best.get(name, -math.inf):
                     self._best[name] = score
-            return bool(usable) and self._front.add(candidate, usable)
+            return self._front.add(candidate, usable)
 
     def _end_round(self, advanced: bool) -> dict[str, Any]:
         optimizer = self._optimizer

@@ -42,6 +42,8 @@ class ParetoFront:
         return candidate in self.members and not dominates(previous, scores)
 
     def _place(self, candidate: str, scores: Scores) -> bool:
+        if not scores:
+            return False
         beaten = []
         for name, member in self.members.items():
             if dominates(member, scores):

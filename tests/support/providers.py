@@ -97,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.hang_up:
             self.close_connection = True
         elif reply.status != 200:
-            self._send_json(reply.status, _error(reply), {"retry-after-ms": "1", **headers})
+            self._send_json(reply.status, _error(reply, path), {"retry-after-ms": "1", **headers})
         elif body.get("stream") or path.endswith("streamGenerateContent"):
             self._send_events(stream(reply, model, number, body), reply, headers)
         else:
@@ -118,7 +118,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _send_events(self, events, reply, headers):
         self._start(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked", **headers})
         if reply.error_after is not None:
-            events = [*events[: reply.error_after], _error(reply)]
+            events = [*events[: reply.error_after], _error(reply, self.path)]
         for position, event in enumerate(events):
             time.sleep(reply.pause if position == 1 else 0)
             data = sse(event)
@@ -133,9 +133,10 @@ def sse(event):
     return f"{name}data: {json.dumps(event)}\n\n".encode()
 
 
-def _error(reply):
+def _error(reply, path):
     code = reply.status if reply.status != 200 else 500
-    return {"error": {"message": reply.text, "type": "mock_error", "code": code}, "type": "error"}
+    error = {"error": {"message": reply.text, "type": "mock_error", "code": code}}
+    return {**error, "type": "error"} if "/messages" in path else error
 
 
 def _words(reply):

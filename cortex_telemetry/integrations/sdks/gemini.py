@@ -7,6 +7,7 @@ the private methods under them, which make one each.
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import ContextVar
 from functools import partial, wraps
 from itertools import islice
 from typing import Any
@@ -20,6 +21,8 @@ from .hooks import Setup, hook
 Method = Callable[..., Any]
 # Opens the request for a private method's arguments, and whether it streams.
 Opener = Callable[[dict[str, Any], bool], Request]
+
+_opened: ContextVar[list[Watch]] = ContextVar("cortex_telemetry.gemini_watches")
 
 
 def is_client(client: object) -> bool:
@@ -106,7 +109,10 @@ def _streamed(open_request: Opener, original: Method) -> Method:
 def _async_streamed(open_request: Opener, original: Method) -> Method:
     async def call(**arguments: Any) -> AsyncStream:
         with open_request(arguments, True) as request:
-            return AsyncStream(await original(**arguments), request.watch(Watch(request.call)))
+            source = await original(**arguments)
+            watch = request.watch(Watch(request.call))
+            _opened.get([]).append(watch)
+            return AsyncStream(source, watch)
 
     return call
 
@@ -132,12 +138,30 @@ def _async_keeping_context(original: Method) -> Method:
         chunks = await original(*args, **kwargs)
 
         async def generate_content_stream() -> AsyncIterator[Any]:
-            async for chunk in chunks:
-                yield chunk
+            watches: list[Watch] = []
+            try:
+                while (chunk := await _next_chunk(chunks, watches)) is not None:
+                    yield chunk
+            finally:
+                # The SDK's nested generators would tell them only when the loop collects each in turn.
+                for watch in watches:
+                    watch.abandon()
+                await chunks.aclose()
 
         return bind(generate_content_stream)()
 
     return call
+
+
+async def _next_chunk(chunks: AsyncIterator[Any], watches: list[Watch]) -> Any:
+    """None at the end. The streams that are opened for it join ``watches``."""
+    token = _opened.set(watches)
+    try:
+        return await chunks.__anext__()
+    except StopAsyncIteration:
+        return None
+    finally:
+        _opened.reset(token)
 
 
 def _counting_attempts(original: Method) -> Method:

@@ -1,0 +1,99 @@
+import asyncio
+import contextvars
+import threading
+
+import pytest
+
+import cortex_telemetry as ct
+from cortex_telemetry.context import SCOPE
+from cortex_telemetry.usage.attribution import resolve
+from tests.support.billing import acme_call
+
+
+@pytest.fixture
+def events():
+    received = []
+    ct.set_usage_observer(received.append)
+    return received
+
+
+def test_context_merges_from_defaults_through_the_client_and_scopes_to_the_call():
+    def layer(name, *fields):
+        return {**dict.fromkeys(fields, name), "attributes": {name: 1, "last": name}}
+
+    order = ("tenant_id", "user_id", "request_id", "run_id", "feature")
+    ct.configure(backend="none", usage_context=layer("defaults", *order))
+    with ct.usage_context(**layer("outer", *order[2:])), ct.usage_context(**layer("inner", *order[3:])):
+        merged = resolve(layer("client", *order[1:]), SCOPE.get(), layer("call", "feature"))
+
+    layers = ["defaults", "client", "outer", "inner", "call"]
+    assert [merged[field] for field in order] == layers
+    assert merged["attributes"] == {**dict.fromkeys(layers, 1), "last": "call"}
+
+
+def test_attributes_merge_one_level_deep_and_none_changes_nothing(events):
+    with ct.usage_context(tenant_id="north", attributes={"plan": {"tier": 1}, "region": "eu"}):
+        acme_call(context={"tenant_id": None, "attributes": {"plan": {"seats": 2}}})
+    assert events[0].to_dict()["context"] == {
+        "tenant_id": "north",
+        "attributes": {"plan": {"seats": 2}, "region": "eu"},
+    }
+
+
+def test_a_scope_labels_every_span_inside_and_none_after(recorder):
+    with ct.usage_context(tenant_id="north", attributes={"plan": "pro"}), ct.span("inside"):
+        acme_call(context={"feature": "draft"})
+    ct.start_span("after").end()
+    assert ct.flush()
+    assert recorder.one("inside").attributes == {"tenant_id": "north", "plan": "pro"}
+    assert recorder.one("llm_call").attributes["feature"] == "draft"
+    assert recorder.one("after").attributes == {}
+
+
+def test_a_tenant_learnt_late_in_a_copied_context_reaches_the_whole_scope(recorder):
+    with ct.usage_context(request_id="r1"), ct.span("request"):
+        run = contextvars.copy_context().run
+        worker = threading.Thread(target=lambda: run(ct.set_usage_context, tenant_id="north"))
+        worker.start()
+        worker.join()
+        acme_call()
+    acme_call()
+    assert ct.flush()
+    assert [event.context for event in recorder.usage] == [{"request_id": "r1", "tenant_id": "north"}, {}]
+    assert recorder.one("request").attributes["tenant_id"] == "north"
+
+
+def test_set_usage_context_needs_an_open_scope():
+    with ct.usage_context():
+        left_over = contextvars.copy_context()
+    for run in (contextvars.Context().run, left_over.run):
+        with pytest.raises(RuntimeError, match="open scope"):
+            run(ct.set_usage_context, tenant_id="north")
+
+
+def test_a_wrong_field_names_the_fix():
+    with pytest.raises(TypeError, match=r"attributes=\{'tenant'"):
+        ct.usage_context(tenant="north")
+    with pytest.raises(TypeError, match="must be a mapping"):
+        ct.usage_context(attributes=["pro"])
+
+
+def test_concurrent_requests_keep_their_own_tenants(events):
+    """B40: each of 50 interleaved requests is billed to its own tenant, from a task of its own."""
+
+    async def call(number):
+        await asyncio.sleep(0)
+        acme_call(number)
+
+    async def request(number):
+        with ct.usage_context(tenant_id=number):
+            await asyncio.sleep(0)
+            await asyncio.create_task(call(number))
+
+    async def main():
+        await asyncio.gather(*map(request, range(50)))
+
+    asyncio.run(main())
+    assert sorted((event.context["tenant_id"], event.tokens.input) for event in events) == [
+        (number, number) for number in range(50)
+    ]
