@@ -7,7 +7,6 @@ import sys
 import threading
 import webbrowser
 
-
 from ..lens.store import Lens
 from ..lens.web.server import LensServer
 from .common import CommandError, add_db_option, add_json_option, add_prices_option, open_lens, print_json

@@ -18,7 +18,7 @@ Query = Mapping[str, str]
 
 TRACES_PER_PAGE = 50
 MOST_COST_ROWS = 500
-_TOP_SHOWN = 8
+_TOP_SHOWN = 6
 _WHERE = "where."
 
 
@@ -30,12 +30,16 @@ def _where(query: Query) -> dict[str, str]:
     return {name.removeprefix(_WHERE): value for name, value in query.items() if name.startswith(_WHERE)}
 
 
+def _dropped(lens: Lens, query: Query) -> str | None:
+    return shapes.drop_notice(by_kind(lens.dropped(*_period(query))))
+
+
 def _store(lens: Lens, query: Query) -> dict[str, Any]:
     return {
         "paths": lens.paths,
         "prices": lens.prices.version,
         "is_empty": overview.extent(lens) is None,
-        "dropped": shapes.drop_notice(by_kind(lens.dropped(*_period(query)))),
+        "dropped": _dropped(lens, query),
     }
 
 
@@ -44,7 +48,11 @@ def _traces(lens: Lens, query: Query) -> dict[str, Any]:
     chosen = {name: query[name] for name in names if name in query}
     found = lens.traces(limit=TRACES_PER_PAGE + 1, where=_where(query), **chosen)
     page = found[:TRACES_PER_PAGE]
-    return {"traces": list(map(shapes.list_row, page)), "next": page[-1].cursor if found != page else None}
+    return {
+        "traces": list(map(shapes.list_row, page)),
+        "next": page[-1].cursor if found != page else None,
+        "dropped": _dropped(lens, query),
+    }
 
 
 def _bill(lens: Lens, query: Query) -> CostReport:
@@ -78,7 +86,7 @@ def _sorted(report: CostReport, column: str) -> list[CostRow]:
 # A name with an extension gives a file of that type.
 ENDPOINTS: dict[str, Callable[[Lens, Query], dict[str, Any] | str]] = {
     "store": _store,
-    "spend": lambda lens, query: overview.spend(lens, *_period(query)),
+    "spend": lambda lens, query: overview.spend(lens, *_period(query), _where(query)),
     "activity": lambda lens, query: overview.activity(lens, *_period(query)),
     "tools": lambda lens, query: overview.tools(lens, *_period(query), most=_TOP_SHOWN),
     "top": lambda lens, query: _cost(lens, query, most=_TOP_SHOWN),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import TraceNotFound
 from ..rows import as_text
 from ..times import window
-from .shapes import milliseconds
+from .shapes import drop_notice, milliseconds
 
 if TYPE_CHECKING:
     from ..store import Lens
@@ -25,7 +25,10 @@ _RUNS = """
 
 def runs(lens: Lens, since: str | None, until: str | None) -> dict[str, Any]:
     rows = lens.sql(_RUNS, (*window(since, until), MOST_RUNS + 1))
-    listed = [_heading(*row[:-1], json.loads(row[-1])) for row in rows[:MOST_RUNS]]
+    listed = [
+        _heading(trace_id, span_id, start_ns, end_ns, status, json.loads(attributes))
+        for trace_id, span_id, start_ns, end_ns, status, attributes in rows[:MOST_RUNS]
+    ]
     return {"runs": listed, "is_cut": len(rows) > MOST_RUNS}
 
 
@@ -47,11 +50,14 @@ def run(trace: Trace, span_id: str | None) -> dict[str, Any]:
     minimized = _of_type(list, record.attributes.get("minimize"))
     front = set(map(as_text, _of_type(list, record.attributes.get("pareto_front"))))
     ids = [as_text(each.attributes.get("candidate", each.span_id)) for each in candidates]
+    # A candidate that was scored again is judged by its latest scores.
+    latest = dict(zip(ids, candidates))
     return {
         **heading,
         "status_message": record.status_message,
         "artifact": as_text(record.attributes.get("artifact")),
         "usage": top.total.to_dict(),
+        "dropped": drop_notice(trace.dropped),
         "objectives": [{"name": name, "minimize": name in minimized} for name in objectives],
         "rounds": [
             {
@@ -67,8 +73,8 @@ def run(trace: Trace, span_id: str | None) -> dict[str, Any]:
                 "span_id": each.span_id,
                 "round": numbers.get(each.parent_id or ""),
                 "scores": [_number(own.get(name)) for name in objectives],
-                "on_front": candidate in front,
-                "selected": candidate == heading["selected"],
+                "on_front": candidate in front and each is latest[candidate],
+                "selected": candidate == heading["selected"] and each is latest[candidate],
             }
             for each, candidate, own in zip(candidates, ids, scores)
         ],
@@ -77,14 +83,17 @@ def run(trace: Trace, span_id: str | None) -> dict[str, Any]:
 
 def _spans_of_run(trace: Trace, span_id: str | None) -> tuple[TraceSpan, list[TraceSpan]]:
     """The run's span and its descendants, but for those of a run inside it."""
-    for place, top in enumerate(trace.spans):
-        if top.record.name == "optimizer_run" and span_id in (None, top.record.span_id):
-            break
-    else:
+    places = [
+        place
+        for place, span in enumerate(trace.spans)
+        if span.record.name == "optimizer_run" and span_id in (None, span.record.span_id)
+    ]
+    if not places:
         raise TraceNotFound(f"The trace {trace.trace_id} holds no such optimizer run.")
+    top, *later = trace.spans[places[0] :]
     inside = []
     inner_run = None
-    for span in takewhile(lambda each: each.depth > top.depth, trace.spans[place + 1 :]):
+    for span in takewhile(lambda each: each.depth > top.depth, later):
         if inner_run is None or span.depth <= inner_run.depth:
             inner_run = span if span.record.name == "optimizer_run" else None
             inside.append(span)

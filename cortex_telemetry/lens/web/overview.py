@@ -89,7 +89,7 @@ def extent(lens: Lens) -> tuple[int, int] | None:
 
 
 def timeline(lens: Lens, since: str | None, until: str | None) -> Timeline:
-    """Buckets for the period. An open end reaches as far as the store does, and the present after ``since``."""
+    """Buckets for the period. With ``since`` alone they reach the present; other open ends, the store's."""
     now = time.time_ns()
     first, last = extent(lens) or (now, now)
     start, end = window(since, until)
@@ -102,10 +102,10 @@ def timeline(lens: Lens, since: str | None, until: str | None) -> Timeline:
     return Timeline(first - first % step, step, last // step - first // step + 1)
 
 
-def spend(lens: Lens, since: str | None, until: str | None) -> dict[str, Any]:
+def spend(lens: Lens, since: str | None, until: str | None, where: dict[str, str]) -> dict[str, Any]:
     line = timeline(lens, since, until)
     unit = "minute" if line.step_ns < _HOUR else "hour" if line.step_ns < DAY_NS else "day"
-    report = lens.cost(by=[unit], since=since, until=until)
+    report = lens.cost(by=[unit], since=since, until=until, where=where)
     buckets = [NOTHING] * line.buckets
     for (label,), part in report.rows:
         index = line.bucket_of(to_ns(datetime.fromisoformat(str(label)).replace(tzinfo=timezone.utc)))

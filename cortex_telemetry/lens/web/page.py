@@ -40,7 +40,7 @@ _PAGE = """<!doctype html>
 
 def trace_page(trace: Trace) -> str:
     """The waterfall as one HTML file."""
-    style = assets.read("base.css") + assets.read("waterfall.css")
+    style = "".join(map(assets.read, ("base.css", "waterfall.css", "detail.css")))
     script = assets.joined_modules("page.js")
     return _PAGE.format(
         policy=f"{BASE_POLICY}; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}",

@@ -38,7 +38,7 @@ def list_row(summary: TraceSummary) -> dict[str, Any]:
         "spans": summary.span_count,
         "errors": summary.error_count,
         "has_gap": summary.missing_parent,
-        "tenant_id": as_text(summary.attributes.get("tenant_id")),
+        **{field: as_text(summary.attributes.get(field)) for field in ("tenant_id", "user_id", "feature")},
     }
 
 

@@ -24,8 +24,12 @@ export function changed(changes) {
   return href(path, { ...query, ...changes });
 }
 
+export function refresh() {
+  dispatchEvent(new HashChangeEvent("hashchange"));
+}
+
 export function go(address) {
-  if (address === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
+  if (address === location.hash) refresh();
   else location.hash = address;
 }
 

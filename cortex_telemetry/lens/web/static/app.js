@@ -19,6 +19,11 @@ const SECTIONS = [
 const main = document.querySelector("main");
 let latestVisit = null;
 let shownPath = null;
+let focusedId = "";
+
+function restoreFocus() {
+  if (focusedId && document.activeElement === main) document.getElementById(focusedId)?.focus();
+}
 
 function showNavigation(current) {
   const link = (section, index) => {
@@ -49,11 +54,11 @@ async function show() {
 
   // A change of filter keeps the keyboard where it was.
   const isSameView = visit.path === shownPath;
-  const focusedId = isSameView && document.activeElement.id;
+  focusedId = isSameView ? document.activeElement.id : "";
   refill(main, view);
   main.ariaBusy = "false";
-  const focused = (focusedId && document.getElementById(focusedId)) || main.querySelector("[role=tree]");
-  (focused ?? main).focus({ preventScroll: true });
+  (main.querySelector("[role=tree]") ?? main).focus({ preventScroll: true });
+  restoreFocus();
   if (!isSameView) scrollTo(0, 0);
   shownPath = visit.path;
   document.title = printable(`${main.querySelector("h1")?.textContent ?? "Error"} · Lens`);
@@ -71,13 +76,17 @@ function onShortcut(event) {
 
 function setUpTheme() {
   const choice = document.getElementById("theme");
-  const apply = () => (document.documentElement.style.colorScheme = choice.value);
+  const apply = () => {
+    document.documentElement.style.colorScheme = choice.value;
+    localStorage.setItem("lens-theme", choice.value);
+  };
   choice.value = localStorage.getItem("lens-theme") ?? "";
-  choice.addEventListener("change", () => localStorage.setItem("lens-theme", apply()));
+  choice.addEventListener("change", apply);
   apply();
 }
 
 setUpTheme();
 addEventListener("keydown", onShortcut);
+main.addEventListener("loaded", restoreFocus);
 addEventListener("hashchange", show);
 show();

@@ -1,6 +1,6 @@
 // Controls that change the address.
 
-import { changed, filters, go, WHERE } from "./address.js";
+import { changed, filters, go, refresh, WHERE } from "./address.js";
 import { h } from "./dom.js";
 
 const PRESETS = ["1h", "24h", "7d", "30d"];
@@ -18,6 +18,16 @@ export function queryForm(...fields) {
 export function field(query, name, label, properties) {
   const labels = { placeholder: label, "aria-label": label, autocomplete: "off", spellcheck: "false" };
   return h("input", { id: name, name, value: query[name], ...labels, ...properties });
+}
+
+/** A field that adds to the query: `toChanges(text)` says how. */
+export function entry(name, label, properties, toChanges) {
+  const input = field({}, name, label, { required: true, ...properties });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    go(changed(toChanges(input.value.trim())));
+  };
+  return h("form", { onsubmit }, input);
 }
 
 /** `options` maps a value to its label. */
@@ -42,11 +52,14 @@ export function periodPicker(query) {
     href: changed({ since, until: null }),
     current: !query.until && (query.since ?? null) === since,
   });
-  const hint = { title: "A date, a time or an age, such as 2026-03-01, 2026-03-01 14:30 or 90m" };
+  const hint = {
+    title: "A date, a time or an age, such as 2026-03-01, 2026-03-01 14:30 or 90m. Times are UTC.",
+  };
   return h(
     "div.toolbar.period",
     queryForm(field(query, "since", "Since", hint), field(query, "until", "Until", hint)),
     segments("Period", [...PRESETS, null].map(preset)),
+    h("button", { id: "refresh", type: "button", onclick: refresh }, "Refresh"),
   );
 }
 
@@ -56,16 +69,14 @@ export function filterBar(query) {
     const text = `${name.slice(WHERE.length)} = ${value}`;
     return h("a.chip", { href: changed({ [name]: null }), "aria-label": `Remove the filter ${text}` }, text);
   };
-  const input = field({}, "filter", "Add a filter", {
+  const properties = {
     placeholder: "Filter: tenant_id=acme",
     pattern: "[^=]+=.+",
     title: "A field or an attribute, then = and its value, such as tenant_id=acme",
-    required: true,
-  });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    const [, name, value] = input.value.match(/^([^=]+)=(.+)$/);
-    go(changed({ [WHERE + name.trim()]: value.trim() }));
   };
-  return h("form.toolbar", { onsubmit }, input, Object.entries(filters(query)).map(chip));
+  const toChanges = (text) => {
+    const [, name, value] = text.match(/^([^=]*)=(.*)$/);
+    return { [WHERE + name.trim()]: value.trim() };
+  };
+  return [entry("filter", "Add a filter", properties, toChanges), Object.entries(filters(query)).map(chip)];
 }

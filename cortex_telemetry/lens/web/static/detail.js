@@ -15,7 +15,8 @@ function section(title, ...content) {
 
 function fields(pairs) {
   const field = ([key, value]) => {
-    const isLong = typeof value === "string" && (value.length > LONGEST_BESIDE_ITS_KEY || value.includes("\n"));
+    const isLong =
+      typeof value === "string" && (value.length > LONGEST_BESIDE_ITS_KEY || value.includes("\n"));
     return h(isLong ? "div.long" : "div", h("dt", key), h("dd", value));
   };
   return h("dl.fields", pairs.map(field));
@@ -91,11 +92,20 @@ export function spanDetail(trace, tree, index, hrefOf) {
       h("div.notes", spanMarks({ ...span, total: null })),
     ),
     span.gap && h("p.notice", GAP_NOTICE),
-    span.status_message ? h(span.status === "error" ? "p.notice.error" : "p.notice", span.status_message) : null,
+    span.status_message
+      ? h(span.status === "error" ? "p.notice.error" : "p.notice", span.status_message)
+      : null,
     dropped.length > 0 && h("p.notice", `Dropped at the span's limits: ${dropped.join(", ")}.`),
     h("dl.figures", !span.gap && timeFigures(span), span.total && usageFigures(span.total)),
     tree.descendants(index) > 0 && slowest(tree.subtree(index)),
-    sections.map(([title, items, show]) => items.length > 0 && section(title, items.map((item) => show(item)))),
+    sections.map(
+      ([title, items, show]) =>
+        items.length > 0 &&
+        section(
+          title,
+          items.map((item) => show(item)),
+        ),
+    ),
     section("Span", fields(identity.filter(([, value]) => value))),
   ];
 }

@@ -5,21 +5,30 @@ function numberFormat(options) {
 }
 
 const DOLLARS = { style: "currency", currency: "USD" };
-const wholeDollars = numberFormat(DOLLARS);
+const dollarsAndCents = numberFormat(DOLLARS);
 const fractionOfDollar = numberFormat({ ...DOLLARS, minimumFractionDigits: 4, maximumFractionDigits: 4 });
-const fractionOfCent = numberFormat({ ...DOLLARS, maximumSignificantDigits: 3 });
+const fractionOfCent = numberFormat({ ...DOLLARS, maximumSignificantDigits: 2 });
+const tenthsOfPercent = numberFormat({ style: "percent", maximumFractionDigits: 1 });
 const threeDigits = numberFormat({ maximumSignificantDigits: 3 });
 
 export const count = numberFormat({});
 export const compact = numberFormat({ notation: "compact", maximumSignificantDigits: 3 });
-export const percent = numberFormat({ style: "percent", maximumSignificantDigits: 3 });
-export const score = numberFormat({ maximumSignificantDigits: 4 });
-export const roundMoney = numberFormat({ ...DOLLARS, notation: "compact", maximumSignificantDigits: 3 });
+export const score = numberFormat({ maximumSignificantDigits: 6 });
+
+export function percent(share) {
+  return share > 0 && share < 0.001 ? "<0.1%" : tenthsOfPercent(share);
+}
+
+/** For the marks on an axis. */
+export function roundMoney(amount) {
+  if (Number.isInteger(amount)) return `$${compact(amount)}`;
+  return amount === Number(amount.toFixed(2)) ? dollarsAndCents(amount) : `$${score(amount)}`;
+}
 
 /** Amounts arrive as exact decimal strings. They are rounded for display here, and never added up. */
 export function money(amount) {
   const size = Number(amount);
-  if (size === 0 || size >= 10) return wholeDollars(amount);
+  if (size === 0 || size >= 10) return dollarsAndCents(amount);
   return size >= 0.001 ? fractionOfDollar(amount) : fractionOfCent(amount);
 }
 

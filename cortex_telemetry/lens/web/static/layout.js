@@ -1,6 +1,6 @@
 // The frames that views are built from: headings, cards, tables, and what stands in for missing content.
 
-import { go } from "./address.js";
+import { refresh } from "./address.js";
 import { h, onKeys, refill } from "./dom.js";
 
 export function heading(title, ...controls) {
@@ -16,17 +16,19 @@ export function message(title, ...advice) {
 }
 
 export function failure(error) {
-  const retry = h("button", { type: "button", onclick: () => go(location.hash || "#/") }, "Try again");
+  const retry = h("button", { type: "button", onclick: refresh }, "Try again");
   return h("div.message", { role: "alert" }, h("p.notice.error", error.message), retry);
 }
 
 /** A place that shows `build(await promise)`, so that a slow query holds up nothing else. */
 export function later(promise, build) {
   const place = h("div.later", { "aria-busy": "true" });
-  promise
-    .then(build)
-    .catch(failure)
-    .then((content) => (refill(place, content).ariaBusy = "false"));
+  const show = (content) => {
+    refill(place, content).ariaBusy = "false";
+    // A sort link that had the focus comes back with the table that it is part of.
+    place.dispatchEvent(new Event("loaded", { bubbles: true }));
+  };
+  promise.then(build).catch(failure).then(show);
   return place;
 }
 
@@ -39,11 +41,15 @@ export function tableRows(columns, rows) {
 /** The whole of a row acts as its first link, and the arrow keys go from row to row. */
 export function table(columns, rows) {
   const step = (sibling) => (event) => event.target.closest("tr")[sibling]?.querySelector("a")?.focus();
-  const onkeydown = onKeys({ ArrowDown: step("nextElementSibling"), ArrowUp: step("previousElementSibling") });
+  const onkeydown = onKeys({
+    ArrowDown: step("nextElementSibling"),
+    ArrowUp: step("previousElementSibling"),
+  });
   const onclick = ({ target }) => {
     if (!target.closest("a") && getSelection().isCollapsed) target.closest("tr")?.querySelector("a")?.click();
   };
-  const head = ({ title, type, sorted }) => h("th", { class: type, scope: "col", "aria-sort": sorted }, title);
+  const head = ({ title, type, sorted }) =>
+    h("th", { class: type, scope: "col", "aria-sort": sorted }, title);
   const foot = ({ footer, type }) => h("td", { class: type }, footer);
   return h(
     "div.table",

@@ -33,7 +33,13 @@ export function caveats(usage) {
 }
 
 export function figure(label, value, ...notes) {
-  return h("div.figure", { "data-figure": label }, h("dt", label), h("dd.value", value), h("dd.notes", notes));
+  return h(
+    "div.figure",
+    { "data-figure": label },
+    h("dt", label),
+    h("dd.value", value),
+    h("dd.notes", notes),
+  );
 }
 
 export function usageFigures(usage, label = "Cost") {

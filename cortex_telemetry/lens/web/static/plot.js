@@ -82,7 +82,9 @@ export function plot({ label, across, up, draw, stops, height = 170 }) {
   function restOnNearest(event) {
     const box = canvas.getBoundingClientRect();
     const [x, y] = [event.clientX - box.left, event.clientY - box.top];
-    const distances = stops.map((stop) => Math.hypot(frame.x(stop.x) - x, stop.y == null ? 0 : frame.y(stop.y) - y));
+    const distances = stops.map((stop) =>
+      Math.hypot(frame.x(stop.x) - x, stop.y == null ? 0 : frame.y(stop.y) - y),
+    );
     restOn(distances.reduce((best, each, index) => (each < distances[best] ? index : best), 0));
   }
 

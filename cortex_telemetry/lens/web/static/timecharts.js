@@ -1,7 +1,7 @@
 // Charts of figures over time. `timeline` is {step_ms, buckets}, and each bucket has its start_ms.
 // A series is {label, color, value(bucket)}.
 
-import { go, href } from "./address.js";
+import { filters, go, href } from "./address.js";
 import { h } from "./dom.js";
 import { ticks, timestamp } from "./format.js";
 import { plot, polyline, reading, svg } from "./plot.js";
@@ -9,6 +9,8 @@ import { plot, polyline, reading, svg } from "./plot.js";
 const HOUR = 3_600_000;
 const DAY = 24 * HOUR;
 const WIDEST_BAR = 36;
+const monthAndDay = new Intl.DateTimeFormat("en-US", { month: "short", day: "numeric", timeZone: "UTC" })
+  .format;
 
 function timeAxis({ step_ms: step, buckets }) {
   const range = [buckets[0].start_ms, buckets.at(-1).start_ms + step];
@@ -18,30 +20,32 @@ function timeAxis({ step_ms: step, buckets }) {
   const starts = buckets.map((bucket) => bucket.start_ms);
   const format = (time) => {
     if (length > 300 * DAY) return timestamp(time).slice(0, 7);
-    return time % DAY ? timestamp(time).slice(11, 16) : timestamp(time).slice(5, 10);
+    return time % DAY ? timestamp(time).slice(11, 16) : monthAndDay(time);
   };
   return { range, format, ticks: starts.filter((start) => spacing === step || start % spacing === 0) };
 }
 
-/** Options: `format` for the tooltip, `axisFormat`, `whole` for counts, and `note(bucket)`. */
+/** Options: `format` for the tooltip, `axisFormat`, `whole` for counts, `note(bucket)` and `height`. */
 function timePlot(label, timeline, series, options, { highest, draw }) {
-  const { format, axisFormat = format, whole, note } = options;
+  const { format, axisFormat = format, whole, note, height } = options;
   const stop = (bucket) => {
-    const [since, until] = [bucket.start_ms, bucket.start_ms + timeline.step_ms].map(timestamp);
+    const [since, until] = [bucket.start_ms, bucket.start_ms + timeline.step_ms].map((time) =>
+      timestamp(time).slice(0, 16),
+    );
     const shown = series.filter((each) => each.value(bucket) != null);
     return {
       x: bucket.start_ms + timeline.step_ms / 2,
       describe: () => [
-        h("div.muted", `From ${since.slice(0, 16)} UTC`),
+        h("div.muted", `From ${since} UTC`),
         shown.map((each) => reading(each, format(each.value(bucket)))),
         h("div.notes", note?.(bucket)),
       ],
-      open: () => go(href("traces", { since: `${since}Z`, until: `${until}Z` })),
+      open: () => go(href("traces", { ...filters(), since: since, until: until })),
     };
   };
-  const marks = ticks(0, highest || 1, 4).filter((value) => !whole || Number.isInteger(value));
+  const marks = ticks(0, highest || 1, height ? 3 : 4).filter((value) => !whole || Number.isInteger(value));
   const up = { ticks: marks, format: axisFormat, range: [0, Math.max(highest, marks.at(-1))] };
-  return plot({ label, across: timeAxis(timeline), up, draw, stops: timeline.buckets.map(stop) });
+  return plot({ label, height, across: timeAxis(timeline), up, draw, stops: timeline.buckets.map(stop) });
 }
 
 export function stackedBars(label, timeline, series, options) {
@@ -51,7 +55,12 @@ export function stackedBars(label, timeline, series, options) {
     const width = Math.min(slot * 0.76, WIDEST_BAR);
     const bar = (bucket, { color, value }, index) => {
       const top = y(height(bucket, series.slice(0, index + 1)));
-      const box = { x: x(bucket.start_ms) + (slot - width) / 2, y: top, width, height: y(0) - y(value(bucket)) };
+      const box = {
+        x: x(bucket.start_ms) + (slot - width) / 2,
+        y: top,
+        width,
+        height: y(0) - y(value(bucket)),
+      };
       return svg("rect", { ...box, rx: 1, style: { fill: color } });
     };
     return timeline.buckets.map((bucket) => series.map((each, index) => bar(bucket, each, index)));
@@ -72,6 +81,8 @@ export function lines(label, timeline, series, options) {
       const dot = ([cx, cy]) => svg("circle", { cx, cy, r: 2.5, style: { fill: color } });
       return runs.map((run) => (run.length > 1 ? polyline(run, color) : run.map(dot)));
     });
-  const highest = Math.max(...timeline.buckets.flatMap((bucket) => series.map((each) => each.value(bucket) ?? 0)));
+  const highest = Math.max(
+    ...timeline.buckets.flatMap((bucket) => series.map((each) => each.value(bucket) ?? 0)),
+  );
   return timePlot(label, timeline, series, options, { highest, draw });
 }

@@ -9,6 +9,7 @@ import { headings, ROW_HEIGHT, spanRow } from "./rows.js";
 import { SpanTree } from "./tree.js";
 
 const SPARE_ROWS = 12;
+const SETTLING_MS = 150;
 const SHORTEST_VIEW_MS = 0.001;
 
 function summary(trace, actions) {
@@ -52,11 +53,14 @@ function mentions(span, text) {
 
 export class Waterfall {
   /** Options: `spanId` to start on, `onSelect(span)`, `hrefOf(link)`, and `actions` for the title. */
-  constructor(trace, { spanId, onSelect, hrefOf, actions } = {}) {
+  constructor(trace, { spanId, onSelect, hrefOf, actions }) {
     Object.assign(this, { trace, onSelect, hrefOf });
     this.tree = new SpanTree(trace.spans);
     this.wholeView = this.view = viewOf(0, trace.duration_ms);
-    this.selected = Math.max(0, trace.spans.findIndex((span) => span.span_id === spanId));
+    this.selected = Math.max(
+      0,
+      trace.spans.findIndex((span) => span.span_id === spanId),
+    );
     this.matches = new Set();
     // The row elements that exist, by span index.
     this.drawn = new Map();
@@ -134,7 +138,9 @@ export class Waterfall {
     this.tree.reveal(index);
     this.#showSelected();
     this.#showDetail();
-    this.onSelect?.(this.tree.spans[index]);
+    // Browsers limit how often the address may change, and a held key goes past that.
+    clearTimeout(this.settling);
+    this.settling = setTimeout(() => this.onSelect(this.tree.spans[index]), SETTLING_MS);
   }
 
   #move(rows) {

@@ -1,13 +1,15 @@
 // The cost explorer: the bill, by any fields.
 
 import { api, apiHref, changed, filters, href, period, WHERE } from "../address.js";
-import { field, filterBar, periodPicker, queryForm, segments } from "../controls.js";
+import { entry, filterBar, periodPicker, segments } from "../controls.js";
 import { h } from "../dom.js";
 import { count, percent } from "../format.js";
 import { heading, later, message, table, valueOrNone } from "../layout.js";
-import { caveats, cost, droppedNotice, meter, usageFigures } from "../parts.js";
+import { caveats, cost, droppedNotice, meter } from "../parts.js";
+import { BILLED_FIELDS, spendSummary } from "../spending.js";
 
-const FIELDS = ["tenant_id", "user_id", "feature", "provider", "model", "day", "month"];
+const PERIODS = ["day", "month"];
+const CLOCK_TIMES = ["hour", "minute"];
 
 function groupings(by) {
   const toggled = (name) => (by.includes(name) ? by.filter((each) => each !== name) : [...by, name]);
@@ -16,7 +18,7 @@ function groupings(by) {
     current: by.includes(name),
     href: changed({ by: toggled(name).join(","), sort: null }),
   });
-  return segments("Group", [...new Set([...FIELDS, ...by])].map(link));
+  return segments("Group", [...new Set([...BILLED_FIELDS, ...PERIODS, ...by])].map(link));
 }
 
 function columnsFor(query, by, { total, sort }) {
@@ -27,15 +29,25 @@ function columnsFor(query, by, { total, sort }) {
   const narrowed = (name, value) => {
     const rest = by.filter((each) => each !== name);
     const next = rest.length ? rest : [name === "model" ? "tenant_id" : "model"];
-    return changed({ [WHERE + name]: value, by: next.join(","), sort: null });
+    const filter = PERIODS.includes(name) ? { since: value, until: value } : { [WHERE + name]: value };
+    return changed({ ...filter, by: next.join(","), sort: null });
   };
+  const keyCell = (name, value) =>
+    value && !CLOCK_TIMES.includes(name)
+      ? h("a.name", { href: narrowed(name, value) }, value)
+      : valueOrNone(value);
   const key = (name, index) => ({
     ...sortable(name, name),
     type: "key",
-    cell: ({ keys }) => valueOrNone(keys[index] && h("a.name", { href: narrowed(name, keys[index]) }, keys[index])),
+    cell: ({ keys }) => keyCell(name, keys[index]),
     footer: index === 0 && "Total",
   });
-  const figures = (name, title, type, cell) => ({ ...sortable(name, title), type, cell, footer: cell(total) });
+  const figures = (name, title, type, cell) => ({
+    ...sortable(name, title),
+    type,
+    cell,
+    footer: cell(total),
+  });
   const counts = (name, title) => figures(name, title, "optional number", (row) => count(row[name]));
   const share = (row) => {
     const part = row.cost_usd / total.cost_usd;
@@ -55,11 +67,13 @@ function bill(query, by, report) {
   if (!report.total.calls) {
     return h("div.card", message("No model calls match", "Try a longer period, or fewer filters."));
   }
-  const traces = h("a", { href: href("traces", { ...period(query), ...filters(query) }) }, "See the traces");
   const left = report.groups - report.rows.length;
   return [
     droppedNotice(report.dropped),
-    h("dl.card.strip", usageFigures(report.total, "Spend"), traces),
+    spendSummary(
+      query,
+      h("a", { href: href("traces", { ...period(query), ...filters(query) }) }, "See the traces"),
+    ),
     by.length > 0 &&
       h(
         "div.card",
@@ -72,13 +86,21 @@ function bill(query, by, report) {
 
 export function costView(given) {
   const query = { by: "tenant_id", ...given };
-  const by = query.by.split(",").map((name) => name.trim()).filter(Boolean);
+  const by = [...new Set(query.by.split(",").map((name) => name.trim()))].filter(Boolean);
   return [
     heading("Cost", periodPicker(query)),
     h(
       "div.toolbar.filters",
+      h("span.muted", "Group by"),
       groupings(by),
-      queryForm(field(query, "by", "Group by", { title: "Any fields or attributes, with commas between" })),
+      entry(
+        "attribute",
+        "Another field",
+        { title: "Any field or attribute, such as plan or hour" },
+        (name) => ({
+          by: [...new Set([...by, name])].join(","),
+        }),
+      ),
       filterBar(query),
       h("a.button.last", { href: apiHref("cost.csv", query), download: "cost.csv" }, "Download CSV"),
     ),

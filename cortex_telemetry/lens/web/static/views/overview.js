@@ -3,13 +3,13 @@
 import { api, href, period, WHERE } from "../address.js";
 import { periodPicker } from "../controls.js";
 import { h } from "../dom.js";
-import { compact, count, duration, money, percent, plural, roundMoney } from "../format.js";
+import { compact, count, duration, percent, plural } from "../format.js";
 import { card, heading, later, message, table, valueOrNone } from "../layout.js";
 import { caveats, cost, droppedNotice, figure, meter, usageFigures } from "../parts.js";
 import { legend } from "../plot.js";
+import { spendChart } from "../spending.js";
 import { lines, stackedBars } from "../timecharts.js";
 
-const SPEND = [{ label: "Spend", color: "var(--blue)", value: (each) => Number(each.cost_usd) }];
 const TOKENS = [
   { label: "Input", color: "var(--violet)", value: (each) => each.tokens_in },
   { label: "Output", color: "var(--teal)", value: (each) => each.tokens_out },
@@ -29,8 +29,14 @@ function nothing(what) {
 }
 
 function activityFigures({ total }) {
-  const errors = h("a", { href: href("traces", { ...period(), status: "error" }) }, plural(total.failed, "trace"));
-  const [p50, p95, p99] = [total.p50_ms, total.p95_ms, total.p99_ms].map((each) => each != null && duration(each));
+  const errors = h(
+    "a",
+    { href: href("traces", { ...period(), status: "error" }) },
+    plural(total.failed, "trace"),
+  );
+  const [p50, p95, p99] = [total.p50_ms, total.p95_ms, total.p99_ms].map(
+    (each) => each != null && duration(each),
+  );
   return [
     figure("Traces", count(total.traces), plural(total.spans, "span")),
     figure("With errors", total.traces ? percent(total.failed / total.traces) : "–", errors),
@@ -38,10 +44,15 @@ function activityFigures({ total }) {
   ];
 }
 
+function tracesLink(name, value) {
+  return valueOrNone(
+    value && h("a", { href: href("traces", { ...period(), [WHERE + name]: value }) }, value),
+  );
+}
+
 function spenders(title, name, { rows, total }) {
   if (!rows.length) return nothing("model calls");
-  const link = (value) => value && h("a", { href: href("traces", { ...period(), [WHERE + name]: value }) }, value);
-  const label = (row) => [h("div.name", valueOrNone(link(row.keys[0]))), meter(row.cost_usd / total.cost_usd)];
+  const label = (row) => [h("div.name", tracesLink(name, row.keys[0])), meter(row.cost_usd / total.cost_usd)];
   const columns = [
     { title, type: "wide", cell: label },
     { title: "Calls", type: "number", cell: (row) => count(row.calls) },
@@ -52,53 +63,47 @@ function spenders(title, name, { rows, total }) {
 
 function busiestTools({ tools }) {
   if (!tools.length) return nothing("tool calls");
-  const link = ({ name }) => name && h("a", { href: href("traces", { ...period(), [`${WHERE}tool_name`]: name }) }, name);
-  const label = (tool) => [h("div.name", valueOrNone(link(tool))), meter(tool.calls / tools[0].calls, "var(--teal)")];
+  const label = (tool) => [
+    h("div.name", tracesLink("tool_name", tool.name)),
+    meter(tool.calls / tools[0].calls, "var(--teal)"),
+  ];
   const columns = [
     { title: "Tool", type: "wide", cell: label },
     { title: "Calls", type: "number", cell: (tool) => count(tool.calls) },
-    { title: "Errors", type: "number", cell: (tool) => h(tool.errors ? "span.bad" : "span.muted", count(tool.errors)) },
+    {
+      title: "Errors",
+      type: "number",
+      cell: (tool) => h(tool.errors ? "span.bad" : "span.muted", count(tool.errors)),
+    },
     { title: "Mean", type: "number", cell: (tool) => duration(tool.mean_ms) },
   ];
   return table(columns, tools);
 }
 
 function charts(spend, activity) {
-  const chart = (title, promise, draw, series, options) => {
-    const build = (data) => {
-      const isEmpty = !(data.total.calls ?? data.total.traces);
-      return isEmpty ? nothing(promise === spend ? "model calls" : "traces") : draw(title, data, series, options);
-    };
-    return card(title, later(promise, build), series.length > 1 && legend(series));
-  };
+  const ofCalls = (draw) => later(spend, (data) => (data.total.calls ? draw(data) : nothing("model calls")));
+  const ofTraces = (draw) => later(activity, (data) => (data.total.traces ? draw(data) : nothing("traces")));
   const counts = { format: count, axisFormat: compact, whole: true };
+  const tokens = (data) => stackedBars("Tokens", data, TOKENS, counts);
+  const latency = (data) => lines("Trace latency", data, LATENCY, { format: duration });
+  const outcomes = (data) => stackedBars("Traces and errors", data, OUTCOMES, counts);
   return h(
     "div.grid.two",
-    chart("Spend", spend, stackedBars, SPEND, { format: money, axisFormat: roundMoney, note: caveats }),
-    chart("Tokens", spend, stackedBars, TOKENS, counts),
-    chart("Trace latency", activity, lines, LATENCY, { format: duration }),
-    chart("Traces and errors", activity, stackedBars, OUTCOMES, counts),
+    card("Spend", ofCalls(spendChart)),
+    card("Tokens", ofCalls(tokens), legend(TOKENS)),
+    card("Trace latency", ofTraces(latency), legend(LATENCY)),
+    card("Traces and errors", ofTraces(outcomes), legend(OUTCOMES)),
   );
 }
 
-export async function overviewView(query) {
-  const store = await api("store", period(query));
-  if (store.is_empty) {
-    const advice = ["Call ", h("code", "ct.configure()"), " in your application, or try "];
-    const demo = h("code", "python -m cortex_telemetry demo");
-    return [heading("Overview"), droppedNotice(store.dropped), message("The store is empty", advice, demo)];
-  }
-  const [spend, activity, tools] = ["spend", "activity", "tools"].map((name) => api(name, period(query)));
-  const all = (by) => h("a", { href: href("cost", { ...period(), by }) }, "See all");
-  const top = (title, by) => later(api("top", { ...period(query), by }), (bill) => spenders(title, by, bill));
+/** Each panel has a query of its own, and appears when that is done. */
+function panels(scope) {
+  const [spend, activity, tools] = ["spend", "activity", "tools"].map((name) => api(name, scope));
+  const all = (by) => h("a", { href: href("cost", { ...scope, by }) }, "See all");
+  const top = (title, by) => later(api("top", { ...scope, by }), (bill) => spenders(title, by, bill));
+  const spendFigures = ({ total }) => usageFigures(total, "Spend");
   return [
-    heading("Overview", periodPicker(query)),
-    droppedNotice(store.dropped),
-    h(
-      "dl.tiles",
-      later(spend, ({ total }) => usageFigures(total, "Spend")),
-      later(activity, activityFigures),
-    ),
+    h("dl.tiles", later(spend, spendFigures), later(activity, activityFigures)),
     charts(spend, activity),
     h(
       "div.grid.three",
@@ -106,6 +111,19 @@ export async function overviewView(query) {
       card("Top models", top("Model", "model"), all("provider,model")),
       card("Top tools", later(tools, busiestTools)),
     ),
+  ];
+}
+
+function emptyStore() {
+  const [call, demo] = [h("code", "ct.configure()"), h("code", "python -m cortex_telemetry demo")];
+  return message("The store is empty", "Call ", call, " in your application, or try ", demo);
+}
+
+export function overviewView(query) {
+  const build = (store) => [
+    droppedNotice(store.dropped),
+    store.is_empty ? emptyStore() : panels(period(query)),
     h("p.notes", `${store.paths.join(", ")} · prices ${store.prices} · times in UTC`),
   ];
+  return [heading("Overview", periodPicker(query)), later(api("store", period(query)), build)];
 }

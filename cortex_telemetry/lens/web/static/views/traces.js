@@ -1,12 +1,15 @@
 // The list of traces, and one trace.
 
-import { api, apiHref, changed, filters, href, period, spanHref, WHERE } from "../address.js";
+import { api, apiHref, changed, filters, here, href, period, spanHref, WHERE } from "../address.js";
 import { choice, field, filterBar, periodPicker, queryForm } from "../controls.js";
 import { h, refill } from "../dom.js";
 import { count, duration, timestamp } from "../format.js";
 import { failure, heading, later, message, table, tableRows } from "../layout.js";
-import { badge, caveats, cost, errorBadge, meter, usageFigures } from "../parts.js";
+import { badge, caveats, cost, droppedNotice, errorBadge, meter } from "../parts.js";
+import { BILLED_FIELDS, spendSummary } from "../spending.js";
 import { Waterfall } from "../waterfall.js";
+
+const ATTRIBUTION = { tenant_id: "Tenant", user_id: "User", feature: "Feature" };
 
 function columnsFor(traces) {
   const longest = Math.max(...traces.map((trace) => trace.duration_ms));
@@ -18,12 +21,18 @@ function columnsFor(traces) {
       errorBadge(trace.errors),
       trace.has_gap && badge("warning", "gap", "A parent span is not in the store."),
     );
-  const tenant = ({ tenant_id: value }) =>
-    value != null && h("a.name.quiet", { href: changed({ [`${WHERE}tenant_id`]: value }) }, value);
+  const attribution = ([key, title]) => ({
+    title,
+    type: "optional key",
+    cell: (trace) =>
+      trace[key] && h("a.name.quiet", { href: changed({ [WHERE + key]: trace[key] }) }, trace[key]),
+  });
   const tokens = ({ usage }) => (usage.calls ? count(usage.tokens_in + usage.tokens_out) : "");
   return [
     { title: "Trace", type: "wide", cell: name },
-    { title: "Tenant", type: "optional key", cell: tenant },
+    ...Object.entries(ATTRIBUTION)
+      .filter(([key]) => traces.some((trace) => trace[key]))
+      .map(attribution),
     { title: "Started (UTC)", type: "optional muted", cell: (trace) => timestamp(trace.start_ms) },
     { title: "Duration", type: "number", cell: (trace) => duration(trace.duration_ms) },
     { title: "", type: "optional share", cell: (trace) => meter(Math.min(1, trace.duration_ms / longest)) },
@@ -58,12 +67,13 @@ function traceList(query, page) {
   return h("div.card", list, footer);
 }
 
-/** The bill of whoever the filters name, such as one tenant. */
+/** The bill of whoever the filters name, such as one tenant. A filter on a tool names nobody. */
 function filteredSpend(query) {
-  const scope = { ...period(query), ...filters(query) };
-  const explore = h("a", { href: href("cost", { ...scope, by: "model" }) }, "Break it down");
-  const tiles = ({ total }) => total.calls > 0 && h("dl.card.strip", usageFigures(total, "Spend"), explore);
-  return Object.keys(filters(query)).length > 0 && later(api("cost", scope), tiles);
+  const names = Object.keys(filters(query)).map((name) => name.slice(WHERE.length));
+  if (!names.length || !names.every((name) => BILLED_FIELDS.includes(name))) return null;
+  const by = names.includes("model") ? "tenant_id" : "model";
+  const explorer = href("cost", { ...period(query), ...filters(query), by });
+  return spendSummary(query, h("a", { href: explorer }, "Break it down"));
 }
 
 export function tracesView(query) {
@@ -80,7 +90,7 @@ export function tracesView(query) {
       filterBar(query),
     ),
     filteredSpend(query),
-    later(api("traces", query), (page) => traceList(query, page)),
+    later(api("traces", query), (page) => [droppedNotice(page.dropped), traceList(query, page)]),
   ];
 }
 
@@ -88,12 +98,17 @@ export async function traceView(query, id) {
   const trace = await api("trace", { id });
   const { trace_id } = trace;
   const run = trace.spans.find((span) => span.name === "optimizer_run");
+  const onSelect = ({ span_id }) => {
+    const isStillShown = [`traces/${id}`, `traces/${trace_id}`].includes(here().path);
+    if (isStillShown) history.replaceState(null, "", spanHref({ trace_id, span_id }));
+  };
+  const file = { href: apiHref("trace.html", { id: trace_id }), download: `trace-${trace_id}.html` };
   return new Waterfall(trace, {
     spanId: query.span,
     hrefOf: spanHref,
-    onSelect: ({ span_id }) => history.replaceState(null, "", spanHref({ trace_id, span_id })),
+    onSelect,
     actions: [
-      h("a", { href: apiHref("trace.html", { id: trace_id }), download: `trace-${trace_id}.html` }, "Save as HTML"),
+      h("a", file, "Save as HTML"),
       run && h("a", { href: href(`optimizers/${trace_id}/${run.span_id}`) }, "Optimizer run"),
     ],
   }).element;
