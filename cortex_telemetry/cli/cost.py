@@ -43,12 +43,12 @@ def run(args: argparse.Namespace) -> int:
         if report.dropped_calls:
             common.note(describe_drops({"usage": report.dropped_calls}))
     else:
-        _print_table(report)
-        print("", *_footnotes(report, args), sep="\n")
+        is_dated = args.since or args.until or set(report.by) & set(TIME_FORMATS)
+        print_report(report, args.tz if is_dated else None)
     return 0
 
 
-def _print_table(report: CostReport) -> None:
+def print_report(report: CostReport, tz: str | None = None) -> None:
     lines = [
         [*("(none)" if value is None else value for value in row.key), *_figures(row.spend)]
         for row in report.rows
@@ -56,6 +56,7 @@ def _print_table(report: CostReport) -> None:
     if report.by:
         lines.append(["total", *[""] * (len(report.by) - 1), *_figures(report.total)])
     common.print_table([*report.by, *_FIGURES], lines or [_figures(report.total)], _FIGURES)
+    print("", *_footnotes(report, tz), sep="\n")
 
 
 def _figures(spend: Spend) -> list[str]:
@@ -63,12 +64,9 @@ def _figures(spend: Spend) -> list[str]:
     return [calls, tokens_in, tokens_out, spend.describe_amount(), unpriced, incomplete]
 
 
-def _footnotes(report: CostReport, args: argparse.Namespace) -> list[str]:
-    dated = args.since or args.until or set(report.by) & set(TIME_FORMATS)
-    notes = [
-        f"US dollars, by price table {printable(report.prices)}."
-        + (f" Dates are in {args.tz} time." if dated else "")
-    ]
+def _footnotes(report: CostReport, tz: str | None) -> list[str]:
+    dates = f" Dates are in {tz} time." if tz else ""
+    notes = [printable(f"US dollars, by price table {report.prices}.{dates}")]
     if report.total.unpriced_calls:
         notes.append("The cost leaves out the unpriced calls. Give their models' prices with --prices FILE.")
     if report.total.incomplete_calls:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import platform
 import sqlite3
@@ -26,6 +27,7 @@ LOCK_PATIENCE_SECONDS = 3.0
 # SQLite's own wait holds up a fork and every greenlet, so it is short, and we sleep between tries.
 _BUSY_SECONDS = 0.01
 _CHECKPOINT_PATIENCE_SECONDS = 0.5
+_IDLE_SECONDS = 1.0
 _RETENTION_INTERVAL_SECONDS = 60.0
 _RETENTION_SLICE_SECONDS = 0.25
 # A record that is dropped may be older than the drop, by the time that it spent in the queue.
@@ -33,7 +35,7 @@ _QUEUE_TIME_NS = 5 * SECOND_NS
 
 
 class LensBackend(Backend):
-    """Opens the file at its first write, and closes it at each flush, fork and idle second."""
+    """Opens the file at its first write, and closes it at a flush, at a fork and when idle."""
 
     name = "lens"
     batch_size = 4096
@@ -45,12 +47,12 @@ class LensBackend(Backend):
         self._resource = rows.content_id(self._resource_json)
         # A fork closes the connection from another thread, so touch it only inside using().
         self._connection: sqlite3.Connection | None = None
-        self._inode = 0
+        self._inodes: list[int] | None = []
         self._next_retention = 0.0
         self.after_fork()
 
     def after_fork(self) -> None:
-        self._wrote_since_tick = False
+        self._last_write = self._last_flush = -math.inf
         # Whether the write-ahead log holds rows of ours that the main file lacks.
         self._needs_checkpoint = False
         self._failing = False
@@ -72,11 +74,21 @@ class LensBackend(Backend):
             self._drops_noted_ns = time.time_ns()
         if self._retention_days is not None and time.monotonic() >= self._next_retention:
             self._apply_retention(self._retention_days)
-        if flushing or not self._wrote_since_tick:
+        now = time.monotonic()
+        if now - self._last_write > _IDLE_SECONDS or (flushing and now - self._last_flush > _IDLE_SECONDS):
             self.close()
-        self._wrote_since_tick = False
+        elif flushing:  # An application that flushes often keeps its connection and prepared statements.
+            self._complete_main_file()
+        if flushing:
+            self._last_flush = now
 
     def close(self) -> None:
+        self._complete_main_file()
+        if self._connection is not None:
+            with using(self._path):
+                self._disconnect()
+
+    def _complete_main_file(self) -> None:
         """Leave everything in the main file, so that a copy of it alone is complete."""
         if self._needs_checkpoint:
             self._needs_checkpoint = False
@@ -85,9 +97,6 @@ class LensBackend(Backend):
             except StoreError as error:
                 # The rows are safe in the log. A long reader is holding them there.
                 self._needs_checkpoint = error.reason == "locked"
-        if self._connection is not None:
-            with using(self._path):
-                self._disconnect()
 
     def _append(
         self, add: Callable[[sqlite3.Connection, Sequence[rows.Row]], None], batch: list[rows.Row]
@@ -106,7 +115,8 @@ class LensBackend(Backend):
         except OverflowError as error:  # Splitting the batch finds the one record.
             raise TooLarge(f"{error}.") from None
         self._failing = False
-        self._wrote_since_tick = self._needs_checkpoint = True
+        self._needs_checkpoint = True
+        self._last_write = time.monotonic()
 
     def _apply_retention(self, days: float) -> None:
         """Delete for a short while, and go on at the next tick if more is due."""
@@ -146,19 +156,21 @@ class LensBackend(Backend):
             time.sleep(_BUSY_SECONDS / 2)
 
     def _connect(self) -> sqlite3.Connection:
-        if self._connection is not None and _inode_of(self._path) != self._inode:
-            # The file was deleted or moved. Whatever we added to it now would never be seen.
+        if self._connection is not None and _inodes_of(self._path) != self._inodes:
+            # The file or its log was deleted or moved. Whatever we added to it now would never be seen.
             self._disconnect()
         if self._connection is None:
             self._connection = open_for_writing(self._path, _BUSY_SECONDS)
             forking.closers.add(self._disconnect)
+            # Otherwise each statement saves the pages that it changes in a temporary file.
+            self._connection.execute("PRAGMA temp_store = MEMORY")
             with transaction(self._connection):
                 appending.add_resources(self._connection, [(self._resource, self._resource_json)])
-            self._inode = _inode_of(self._path)
+            self._inodes = _inodes_of(self._path)
         return self._connection
 
     def _disconnect(self) -> None:
-        connection, self._connection, self._inode = self._connection, None, -1
+        connection, self._connection, self._inodes = self._connection, None, []
         forking.closers.discard(self._disconnect)
         if connection is not None:
             connection.close()
@@ -170,11 +182,11 @@ def _checkpoint(connection: sqlite3.Connection) -> None:
         raise sqlite3.OperationalError("database is locked")
 
 
-def _inode_of(path: str) -> int:
+def _inodes_of(path: str) -> list[int] | None:
     try:
-        return os.stat(path).st_ino
+        return [os.stat(file).st_ino for file in (path, f"{path}-wal")]
     except FileNotFoundError:
-        return 0
+        return None
 
 
 def _resource(settings: Settings) -> object:

@@ -142,13 +142,14 @@ def open_for_writing(path: str, patience: float) -> sqlite3.Connection:
         if version == 0 and os.stat(path).st_mode & 0o077:
             os.chmod(path, 0o600)
         if version < len(schema.MIGRATIONS):
+            connection.execute("PRAGMA page_size = 8192")
             with transaction(connection):
                 schema.migrate(connection, path)
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         # With WAL, a commit then survives the death of the process, and a checkpoint that of the machine.
         connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("PRAGMA cache_size = -8192")
-        connection.execute("PRAGMA wal_autocheckpoint = 8192").fetchall()
+        connection.execute("PRAGMA cache_size = -16384")
+        connection.execute("PRAGMA wal_autocheckpoint = 4096").fetchall()
     except BaseException:
         connection.close()
         raise
@@ -195,7 +196,7 @@ def _connect(path: str, options: str, patience: float = PATIENCE_SECONDS) -> sql
         timeout=patience,
         isolation_level=None,
         check_same_thread=False,
-        cached_statements=32,
+        cached_statements=64,
     )
     connection.create_function("attribute", 2, rows.attribute)
     return connection

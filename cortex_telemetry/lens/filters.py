@@ -95,10 +95,8 @@ def _trace_has(field: str, value: str | None) -> Sql:
 
 
 def _any(table: str, condition: Sql) -> Sql:
-    return Sql(
-        f"EXISTS (SELECT 1 FROM {table} WHERE {table}.trace_id = traces.trace_id AND ({condition.text}))",
-        condition.parameters,
-    )
+    belongs = "spans.trace = traces.id" if table == "spans" else "usage.trace_id = traces.trace_id"
+    return Sql(f"EXISTS (SELECT 1 FROM {table} WHERE {belongs} AND ({condition.text}))", condition.parameters)
 
 
 def _contains(column: str, fragment: str) -> Sql:

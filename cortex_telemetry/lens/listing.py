@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..records import UsageEvent
-from . import filters, rows, spend, times
+from ..records import SpanRecord, UsageEvent
+from . import filters, rows, schema, spend, times
 from .errors import QueryError
 from .filters import Sql
 from .spend import NOTHING, Spend
@@ -90,15 +90,14 @@ def page(
     if limit is not None and not 0 <= limit <= times.LATEST_NS:
         raise QueryError(f"The limit must be a number of traces, not {limit}.")
     if after:
-        position = re.fullmatch(r"(-?[0-9]{1,19}):([0-9a-f]+)", after)
-        if not position or abs(int(position[1])) > times.LATEST_NS:
+        position = re.fullmatch(r"([0-9]{1,19}):([0-9]{1,18})", after)
+        if not position or int(position[1]) > times.LATEST_NS:
             raise QueryError(f"{after!r} is no cursor. Take it from the last trace of the page before.")
-        condition = filters.joined(
-            "AND", [Sql(f"({rank}, trace_id) < (?, ?)", (int(position[1]), position[2])), condition]
-        )
+        following = Sql(f"({rank}, id) < (?, ?)", (int(position[1]), int(position[2])))
+        condition = filters.joined("AND", [following, condition])
     found = connection.execute(
-        f"SELECT trace_id, start_ns, end_ns, span_count, error_count, {rank} FROM traces "
-        f"WHERE {condition.text} ORDER BY {rank} DESC, trace_id DESC LIMIT ?",
+        f"SELECT id, trace_id, start_ns, end_ns, span_count, error_count, {rank} FROM traces "
+        f"WHERE {condition.text} ORDER BY {rank} DESC, id DESC LIMIT ?",
         (*condition.parameters, -1 if limit is None else limit),
     )
     return [_summary(connection, prices, *row) for row in found]
@@ -107,10 +106,17 @@ def page(
 def finished_after(span_position: int) -> Sql:
     """The traces whose root, or a span that continued a remote trace, was stored after a position."""
     return Sql(
-        "trace_id IN (SELECT trace_id FROM spans NOT INDEXED "
+        "id IN (SELECT trace FROM spans NOT INDEXED "
         f"WHERE id > ? AND (parent_id IS NULL OR flags & {rows.REMOTE_PARENT}))",
         (span_position,),
     )
+
+
+def spans_of(connection: sqlite3.Connection, trace_id: str) -> Iterator[SpanRecord]:
+    condition, parameters = schema.starting_with(trace_id)
+    columns = ", ".join(rows.SPAN_COLUMNS)
+    query = f"SELECT {columns} FROM spans WHERE trace = (SELECT id FROM traces WHERE {condition})"
+    return map(rows.to_span, connection.execute(query, parameters))
 
 
 def calls_of(connection: sqlite3.Connection, trace_id: str) -> Iterator[UsageEvent]:
@@ -127,6 +133,7 @@ def _one_of(choices: Mapping[str, str], choice: str, what: str) -> str:
 def _summary(
     connection: sqlite3.Connection,
     prices: PriceTable,
+    number: int,
     trace_id: str,
     start_ns: int,
     end_ns: int,
@@ -137,11 +144,11 @@ def _summary(
     [(name, attributes, missing_parent)] = connection.execute(
         """
         SELECT name, attributes, EXISTS (
-            SELECT 1 FROM spans WHERE trace_id = :id
-            AND parent_id NOT IN (SELECT span_id FROM spans WHERE trace_id = :id)
-        ) FROM spans WHERE trace_id = :id ORDER BY parent_id IS NOT NULL, start_ns, end_ns DESC LIMIT 1
+            SELECT 1 FROM spans WHERE trace = :id
+            AND parent_id NOT IN (SELECT span_id FROM spans WHERE trace = :id)
+        ) FROM spans WHERE trace = :id ORDER BY parent_id IS NOT NULL, start_ns, end_ns DESC LIMIT 1
         """,
-        {"id": trace_id},
+        {"id": number},
     )
     total = NOTHING
     for event in calls_of(connection, trace_id):
@@ -157,5 +164,5 @@ def _summary(
         missing_parent=bool(missing_parent),
         attributes=json.loads(attributes),
         spend=total,
-        cursor=f"{rank}:{trace_id}",
+        cursor=f"{rank}:{number}",
     )

@@ -13,6 +13,7 @@ import threading
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
+from operator import itemgetter
 
 from . import appending, rows
 from .connections import PATIENCE_SECONDS, open_for_writing, reading, transaction, using
@@ -20,8 +21,17 @@ from .connections import PATIENCE_SECONDS, open_for_writing, reading, transactio
 Progress = Callable[[int, int], object]
 
 _CHUNK = 16_384
-_TABLES = {
-    "spans": (rows.SPAN_COLUMNS, appending.add_spans),
+_ids_of = itemgetter(*map(rows.SPAN_COLUMNS.index, ("trace_id", "span_id")))
+
+
+def _add_unseen_spans(target: sqlite3.Connection, spans: Sequence[rows.Row]) -> None:
+    """Unlike the ledger, the spans table has no unique key to turn a repeat away."""
+    note = "INSERT OR IGNORE INTO seen VALUES (? || ?)"
+    appending.add_spans(target, [span for span in spans if target.execute(note, _ids_of(span)).rowcount])
+
+
+_TABLES: dict[str, tuple[Sequence[str], Callable[[sqlite3.Connection, Sequence[rows.Row]], None]]] = {
+    "spans": (rows.SPAN_COLUMNS, _add_unseen_spans),
     "usage": (rows.USAGE_COLUMNS, appending.add_usage),
 }
 
@@ -41,8 +51,7 @@ class Merged:
         """Copy what is new in ``tables``, and return the path of the copy."""
         with self._lock, using(self._path), closing(open_for_writing(self._path, PATIENCE_SECONDS)) as target:
             target.execute("PRAGMA synchronous = OFF")
-            target.execute("CREATE UNIQUE INDEX IF NOT EXISTS spans_once ON spans (trace_id, span_id)")
-            target.execute("DROP INDEX IF EXISTS spans_by_trace")
+            target.execute("CREATE TABLE IF NOT EXISTS seen (ids TEXT PRIMARY KEY) WITHOUT ROWID")
             for path in self._sources:
                 with reading(path) as source:
                     with transaction(target):

@@ -42,18 +42,16 @@ def delete_traces(connection: sqlite3.Connection, before_ns: int, condition: Sql
     old = _old_traces(before_ns, condition)
     position = EARLIEST_NS
     while found := connection.execute(
-        f"SELECT start_ns, trace_id FROM traces WHERE start_ns >= ? AND {old.text} "
+        f"SELECT start_ns, id FROM traces WHERE start_ns >= ? AND {old.text} "
         f"ORDER BY start_ns LIMIT {_CHUNK}",
         (position, *old.parameters),
     ).fetchall():
         position = found[-1][0]
         # The search ran without the lock, so a trace may have gained a recent span since.
-        chosen = f"FROM traces WHERE trace_id IN ({','.join('?' * len(found))}) AND end_ns < ?"
-        parameters = (*(trace_id for _, trace_id in found), before_ns)
+        chosen = f"FROM traces WHERE id IN ({','.join('?' * len(found))}) AND end_ns < ?"
+        parameters = (*(number for _, number in found), before_ns)
         with transaction(connection):
-            spans = connection.execute(
-                f"DELETE FROM spans WHERE trace_id IN (SELECT trace_id {chosen})", parameters
-            )
+            spans = connection.execute(f"DELETE FROM spans WHERE trace IN (SELECT id {chosen})", parameters)
             traces = connection.execute(f"DELETE {chosen}", parameters)
         yield Pruned(traces.rowcount, spans.rowcount)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..context import ATTRIBUTION_FIELDS
 from ..records import SpanEvent, SpanLink, SpanRecord, Tokens, UsageEvent, frozen, thawed
+from ..usage.rates import is_additive
 from . import times
 
 Row = Sequence[Any]
@@ -39,8 +40,6 @@ _DETAILS = (
     *("status_message", "events", "links", "trace_state"),
     *("dropped_attributes", "dropped_events", "dropped_links"),
 )
-_details_of = attrgetter(*_DETAILS)
-_NO_DETAILS = tuple(SpanRecord._field_defaults[name] for name in _DETAILS)
 _NO_COUNTS = (None,) * len(COUNTS)
 _tariff_of = attrgetter(*TARIFF_FIELDS)
 _plain_fields_of = attrgetter(*_AS_THEY_ARE)
@@ -81,27 +80,37 @@ def _tariff_id(tariff: tuple[str | None, ...]) -> int:
 
 def from_spans(spans: Sequence[SpanRecord], resource: int) -> list[Row]:
     """Empty text stands for NULL in ``parent_id`` and ``details``, since sqlite3 is slow to bind None."""
-    return [
+    encoded = each_to_json([span.attributes for span in spans])
+    rows: list[Row] = []
+    for span, attributes in zip(spans, encoded):
+        # Unpacking is twice as fast as reading the fields by name.
         (
-            resource,
-            span.name,
-            span.trace_id,
-            span.span_id,
-            span.parent_id or "",
-            span.start_ns,
-            span.end_ns,
-            attributes,
-            span.kind,
-            span.status,
-            span.flags,
-            "" if _details_of(span) == _NO_DETAILS else _details_to_json(span),
+            name, trace_id, span_id, parent_id, start, end, _, kind, status,
+            message, events, links, state, flags, lost_attributes, lost_events, lost_links,
+        ) = span  # fmt: skip
+        has_details = message or events or links or state or lost_attributes or lost_events or lost_links
+        details = _details_to_json(span) if has_details else ""
+        rows.append(
+            (
+                resource,
+                name,
+                trace_id,
+                span_id,
+                parent_id or "",
+                start,
+                end,
+                attributes,
+                kind,
+                status,
+                flags,
+                details,
+            )
         )
-        for span, attributes in zip(spans, each_to_json([span.attributes for span in spans]))
-    ]
+    return rows
 
 
 def _details_to_json(span: SpanRecord) -> str:
-    details = dict(zip(_DETAILS, _details_of(span)))
+    details = {name: getattr(span, name) for name in _DETAILS}
     details["events"] = [event._asdict() for event in span.events]
     details["links"] = [link._asdict() for link in span.links]
     return to_json({name: value for name, value in details.items() if value})
@@ -130,8 +139,6 @@ def to_span(row: Row) -> SpanRecord:
 
 
 def from_usage(events: Sequence[UsageEvent], resource: int) -> list[Row]:
-    from ..usage.prices import is_additive  # An application that calls no model never loads it.
-
     rows: list[Row] = []
     for event in events:
         tokens, context = event.tokens, event.context

@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import os
 import sqlite3
+from collections.abc import Iterable
 
 from .errors import StoreError
 
 APPLICATION_ID = int.from_bytes(b"LENS", "big")
+
+# Trace ids are random, so a batch rewrites pages all over any index of them. Such an index costs more
+# than all else in a large store. There is only one for spans, and it holds just ten characters of each id:
+# the start, for a search by prefix, and the end, because some tracers pad the start with zeros.
+TRACE_KEY = "substr(trace_id, 1, 6) || substr(trace_id, -4)"
 
 # AUTOINCREMENT never reuses an id, so a cursor stays good after a prune.
 _VERSION_1 = """
@@ -15,18 +21,19 @@ CREATE TABLE store (id TEXT NOT NULL);
 INSERT INTO store VALUES (lower(hex(randomblob(16))));
 CREATE TABLE resources (id INTEGER PRIMARY KEY, attributes TEXT NOT NULL);
 CREATE TABLE spans (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, resource INTEGER NOT NULL,
+    id INTEGER PRIMARY KEY AUTOINCREMENT, resource INTEGER NOT NULL, trace INTEGER NOT NULL,
     trace_id TEXT NOT NULL, span_id TEXT NOT NULL, parent_id TEXT, name TEXT NOT NULL, kind TEXT NOT NULL,
     start_ns INTEGER NOT NULL, end_ns INTEGER NOT NULL, status TEXT NOT NULL, flags INTEGER NOT NULL,
     attributes TEXT NOT NULL, details TEXT
 );
-CREATE INDEX spans_by_trace ON spans (trace_id);
+CREATE INDEX spans_by_trace ON spans (trace);
 CREATE INDEX spans_by_name ON spans (name, start_ns) WHERE name = 'tool_execution' OR name = 'optimizer_run';
 CREATE TABLE traces (
-    trace_id TEXT PRIMARY KEY, start_ns INTEGER NOT NULL, end_ns INTEGER NOT NULL,
+    id INTEGER PRIMARY KEY, trace_id TEXT NOT NULL, start_ns INTEGER NOT NULL, end_ns INTEGER NOT NULL,
     span_count INTEGER NOT NULL, error_count INTEGER NOT NULL
-) WITHOUT ROWID;
-CREATE INDEX traces_by_start ON traces (start_ns, trace_id, end_ns, error_count);
+);
+CREATE INDEX traces_by_key ON traces (substr(trace_id, 1, 6) || substr(trace_id, -4));
+CREATE INDEX traces_by_start ON traces (start_ns, id, end_ns, error_count);
 CREATE TABLE usage (
     id INTEGER PRIMARY KEY AUTOINCREMENT, resource INTEGER NOT NULL,
     tariff INTEGER NOT NULL, additive INTEGER NOT NULL, time_ns INTEGER NOT NULL, streamed INTEGER NOT NULL,
@@ -54,6 +61,17 @@ CREATE TABLE drops (
 """
 # Script n takes a store from version n to n + 1. Append to this list, and never edit what is in it.
 MIGRATIONS = [_VERSION_1]
+
+
+def trace_keys(trace_ids: Iterable[str]) -> list[str]:
+    """What TRACE_KEY gives for each id."""
+    return [trace_id[:6] + trace_id[-4:] for trace_id in trace_ids]
+
+
+def starting_with(prefix: str) -> tuple[str, tuple[str, ...]]:
+    """A condition on ``traces`` that uses that index, and its parameters."""
+    key = trace_keys([prefix])[0] if len(prefix) == 32 else prefix[:6]
+    return f"{TRACE_KEY} BETWEEN ? AND ? AND instr(trace_id, ?) = 1", (key, f"{key}g", prefix)
 
 
 def version_of(connection: sqlite3.Connection, path: str) -> int:

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple, Union
 from .. import settings
 from ..records import SpanRecord, UsageEvent
 from ..usage import prices as pricing
-from . import appending, connections, costs, filters, listing, pruning, rows, spend, times
+from . import appending, connections, costs, filters, listing, pruning, rows, schema, spend, times
 from .costs import CostReport
 from .errors import QueryError, TraceNotFound
 from .listing import TraceSummary
@@ -99,10 +99,7 @@ class Lens:
         calls: dict[str, UsageEvent] = {}
         for path in self.paths:
             with connections.reading(path) as connection:
-                query = f"SELECT {', '.join(rows.SPAN_COLUMNS)} FROM spans WHERE trace_id = ?"
-                records.update(
-                    (span.span_id, span) for span in map(rows.to_span, connection.execute(query, (trace_id,)))
-                )
+                records.update((span.span_id, span) for span in listing.spans_of(connection, trace_id))
                 calls.update((event.event_id, event) for event in listing.calls_of(connection, trace_id))
         if not records:
             raise TraceNotFound(f"The trace {trace_id} has just been pruned.")
@@ -246,15 +243,14 @@ class Lens:
         stores = " or ".join(self.paths)
         if start in ("last", "latest"):
             newest = self._in_each_store(
-                "SELECT start_ns, trace_id FROM traces ORDER BY 1 DESC, 2 DESC LIMIT 1"
+                "SELECT start_ns, trace_id FROM traces ORDER BY start_ns DESC, id DESC LIMIT 1"
             )
             if not newest:
                 raise TraceNotFound(f"There is no trace in {stores} yet. Run your application, or the demo.")
             return str(max(newest)[1])
-        found = self._in_each_store(
-            "SELECT trace_id FROM traces WHERE trace_id BETWEEN ? AND ? LIMIT 5", (start, f"{start}g")
-        )
-        ids: list[str] = sorted(trace_id for (trace_id,) in found if start and trace_id.startswith(start))
+        condition, parameters = schema.starting_with(start)
+        found = self._in_each_store(f"SELECT trace_id FROM traces WHERE {condition} LIMIT 5", parameters)
+        ids: list[str] = sorted(trace_id for (trace_id,) in found if start)
         if not ids:
             raise TraceNotFound(
                 f"No trace in {stores} has an id that starts with {start!r}. List them with: traces"
