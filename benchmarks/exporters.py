@@ -47,6 +47,11 @@ class RemoteReceiver:
         self._process = process
         self.url = process.stdout.readline().strip()
 
+    def count(self, signal="traces"):
+        """How many distinct records have arrived since the last call."""
+        print(signal, file=self._process.stdin, flush=True)
+        return int(self._process.stdout.readline())
+
     def side(self, work, expected, signal="traces"):
         """A side for ``compare``: all the CPU of ``work``, after which ``expected`` records must be here."""
 
@@ -54,8 +59,7 @@ class RemoteReceiver:
             started = time.process_time()
             work()
             elapsed = time.process_time() - started
-            print(signal, file=self._process.stdin, flush=True)
-            assert int(self._process.stdout.readline()) == expected
+            assert self.count(signal) == expected
             return elapsed
 
         return run

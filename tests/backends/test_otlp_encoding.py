@@ -132,7 +132,7 @@ def test_metrics_are_the_same_in_both_encodings():
         [
             points("gauge", [0.0, float("inf"), float("-inf"), -1e-300]),
             points("sum", [3.0], exemplars=exemplars),
-            points("histogram", [0.0, None], observations=3, bounds=[0.0, 1.0], bucket_counts=[0, 1, 2]),
+            points("histogram", [0.0, None], observations=3, bounds=(0.0, 1.0), bucket_counts=[0, 1, 2]),
             points("summary", [2.0], observations=2, quantiles=[(0.0, 0.0), (0.5, 1.0)]),
         ],
     )

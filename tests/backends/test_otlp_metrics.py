@@ -141,6 +141,22 @@ def test_deltas_add_up_across_an_outage_and_a_second_configure(export, receiver,
     assert receiver.metrics()[0]["sum"]["aggregationTemporality"] == 1
 
 
+def test_a_histogram_that_starts_again_never_gives_a_negative_delta(export, receiver, registry):
+    wait = ct.Histogram("wait", "Waits.", ["queue"], buckets=[1], registry=registry)
+    export(temporality="delta")
+    for step, observations in enumerate(([5], [0.5, 0.5], [5]), 1):
+        wait.clear()
+        for seconds in observations:
+            wait.labels("mail").observe(seconds)
+        ct.flush()
+        receiver.wait_for("metrics", step)
+    assert [point["bucketCounts"] for point in points(receiver, "wait")] == [
+        ["0", "1"],
+        ["2", "0"],
+        ["0", "1"],
+    ]
+
+
 class Custom:
     def __init__(self, registry, *families):
         self.families = families
@@ -172,14 +188,37 @@ def test_a_malformed_family_costs_only_itself(export, receiver, registry, caplog
     assert "falling" in caplog.text
 
 
-def test_labels_are_masked_and_their_series_add_up(export, receiver, jobs):
+def test_a_custom_collectors_families(export, receiver, registry):
+    summary = ct.SummaryMetricFamily("size", "Sizes.", 4, 10)
+    summary.add_sample("size", {"quantile": "0.5"}, 2)
+    histogram = ct.HistogramMetricFamily("wait", "Waits.", labels=["queue"])
+    histogram.add_metric(["a"], [("1", 1, ct.Exemplar({"span_id": "cd" * 8}, 0.5)), ("+Inf", 3)], 9)
+    histogram.add_metric(["b"], [("2", 0), ("5", 1), ("+Inf", 1)], None)
+    Custom(registry, summary, histogram, ct.CounterMetricFamily("seen", "Seen.", 5, created=1e9))
+    export()
+    assert ct.shutdown(30)
+    [size], (first, second) = points(receiver, "size"), points(receiver, "wait")
+    assert (size["count"], size["sum"], size["quantileValues"]) == ("4", 10, [{"quantile": 0.5, "value": 2}])
+    assert (first["bucketCounts"], first["sum"], first["exemplars"][0]["spanId"]) == (["1", "2"], 9, "cd" * 8)
+    assert (second["explicitBounds"], second["bucketCounts"]) == ([2, 5], ["0", "1", "0"])
+    assert "sum" not in second
+    assert values(receiver, "seen_total") == [5]
+
+
+def test_labels_are_masked_and_their_series_add_up(export, receiver, jobs, registry):
+    wait = ct.Histogram("wait", "Waits.", ["queue"], buckets=[1], registry=registry)
+    size = ct.Summary("size", "Sizes.", ["queue"], registry=registry)
     for key in ("sk-" + "a" * 20, "sk-" + "b" * 20, "cut \ud83c"):
         jobs.labels(key).inc(2)
+        wait.labels(key).observe(3)
+        size.labels(key).observe(3)
     export()
     assert ct.shutdown(30)
     totals = {attributes_of(point)["queue"]: point["asDouble"] for point in points(receiver, "jobs_total")}
     assert totals.pop("[masked]") == 4
     assert list(totals.values()) == [2]
+    for name in ("wait", "size"):
+        assert [(point["count"], point["sum"]) for point in points(receiver, name)] == [("2", 6), ("1", 3)]
 
 
 def test_metrics_go_at_each_interval_with_no_flush(export, receiver, jobs):

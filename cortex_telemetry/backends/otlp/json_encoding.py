@@ -9,7 +9,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import repeat
 from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
@@ -77,6 +77,12 @@ def _double(value: float) -> str:
     return repr(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
 
 
+@lru_cache(maxsize=256)
+def _bounds(bounds: tuple[float, ...]) -> str:
+    """Floats are slow to print, and all the series of a histogram have the same ones."""
+    return ",".join(map(repr, bounds))
+
+
 def _attribute_column(mappings: Sequence[Mapping[str, Any]]) -> Iterable[str]:
     """Each mapping's attributes, without the brackets.
 
@@ -142,7 +148,7 @@ _TYPES: dict[Any, tuple[str, Any, str]] = {
     schema.FIXED64: ('"', repr, '"'),
     schema.DOUBLE: ("", _double, ""),
     schema.FIXED64S: ('["', lambda counts: '","'.join(map(repr, counts)), '"]'),
-    schema.DOUBLES: ("[", lambda bounds: ",".join(map(repr, bounds)), "]"),
+    schema.DOUBLES: ("[", _bounds, "]"),
 }
 _SCALARS: dict[type, tuple[str, Callable[[Any], str], str]] = {
     # An attribute's float is always finite.

@@ -13,18 +13,20 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from ... import health, lifecycle
 from ...delivery.outbox import Kind, Outbox
-from ...metrics.multiprocess import collect_local
 from ...metrics.registry import REGISTRY
 from ...metrics.standard import GC_COLLECTOR, PROCESS_COLLECTOR
+from ...metrics.tables import Table
 from ...settings import Settings
 from .client import Client
 from .points import History
 from .resource import scrubber_for
-from .schema import Metric, Point
+from .schema import Point
 
 _POINTS_PER_REQUEST = 1024
 # How long a flush waits: for the collection, for each request, and for one that has failed before.
@@ -67,7 +69,7 @@ class MetricsExporter:
         outbox = Outbox if settings.temporality == "delta" else _CumulativeOutbox
         self._outbox = outbox(_POINTS, "otlp", self._write, _POINTS_PER_REQUEST, lambda: None)
         self._due = time.monotonic() + self._interval
-        self._exported_samples: list[Any] | None = None
+        self._exported_values: list[Any] | None = None
         self._thread: threading.Thread | None = None
         # A flush found an earlier export still running, so its own has yet to begin.
         self._is_owed = False
@@ -130,16 +132,19 @@ class MetricsExporter:
         is_due = time.monotonic() >= self._due
         if is_due:
             self._due = time.monotonic() + self._interval
-        families = collect_local(REGISTRY)
-        samples = [list(family.samples) for family in families if family.name not in _RESTLESS]
-        if samples == self._exported_samples and not is_due:
+        # Only this process's own: each member of a group reports under its own instance id.
+        readings: list[Any] = REGISTRY._read(local=True)
+        values = [
+            (each.keys, each.rows) if isinstance(each, Table) else list(each.samples)
+            for each in readings
+            if getattr(each, "shape", each).name not in _RESTLESS
+        ]
+        if values == self._exported_values and not is_due:
             return []
-        self._exported_samples = samples
-        return self._history.points(families, self._scrubber)
+        self._exported_values = values
+        return self._history.points(readings, self._scrubber)
 
     def _write(self, points: Sequence[Point]) -> None:
         self._wait_until = time.monotonic() + (_RETRY_SECONDS if self._is_retrying else _REQUEST_SECONDS)
-        by_metric: dict[Metric, list[Point]] = {}
-        for point in points:
-            by_metric.setdefault(point.metric, []).append(point)
-        self._client.send([(self._resource, list(by_metric.values()))])
+        by_metric = [list(group) for _, group in groupby(points, attrgetter("metric"))]
+        self._client.send([(self._resource, by_metric)])

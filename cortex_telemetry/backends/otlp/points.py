@@ -1,4 +1,4 @@
-"""Turn Prometheus-style metric families into OTLP data points, cumulative or delta."""
+"""Turn the registry's readings into OTLP data points, cumulative or delta."""
 
 from __future__ import annotations
 
@@ -6,35 +6,20 @@ import math
 import re
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from operator import add, sub
+from typing import Any
 
 from ... import health
-from ...scrubbing import Scrubber
+from ...metrics.families import exemplar_labels, metric_of
+from ...metrics.tables import Table
+from ...scrubbing import MAX_NAME_LENGTH, Scrubber
+from .samples import tables_of
 from .schema import Exemplar, Metric, Point
 
-# The types that count up. Every sample of any other is a gauge.
-_OTLP_TYPES = {"counter": "sum", "histogram": "histogram", "summary": "summary"}
-_OWN_LABELS = {"histogram": "le", "summary": "quantile"}
+_OTLP_TYPES = {"gauge": "gauge", "counter": "sum", "histogram": "histogram", "summary": "summary"}
 _IDS = {"trace_id": re.compile("[0-9a-f]{32}"), "span_id": re.compile("[0-9a-f]{16}")}
-_SUM = "_sum"
-
-# A series' totals: a histogram's buckets by their bounds, and other samples by their suffixes.
-Totals = dict[Any, float]
-
-
-class _Series:
-    def __init__(self, labels: dict[str, Any]) -> None:
-        self.labels = labels
-        self.totals: Totals = {}
-        self.quantiles: dict[float, float] = {}
-        self.exemplars: list[Any] = []
-
-
-class _Seen(NamedTuple):
-    start_ns: int
-    time_ns: int
-    totals: Totals
 
 
 class History:
@@ -43,121 +28,132 @@ class History:
     def __init__(self, delta: bool) -> None:
         self._delta = delta
         self._last_ns = time.time_ns()
-        # By family, then by labels. A family that a collection misses is kept: its collector may
-        # only have failed, and its totals would otherwise be sent again as a delta.
-        self._seen: dict[str, dict[frozenset[Any], _Seen]] = {}
+        # By family, when it was last read, and by label values each series' start time and row.
+        # A family that a collection misses is kept: its collector may only have failed, and its totals
+        # would otherwise be sent again as a delta.
+        self._seen: dict[Any, tuple[int, dict[Any, tuple[int, Any]]]] = {}
         # Guards the two above. For a moment after configure(), two backends use one history.
         self._lock = threading.Lock()
 
-    def points(self, families: Iterable[Any], scrubber: Scrubber) -> list[Point]:
-        """The points of ``families``, which from now on count as reported."""
+    def points(self, readings: Iterable[Any], scrubber: Scrubber) -> list[Point]:
+        """The points of ``readings``, which from now on count as reported."""
         points: list[Point] = []
         with self._lock:
             now = max(time.time_ns(), self._last_ns + 1)
-            for family in families:
+            for reading in readings:
                 try:
-                    convert = self._counted if family.type in _OTLP_TYPES else _gauges
-                    points += list(convert(family, scrubber, now))
+                    points += [
+                        point for table in _tables(reading) for point in self._of(table, scrubber, now)
+                    ]
                 except (ValueError, TypeError, KeyError, OverflowError) as error:
-                    health.fail("otlp", "bad_metric", f"Cannot export the metric {family.name}: {error!r}")
+                    name = getattr(reading, "shape", reading).name
+                    health.fail("otlp_metrics", "malformed", f"Cannot export the metric {name}: {error!r}")
             self._last_ns = now
         return points
 
-    def _counted(self, family: Any, scrubber: Scrubber, now: int) -> Iterator[Point]:
-        name = f"{family.name}_total" if family.type == "counter" else family.name
+    def _of(self, table: Table, scrubber: Scrubber, now: int) -> Iterator[Point]:
+        shape = table.shape
+        identity = shape.identity()
+        if not table.keys:
+            self._seen.pop(identity, None)
+            return
+        name = f"{shape.name}_total" if shape.type == "counter" else shape.name
+        name, description, unit = scrubber.names([name, shape.documentation[:MAX_NAME_LENGTH], shape.unit])
         # OTLP has no delta form of a summary.
-        metric = _metric(name, family, scrubber, self._delta and family.type != "summary")
-        before = self._seen.get(family.name, {})
+        delta = self._delta and shape.type != "summary"
+        metric = Metric(name, description, unit, _OTLP_TYPES[shape.type], delta)
+        series = _scrubbed(table, scrubber)
+        if shape.type == "gauge":
+            yield from [Point(metric, labels, 0, now, row) for _, labels, row in series]
+            return
+
+        is_counter = shape.type == "counter"
+        members = _MEMBERS[shape.type]
+        # A count falls only when its series starts again. A sum may fall anyway.
+        count = len(shape.layout) if shape.type == "histogram" else 0
+        last_ns, before = self._seen.get(identity, (0, {}))
         after = {}
-        for key, series in _series_of(family, scrubber).items():
-            totals, last = series.totals, before.get(key)
-            if last is None or _was_reset(last.totals, totals):
-                last = _Seen(self._last_ns, self._last_ns, {})
-            after[key] = _Seen(last.start_ns, now, totals)
-            start = last.start_ns
-            if metric.delta:
-                totals = {part: total - last.totals.get(part, 0) for part, total in totals.items()}
-                start = last.time_ns
-                if not any(totals.values()):
+        for key, labels, row in series:
+            start, last = before.get(key, (0, None))
+            if last is None or (row < last if is_counter else row[count] < last[count]):
+                start, last = self._last_ns, None
+            after[key] = start, row
+            since = 0
+            if delta:
+                if last is not None:
+                    start = since = last_ns
+                    row = row - last if is_counter else _histogram_since(row, last)
+                if not (row if is_counter else row[count]):
                     continue
-            since = last.time_ns if metric.delta and last.totals else 0
-            exemplars = [_exemplar(each, scrubber, now) for each in series.exemplars]
-            fresh = [each for each in exemplars if each.time_ns > since]
-            yield _point(Point(metric, series.labels, start, now, None, exemplars=fresh), totals, series)
-        self._seen[family.name] = after
+            point = Point(metric, labels, start, now, *members(row, shape.layout))
+            if key in table.exemplars:
+                exemplars = [_exemplar(*raw, scrubber, now) for raw in table.exemplars[key].values()]
+                point = point._replace(exemplars=[each for each in exemplars if each.time_ns > since])
+            yield point
+        self._seen[identity] = now, after
 
 
-def _metric(name: str, family: Any, scrubber: Scrubber, delta: bool = False) -> Metric:
-    name, description, unit = scrubber.scrub([name, str(family.documentation), str(family.unit)])
-    return Metric(name, description, unit, _OTLP_TYPES.get(family.type, "gauge"), delta)
+def _tables(reading: Any) -> list[Table]:
+    if not isinstance(reading, Table):
+        return tables_of(reading)
+    return [reading] if reading.shape.type in _OTLP_TYPES else tables_of(metric_of(reading))
 
 
-def _scrubbed_labels(samples: list[Any], own_label: str | None, scrubber: Scrubber) -> list[dict[str, Any]]:
-    """Each sample's labels. The samples of one series share a dict."""
-    keys = [tuple([pair for pair in sample.labels.items() if pair[0] != own_label]) for sample in samples]
-    labels = {key: {name: str(value) for name, value in key} for key in set(keys)}
-    if not scrubber.is_clean(list(labels.values())):
-        labels = {key: scrubber.scrub(each) for key, each in labels.items()}
-    return [labels[key] for key in keys]
+def _scrubbed(table: Table, scrubber: Scrubber) -> Iterable[tuple[Any, dict[str, Any], Any]]:
+    """Each series' key, labels and row. Those whose labels become equal when they are masked add up."""
+    names, kind = table.shape.labelnames, table.shape.type
+    labelled = [dict(zip(names, key)) for key in table.keys]
+    if not names or scrubber.is_clean(labelled):
+        return zip(table.keys, labelled, table.rows)
+    merged: dict[Any, tuple[Any, dict[str, Any], Any]] = {}
+    for labels, row in zip(map(scrubber.scrub, labelled), table.rows):
+        key = tuple(labels.values())
+        merged[key] = key, labels, _added(kind, merged[key][2], row) if key in merged else row
+    return merged.values()
 
 
-def _gauges(family: Any, scrubber: Scrubber, now: int) -> Iterable[Point]:
-    metrics = {name: _metric(name, family, scrubber) for name in {sample.name for sample in family.samples}}
-    return {
-        (sample.name, frozenset(labels.items())): Point(
-            metrics[sample.name], labels, 0, now, float(sample.value)
-        )
-        for sample, labels in zip(family.samples, _scrubbed_labels(family.samples, None, scrubber))
-    }.values()
+def _added(kind: str, first: Any, second: Any) -> Any:
+    if kind == "histogram":
+        return tuple(map(add, first, second))
+    if kind == "summary":  # Quantiles do not add up, so they are left out.
+        return first[0] + second[0], first[1] + second[1]
+    return first + second if kind == "counter" else second
 
 
-def _series_of(family: Any, scrubber: Scrubber) -> dict[frozenset[Any], _Series]:
-    """Series whose labels become equal when they are masked add up."""
-    own_label = _OWN_LABELS.get(family.type)
-    found: dict[frozenset[Any], _Series] = {}
-    for sample, labels in zip(family.samples, _scrubbed_labels(family.samples, own_label, scrubber)):
-        suffix = sample.name[len(family.name) :]
-        if suffix == "_created":
-            continue
-        key = frozenset(labels.items())
-        series = found.get(key) or found.setdefault(key, _Series(labels))
-        if own_label == "quantile" and own_label in sample.labels:
-            series.quantiles[float(sample.labels[own_label])] = float(sample.value)
-        else:
-            part = float(sample.labels[own_label]) if suffix == "_bucket" else suffix
-            series.totals[part] = series.totals.get(part, 0) + float(sample.value)
-        if sample.exemplar:
-            series.exemplars.append(sample.exemplar)
-    return found
+def _histogram_since(row: Any, last: Any) -> Any:
+    """If a bucket has fallen, the series started again and has already outgrown its old count."""
+    change = tuple(map(sub, row, last))
+    return change if min(_bucket_counts(change)) >= 0 else row
 
 
-def _was_reset(before: Totals, after: Totals) -> bool:
-    """A sum falls with a negative observation. Any other total falls only when its series starts again."""
-    return before.keys() != after.keys() or any(after[part] < before[part] for part in after if part != _SUM)
+def _bucket_counts(row: Any) -> list[int]:
+    return list(map(sub, row[:-1], (0, *row)))
 
 
-def _point(point: Point, totals: Totals, series: _Series) -> Point:
-    if point.metric.type == "sum":
-        return point._replace(value=sum(totals.values()))
-    if point.metric.type == "summary":
-        count, quantiles = max(int(totals.get("_count", 0)), 0), sorted(series.quantiles.items())
-        return point._replace(value=totals.get(_SUM), observations=count, quantiles=quantiles)
-    bounds = sorted(part for part in totals if type(part) is float and math.isfinite(part))
-    running = [int(totals[bound]) for bound in (*bounds, math.inf)]
-    counts = [total - below for total, below in zip(running, [0, *running])]
-    if min(counts) < 0:
-        raise ValueError("its buckets are not cumulative")
+def _histogram(row: Any, bounds: tuple[float, ...]) -> tuple[Any, ...]:
     # OTLP takes a sum only of values that are not negative.
-    has_sum = totals.get(_SUM, -1) >= 0 and not any(totals[bound] for bound in bounds if bound < 0)
-    return point._replace(
-        value=totals[_SUM] if has_sum else None, observations=running[-1], bounds=bounds, bucket_counts=counts
-    )
+    below_zero = bisect_left(bounds, 0)
+    has_sum = row[-1] >= 0 and not (below_zero and row[below_zero - 1])
+    return (row[-1] if has_sum else None), row[-2], bounds, _bucket_counts(row)
 
 
-def _exemplar(exemplar: Any, scrubber: Scrubber, now: int) -> Exemplar:
-    labels = {name: str(value) for name, value in exemplar.labels.items()}
+def _summary(row: Any, quantiles: tuple[float, ...]) -> tuple[Any, ...]:
+    count, total, *values = row
+    return (None if math.isnan(total) else total), count, (), (), list(zip(quantiles, values))
+
+
+# By type, the function from a row and its layout to the members of a Point, from ``value`` on.
+_MEMBERS: dict[str, Callable[[Any, Any], tuple[Any, ...]]] = {
+    "counter": lambda row, _: (row,),
+    "histogram": _histogram,
+    "summary": _summary,
+}
+
+
+def _exemplar(source: Any, value: float, seconds: float, scrubber: Scrubber, now: int) -> Exemplar:
+    labels = {name: str(text) for name, text in exemplar_labels(source).items()}
     trace_id, span_id = (
         labels.pop(name) if shape.fullmatch(labels.get(name, "")) else None for name, shape in _IDS.items()
     )
-    at = now if exemplar.timestamp is None else max(int(float(exemplar.timestamp) * 1e9), 0)
-    return Exemplar(float(exemplar.value), at, trace_id, span_id, scrubber.scrub(labels))
+    at = int(seconds * 1e9) if seconds > 0 else now
+    return Exemplar(float(value), at, trace_id, span_id, scrubber.scrub(labels) if labels else labels)

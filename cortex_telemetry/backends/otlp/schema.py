@@ -148,7 +148,7 @@ class Point(NamedTuple):
     time_ns: int
     value: float | None  # for a histogram or a summary, the sum
     observations: int = 0
-    bounds: Sequence[float] = ()
+    bounds: tuple[float, ...] = ()
     bucket_counts: Sequence[int] = ()  # each bucket alone; one more than the bounds
     quantiles: Sequence[tuple[float, float]] = ()
     exemplars: Sequence[Exemplar] = ()
