@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from .. import health
 from . import naming
 from .families import Metric, exemplar_labels, lines_of, metric_of
-from .family import CHUNK
 from .labels import encodable
 from .naming import ALLOW_UTF8, UNDERSCORES, escaped_name, escaped_text, is_legacy, number_text, quoted
+from .pacing import chunks
 from .registry import REGISTRY, read
-from .tables import CUMULATIVE, SUFFIXES, Shape, Table, names_of
+from .tables import CUMULATIVE, SUFFIXES, Shape, Table, family_of, names_of
 
 CONTENT_TYPE_PLAIN_0_0_4 = "text/plain; version=0.0.4; charset=utf-8"
 CONTENT_TYPE_PLAIN_1_0_0 = CONTENT_TYPE_LATEST = "text/plain; version=1.0.0; charset=utf-8"
@@ -53,7 +53,7 @@ def generate_latest(
 def render(collector: Any, style: Format) -> Iterator[bytes]:
     """A scrape, in pieces that each took a short time to make."""
     readings = _without_repeats(read(collector))
-    families = [getattr(reading, "shape", reading) for reading in readings]
+    families = [family_of(reading) for reading in readings]
     taken = {name for family in families if is_legacy(family.name) for name in names_of(family)}
     for reading, family in zip(readings, families):
         try:
@@ -77,7 +77,7 @@ def _without_repeats(readings: list[Any]) -> list[Any]:
     kept: dict[str, Any] = {}
     taken: set[str] = set()
     for reading in readings:
-        family = getattr(reading, "shape", reading)
+        family = family_of(reading)
         first = kept.get(family.name)
         if hasattr(first, "samples") and hasattr(reading, "samples") and first.type == family.type:  # type: ignore[union-attr]
             whole = kept[family.name] = Metric(family.name, family.documentation, family.type, family.unit)
@@ -110,6 +110,7 @@ class _Speller:
         self.family = family
         self.style = style
         self.scheme = scheme
+        self.type: str
         ending, self.type = (
             ("", family.type) if style.openmetrics else _TEXT_TYPES.get(family.type, ("", family.type))
         )
@@ -166,7 +167,7 @@ def _fits_template(table: Table, style: Format) -> bool:
         return False
     if shape.type == "counter" or not style.openmetrics:
         return True
-    return min(shape.layout, default=0) >= 0 and all([row[-1] >= 0 for row in table.rows])
+    return min(shape.layout, default=0) >= 0 and all(row[-1] >= 0 for row in table.rows)
 
 
 def _fill_template(table: Table, speller: _Speller) -> Iterator[bytes]:
@@ -180,17 +181,16 @@ def _fill_template(table: Table, speller: _Speller) -> Iterator[bytes]:
         return
     pattern = speller.labels_pattern(shape.labelnames)
     texts = _cached_label_texts(table, pattern)
-    step = max(CHUNK // len(lines), 1)
-    for start in range(0, len(table.keys), step):
-        keys, rows = table.keys[start : start + step], table.rows[start : start + step]
-        if len(texts) < start + len(keys):
-            texts += _label_texts(pattern, keys[len(texts) - start :])
+    for chunk in chunks(len(table.keys), len(lines)):
+        keys, rows = table.keys[chunk], table.rows[chunk]
+        texts += _label_texts(pattern, table.keys[len(texts) : chunk.stop])
         columns: list[Any] = [rows] if len(lines) == 1 else list(zip(*rows))
-        labels = texts[start : start + step]
+        labels = texts[chunk]
         exemplars = (
             list(map(table.exemplars.get, keys)) if speller.style.openmetrics and table.exemplars else []
         )
-        template, fields = [], []
+        template = []
+        fields: list[Sequence[Any]] = []
         for head, place, takes_exemplar in lines:
             placeholder, numbers = _numbers(columns[place])
             fields += (labels, numbers)
@@ -206,7 +206,7 @@ def _fill_template(table: Table, speller: _Speller) -> Iterator[bytes]:
 
 
 def _line_templates(shape: Shape, speller: _Speller) -> list[tuple[bytes, int, bool]]:
-    """For each line of a series: its text up to the value, the value's column, and if it takes an exemplar."""
+    """For each line of a series: its text up to the value, its column, and if it takes an exemplar."""
     lines = []
     for suffix, le, place in lines_of(shape):
         before, after = speller.around_labels(shape.name + suffix, bool(shape.labelnames or le))

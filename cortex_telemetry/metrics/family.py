@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from .. import health
 from .labels import MAX_VALUE_LENGTH, check_name, checked_names, encodable, finder, key_of
+from .pacing import CALLS_FUNCTIONS, chunks
 from .registry import REGISTRY, CollectorRegistry
 from .tables import CUMULATIVE, MAX_SERIES, OVERFLOW, Shape, Table, TableCollector
 
@@ -30,8 +31,6 @@ else:
             return cls
 
 
-# A scrape reads this many series in one step, which bounds how long it holds the interpreter.
-CHUNK = 1024
 _new = object.__new__
 _with_created = False
 
@@ -58,8 +57,6 @@ class Family(_Generic[S], TableCollector):
     _empty_row: tuple[Any, ...]
     _state_numbers: dict[Any, int]
     _declared = _has_exemplars = _has_functions = False
-    # Goes up whenever a series is reset or removed.
-    _restarts = 0
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         """Declaring a metric again gives the first one, and ``__init__`` then checks that they agree."""
@@ -130,7 +127,7 @@ class Family(_Generic[S], TableCollector):
         # One item for each series. Its length is a count that racing threads keep exact.
         self._places: list[None] = []
         if names:
-            self._shadow({writer: self._require_labels for writer in self._writers})
+            self._shadow(dict.fromkeys(self._writers, self._require_labels))
         else:
             itself: Any = self
             itself._start(self)
@@ -152,7 +149,7 @@ class Family(_Generic[S], TableCollector):
         # A dict of its own: setattr would slow down method calls on every instance of the class.
         self.__dict__ = {**vars(self), **attributes}
 
-    def labels(self, /, *labelvalues: object, **labelkwargs: object) -> S:  # type: ignore[override]
+    def labels(self, /, *labelvalues: object, **labelkwargs: object) -> S:
         """The series with these label values, all by position or all by name. Each goes through ``str``."""
         if self._labelnames and type(self).labels is Family.labels:
             # From the second call on, a function made for this family does the work.
@@ -245,7 +242,6 @@ class Family(_Generic[S], TableCollector):
         for key in keys:
             if self._series.pop(key, None) is not None and key != overflow:
                 self._places.pop()
-        self._restarts += 1
 
     def describe(self) -> list[Metric]:
         from .families import metric_of
@@ -256,13 +252,13 @@ class Family(_Generic[S], TableCollector):
         current = self._series.copy()
         series = list(current.values())
         table = Table(self._shape, list(current), [])
-        for start in range(0, len(series), CHUNK):
-            table.rows += self._series_type._rows(series[start : start + CHUNK])
+        for chunk in chunks(len(series)):
+            table.rows += self._series_type._rows(series[chunk])
         if self._has_exemplars:
             table.exemplars = {key: {**slots} for key, each in current.items() if (slots := each._exemplars)}
         if _with_created if self._type in CUMULATIVE else self._shape.mode.endswith("mostrecent"):
             table.times = [each._time for each in series]
-        if self._has_functions:
+        if self._has_functions and CALLS_FUNCTIONS.get():
             self._call_functions(table, series)
         return [table]
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from time import time
-
 from .. import health
 from .family import Family
 from .labels import key_of
@@ -64,9 +62,11 @@ class Gauge(Family[GaugeSeries], GaugeSeries):
             if function is None:
                 continue
             try:
-                table.rows[index] = float(function())
+                value = table.rows[index] = float(function())
+                # For the readings that may not call it.
+                GaugeSeries.set(series[index], value)
                 if table.times:
-                    table.times[index] = time()
+                    table.times[index] = series[index]._time
             except Exception as error:
                 detail = f"The function of gauge {self._name!r} failed, so its series is left out: {error!r}"
                 health.fail("collector", "gauge_function", detail)
@@ -186,7 +186,8 @@ def exponential_buckets(start: float, factor: float, count: int) -> list[float]:
     """``count`` bounds from ``start``, each ``factor`` times the last."""
     if count < 1 or not (start > 0 and factor > 1):
         raise ValueError(
-            f"exponential_buckets() needs start > 0, factor > 1 and count >= 1, not {start}, {factor} and {count}."
+            "exponential_buckets() needs start > 0, factor > 1 and count >= 1, "
+            f"not {start}, {factor} and {count}."
         )
     bounds = [start * factor**step for step in range(count)]
     return list(map(_tidy, bounds, bounds))

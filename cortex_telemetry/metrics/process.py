@@ -78,6 +78,14 @@ def birthmark(pid: int) -> str | None:
         return None
 
 
+def namespace() -> str:
+    """Tells containers apart. A pid means something only inside its own."""
+    try:
+        return str(os.stat("/proc/self/ns/pid").st_ino)
+    except OSError:
+        return "0"
+
+
 def _content(path: str) -> bytes:
     with open(path, "rb", buffering=0) as file:
         return file.read()

@@ -11,7 +11,7 @@ from _thread import RLock
 from contextvars import ContextVar
 
 from .. import health, lifecycle
-from .tables import Shape, Table, TableCollector, names_of
+from .tables import Shape, Table, TableCollector, family_of, names_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class CollectorRegistry:
 
     def collect(self) -> Iterator[Metric]:
         """Every family. One collector's failure is counted and logged, and costs only its own."""
-        return _metrics(self._read(), self._held_by_peer())
+        return metrics_of(self._read(), self._held_by_peer())
 
     def describe(self) -> list[Metric]:
         """The application's own families, for a registry that this one is registered with."""
@@ -178,24 +178,32 @@ class CollectorRegistry:
 
     def _read(self, names: Set[str] | None = None, local: bool = False) -> list[Reading]:
         """Read what can have a sample in ``names``. Unless ``local``, a group's processes are merged."""
-        if self in _reading.get():
+        outer = _reading.get()
+        if self in outer:
             return []
-        token = _reading.set((*_reading.get(), self))
-        try:
-            readings: list[Reading] = []
-            if self._target_info:
-                readings.append(Table(Shape("target", "Target metadata", "info"), [()], [self._target_info]))
-            for collector in self._collectors(names):
-                if not _is_ours(collector):
+        readings: list[Any] = []
+        if self._target_info:
+            readings.append(Table(Shape("target", "Target metadata", "info"), [()], [self._target_info]))
+        foreign = [collector for collector in self._collectors(names) if not _is_ours(collector)]
+        if foreign:
+            _reading.set((*outer, self))
+            try:
+                for collector in foreign:
                     readings += read_safely(collector, lambda each: list(each.collect()))
-            taken = {name for each in readings for name in names_of(getattr(each, "shape", each))}
-            merged = self._merged
-            tables = self._tables(names, taken) if local or merged is None else merged()
-            return [table for table in tables if table.shape.name not in taken] + readings
-        finally:
-            _reading.reset(token)
+            finally:
+                _reading.set(outer)
+        merged = self._merged
+        tables = self._tables(names) if local or merged is None else merged()
+        if taken := {name for each in readings for name in names_of(family_of(each))}:
+            own = self._names_to_collectors
+            tables = [
+                each
+                for each in tables
+                if _is_ours(own.get(each.shape.name)) or taken.isdisjoint(names_of(each.shape))
+            ]
+        return [*tables, *readings]
 
-    def _tables(self, names: Set[str] | None = None, taken: Set[str] = frozenset()) -> list[Table]:
+    def _tables(self, names: Set[str] | None = None) -> list[Table]:
         """This process's share of what a group merges: the instruments and the library's own families."""
         tables = []
         for collector in self._collectors(names):
@@ -204,9 +212,7 @@ class CollectorRegistry:
         if self is REGISTRY:
             from . import standard
 
-            tables += standard.default_tables(
-                self._left_out, {*taken, *self._names_to_collectors.copy()}, names
-            )
+            tables += standard.default_tables(self._left_out, self._names_to_collectors.copy().keys(), names)
         return tables
 
     def _collectors(self, names: Set[str] | None) -> list[Any]:
@@ -235,7 +241,7 @@ class Restricted:
         self._names = set(names)
 
     def collect(self) -> Iterator[Metric]:
-        return _metrics(self._read(), frozenset())
+        return metrics_of(self._read())
 
     def _read(self) -> list[Reading]:
         from .families import restricted
@@ -258,7 +264,7 @@ def read_safely(collector: Any, reader: Callable[[Any], list[Any]]) -> list[Any]
     try:
         readings = reader(collector)
         for reading in readings:
-            names_of(getattr(reading, "shape", reading))  # Raises for what is no family.
+            names_of(family_of(reading))  # Raises for what is no family.
     except Exception as error:
         kind = type(collector).__name__
         health.fail("collector", kind, f"Collector {kind} failed, so a scrape left it out: {error!r}")
@@ -271,11 +277,11 @@ def _is_ours(collector: Any) -> bool:
     return getattr(type(collector), "collect", None) is TableCollector.collect
 
 
-def _metrics(readings: list[Reading], without: Set[str]) -> Iterator[Metric]:
+def metrics_of(readings: list[Reading], without: Set[str] = frozenset()) -> Iterator[Metric]:
     from .families import metric_of
 
     for reading in readings:
-        if getattr(reading, "shape", reading).name not in without:
+        if family_of(reading).name not in without:
             yield metric_of(reading) if isinstance(reading, Table) else reading
 
 

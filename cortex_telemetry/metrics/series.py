@@ -121,7 +121,6 @@ class CounterSeries(Series):
     def reset(self) -> None:
         """Start again from zero, as after a restart."""
         self._start(self._family)
-        self._family._restarts += 1
 
     def count_exceptions(self, exception: Exceptions = Exception) -> ExceptionCounter:
         """Add 1 when such an exception leaves the block or the decorated function."""

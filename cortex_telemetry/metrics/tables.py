@@ -37,6 +37,11 @@ def names_of(family: Any) -> list[str]:
     return [family.name, *[family.name + suffix for suffix in SUFFIXES[family.type]]]
 
 
+def family_of(reading: Any) -> Any:
+    """What has the name, the type and the help of a Table or a Metric."""
+    return getattr(reading, "shape", reading)
+
+
 class Shape:
     """A family without its values.
 
@@ -90,7 +95,7 @@ class Table:
     def select(self, indices: list[int]) -> Table:
         """A table of only these series."""
         table = Table(self.shape, [self.keys[i] for i in indices], [self.rows[i] for i in indices])
-        table.exemplars = self.exemplars
+        table.exemplars = {key: self.exemplars[key] for key in table.keys if key in self.exemplars}
         table.times = self.times and [self.times[i] for i in indices]
         return table
 

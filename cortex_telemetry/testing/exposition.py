@@ -149,7 +149,8 @@ class _Parser:
     def _read_sample(self, line: str) -> Sample:
         match: Any = _LEADING_NAME.match(line)
         self._require(match, "A sample must begin with a metric name.")
-        labels, rest = {}, line[match.end() :]
+        labels: dict[str, str] = {}
+        rest = line[match.end() :]
         if match[2] or rest.startswith("{"):
             labels, rest = self._read_labels(line, match.end(), "," if match[2] else "{")
         numbers, hash_mark, tail = rest.partition(" # ")
@@ -279,7 +280,8 @@ class _Parser:
                     self._check_histogram([pair for pair in samples if pair[1].timestamp == moment])
 
     def _check_histogram(self, samples: list[tuple[int, Sample]]) -> None:
-        bound, count, negative = None, 0.0, False
+        bound: float | None = None
+        count, negative = 0.0, False
         totals = {}
         for line, sample in samples:
             if not sample.name.endswith("_bucket"):

@@ -1,0 +1,1 @@
+"""The parts behind ``multiprocess``: finding a group, and publishing, reading and merging snapshots."""
