@@ -34,7 +34,8 @@ _STAGES = ("-preview", "-exp")
 _OTHER_NAMES = (
     "claude-2.0 claude-2.1 gemini-2.0-flash-thinking-exp gemini-3.1-pro-preview-customtools "
     "gemma-3-1b-it gemma-3-4b-it gemma-3-12b-it gemma-3-27b-it gemma-3n-e2b-it gemma-3n-e4b-it "
-    "omni-moderation text-moderation text-moderation-stable"
+    "gemini-live-2.5-flash-native-audio gemini-live-2.5-flash-preview deepseek-chat-v3.1 "
+    "mixtral-8x7b-instruct omni-moderation text-moderation text-moderation-stable"
 ).split()
 _DATE_PATTERN = re.compile(r"\(?(-|\[-@\])\\d\{(8\}|4\}-\\d\{2\}-\\d\{2\})(\)\?)?")
 _CHECKED_ON = re.compile(r"(?:checked|verified)(?: on)? (20\d\d-\d\d-\d\d)", re.IGNORECASE)
@@ -96,7 +97,7 @@ def _names(provider: Any) -> dict[str, list[str]]:
     owners: dict[str, str] = {}
     for model in provider.models:
         listed = [model.id.lower().removeprefix("regional."), *_literals(model.match)]
-        forms = [form for name in listed for form in model_forms(key, name.lower().strip("-@:/"))]
+        forms = [form for name in listed for form in model_forms(key, name.lower().lstrip("/").rstrip("-@:"))]
         staged = [name for name in forms if name.startswith(_STAGED_FAMILIES) and "preview" not in name]
         for name in [*forms, *[name + stage for name in staged for stage in _STAGES], *_OTHER_NAMES]:
             if name not in owners and model.is_match(name) and _first_match(provider, name) is model:

@@ -39,7 +39,7 @@ _PROVIDERS = {spelling: key for key, spellings in _OTHER_SPELLINGS.items() for s
 _STANDARD_TIERS = frozenset(
     ("default", "auto", "on_demand", "standard_only", "unspecified", "traffic_type_unspecified")
 )
-_REGIONS = frozenset("global us us-gov eu apac au ca in jp".split())
+_REGIONS = frozenset("global regional us us-gov eu apac au ca in jp".split())
 
 _MONTH = "(?:0[1-9]|1[0-2])"
 _DAY = "[0-3][0-9]"
@@ -81,7 +81,8 @@ def _without_prefixes(provider: str, name: str) -> list[str]:
         names.append(":".join(name.split(":")[:2]))
     elif ".ft-" in name:  # Azure's form
         names.append(name.partition(".ft-")[0] + ".ft")
-    if name.startswith(("models/", "publishers/", "projects/", "arn:")):
+    # Vertex AI puts a publisher before a name, and Bedrock an ARN.
+    if provider == "google" or name.startswith(("models/", "arn:")):
         name = name.rpartition("/")[2]
         names.append(name)
     for separator in "/:":

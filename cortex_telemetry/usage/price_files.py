@@ -8,6 +8,7 @@ import io
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -22,6 +23,7 @@ from .sheets import PriceError, Sheet
 MAX_BYTES = 8 * 1024 * 1024
 _MAX_TITLE_ROWS = 100
 _MAX_CELL = 4096
+_PER_THOUSAND = re.compile(r"(?:per|/) ?(?:1 ?k|1[,. ]?000|thousand) tok", re.IGNORECASE)
 _BLANKS = frozenset(("", "-", "–", "—", "n/a", "na", "none", "null"))
 
 # A row's number as the user sees it, and its cells by column.
@@ -44,7 +46,7 @@ def parse(content: bytes, name: str) -> Sheet:
             raise ValueError(
                 f"it is over the limit of {MAX_BYTES // 2**20} MiB. List only the models that you use"
             )
-        text = content.decode("utf-8-sig", "replace")
+        text = unicodedata.normalize("NFKC", content.decode("utf-8-sig", "replace"))
         if name.lower().endswith(".json") or re.match(r"\s*(\{|\[\s*[{\]])", text):
             heading, raws = _from_json(content)
             mark: str | None = "."
@@ -122,6 +124,8 @@ def _from_csv(text: str) -> tuple[list[_Raw], str]:
             columns = list(map(column_of, header))
             if "provider" in columns and "model" in columns:
                 return _under_header(number, header, list(lines)), delimiter
+            if _PER_THOUSAND.search(" ".join(header)):
+                raise ValueError(f"row {number} speaks of a thousand tokens. Give prices per million tokens")
             closest = max(closest, [column for column in columns if column], key=len)
             if number >= _MAX_TITLE_ROWS:
                 break

@@ -117,9 +117,9 @@ def _read_top_level(body: Fields) -> tuple[Tokens, str] | None:
     return shapes.embeddings_without_usage(body)
 
 
-# The fields that hold another event or a whole body: Anthropic's, OpenAI's and Cohere's, Bedrock's,
-# Mistral's, and those of OpenAI's stream helper.
-_ENVELOPES = ("message", "response", "metadata", "data", "chunk")
+# The fields that hold another event or a whole body: in OpenAI's responses and Cohere's v1, Mistral's
+# SDK, OpenAI's stream helper and Bedrock's InvokeModel, and xAI's SDK.
+_ENVELOPES = ("response", "data", "chunk", "proto")
 _ERRORS = (
     "error",
     "internalServerException",
@@ -129,13 +129,12 @@ _ERRORS = (
     "throttlingException",
     "validationException",
 )
-# A chunk with none of these, and of no closing type, is only content.
-_NEWS = ("usage", "x_groq", "usageMetadata", "usage_metadata", "done", *_ENVELOPES, *_ERRORS)
+# A chunk with none of these fields, and of none of these types, is only content.
+_NEWS = ("usage", "x_groq", "usageMetadata", "usage_metadata", "metadata", "done", *_ENVELOPES, *_ERRORS)
 _NEWS_UNTIL_NAMED = (*_NEWS, "model", "id", "modelVersion", "model_version")
-_NEWS_IN_OPENAI_CHAT = ("usage", "x_groq", "error")
-_CLOSING_TYPES = ("error", "message-end", "message_stop")
+_NEWS_TYPES = ("error", "message_start", "message_stop", "message-end")
 _KEPT = (
-    *("id", "model", "proto", "service_tier", "serviceTier", "output", "meta", "done"),
+    *("id", "model", "service_tier", "serviceTier", "output", "tool_usage", "meta", "done"),
     *("prompt_eval_count", "eval_count", "modelVersion", "model_version", "responseId", "response_id"),
 )
 _ANTHROPIC_TOTALS = (
@@ -159,16 +158,15 @@ class StreamReader:
         try:
             fields = chunk if type(chunk) is dict else fields_of(chunk)
             get = fields.get
-            if not self._named:
-                news: tuple[str, ...] = _NEWS_UNTIL_NAMED
-            elif get("choices") is not None:
-                news = _NEWS_IN_OPENAI_CHAT
+            if self._named and get("choices") is not None:  # OpenAI's chat, the commonest by far
+                is_news = get("usage") or get("x_groq") or get("error")
+            elif type(chunk) is tuple:  # xAI's SDK yields the reply so far, and the chunk
+                return self._take(fields_of(chunk[0]), _MAX_DEPTH)
             else:
-                news = _NEWS
-            if any(map(get, news)) or get("type") in _CLOSING_TYPES:
+                names = _NEWS if self._named else _NEWS_UNTIL_NAMED
+                is_news = any(map(get, names)) or get("type") in _NEWS_TYPES
+            if is_news:
                 self._take(fields, _MAX_DEPTH)
-            elif type(chunk) is tuple and chunk:  # xAI's SDK yields the reply so far, and the chunk
-                self._take(fields_of(chunk[0]), _MAX_DEPTH)
         except Exception as error:
             _report(error)
 
@@ -184,46 +182,51 @@ class StreamReader:
         get, body = fields.get, self._body
         kind = get("type")
         for name in _KEPT:
-            value = get(name)
-            if value:
+            if value := get(name):
                 body[name] = value
-        self._named = "model" in body
-        if kind == "message_start":
-            self._truncated = True
-        elif kind == "message_delta" or kind == "message_stop":
-            self._truncated = False
-        elif kind == "message-end":
-            self._take(fields_of(get("delta")), 0)
-        if kind == "error" or kind == "response.failed" or any(map(get, _ERRORS)):
-            self._failed = True
-
+        self._named = "model" in body or "modelVersion" in body or "model_version" in body
         groq = fields_of(get("x_groq"))
-        if groq.get("id"):
-            body["_request_id"] = groq.get("id")
-        self._take_usage(get("usage") or groq.get("usage"), kind)
-        if groq.get("error"):
+        if request_id := groq.get("id"):
+            body["_request_id"] = request_id
+        if usage := get("usage") or groq.get("usage"):
+            self._take_usage(usage, kind)
+        if kind == "error" or kind == "response.failed" or groq.get("error") or any(map(get, _ERRORS)):
             self._failed = True
         for gemini in shapes.GEMINI_SPELLINGS:
-            usage = get(gemini.usage)
-            # Counts can fall or vanish, so the last object stands whole. Vertex AI's early ones have none.
-            if usage and any(map(fields_of(usage).get, gemini.counts)):
-                body[gemini.usage] = usage
-            if usage and gemini.search_queries(fields):
-                body["candidates"] = get("candidates")
-
-        for name in _ENVELOPES if depth else ():
-            inner = get(name)
-            if inner and type(inner) is not str:
-                self._take(_opened(fields_of(inner)), depth - 1)
+            if usage := get(gemini.usage):
+                # Counts can fall or vanish, so the last object stands whole. Vertex AI's first have none.
+                if any(map(fields_of(usage).get, gemini.counts)):
+                    body[gemini.usage] = usage
+                if gemini.search_queries(fields):
+                    body["candidates"] = get("candidates")
+        if kind == "message_start" or kind == "message_delta" or kind == "message_stop":
+            self._truncated = kind == "message_start"
+        if depth:
+            for inner in _enclosed(fields, kind):
+                self._take(inner, depth - 1)
 
     def _take_usage(self, usage: object, kind: object) -> None:
-        if not usage:
-            return
-        earlier = self._body.get("usage")
+        new, earlier = fields_of(usage).get, self._body.get("usage")
         if kind == "message_delta" and earlier is not None:
-            new, old = fields_of(usage).get, fields_of(earlier).get
+            old = fields_of(earlier).get
             usage = {name: old(name) if new(name) is None else new(name) for name in _ANTHROPIC_TOTALS}
+        elif new("prompt_tokens") == 0 and not new("completion_tokens"):
+            return  # a placeholder, which some servers put on every chunk
         self._body["usage"] = usage
+
+
+def _enclosed(event: Fields, kind: object) -> list[Fields]:
+    """The events and bodies inside ``event`` that may hold usage."""
+    if kind == "message_start":  # Anthropic
+        return [fields_of(event.get("message"))]
+    if kind == "message-end":  # Cohere
+        return [fields_of(event.get("delta"))]
+    found = [
+        _opened(fields_of(inner)) for inner in map(event.get, _ENVELOPES) if inner and type(inner) is not str
+    ]
+    # Bedrock's usage is under this name, but OpenAI's metadata is the caller's own text.
+    metadata = fields_of(event.get("metadata"))
+    return [*found, metadata] if _has(fields_of(metadata.get("usage")), "inputTokens") else found
 
 
 def _opened(envelope: Fields) -> Fields:

@@ -5,6 +5,7 @@ The providers disagree on what a total includes. Each function states the rule o
 
 from __future__ import annotations
 
+from .. import health
 from ..records import Tokens, as_count
 from .fields import Fields, each_of, fields_of, part, text, total
 
@@ -24,7 +25,7 @@ def openai_chat(body: Fields, usage: Fields) -> tuple[Tokens, str]:
     made = fields_of(get("completion_tokens_details")).get
     reasoning = part(made("reasoning_tokens") or get("reasoning_tokens"))
     searches = get("num_search_queries")
-    if searches is not None and as_count(searches) is not None:
+    if type(searches) is int or type(get("citation_tokens")) is int:
         # Perplexity leaves reasoning, and the sources that it read, out of all its totals.
         prompt += part(get("citation_tokens"))
         output += part(get("reasoning_tokens"))
@@ -73,14 +74,7 @@ def openai_responses(body: Fields, usage: Fields) -> tuple[Tokens, str]:
     reasoning = part(made("reasoning_tokens"))
     if reasoning and get("total_tokens") == prompt + output + reasoning:
         output += reasoning
-    web_searches = file_searches = 0
-    for item in each_of(body.get("output")):
-        kind = item.get("type")
-        if kind == "web_search_call":
-            # Opening a page, or looking within one, has no fee.
-            web_searches += fields_of(item.get("action")).get("type") in ("search", None)
-        elif kind == "file_search_call":
-            file_searches += 1
+    web_searches, file_searches = _hosted_tool_calls(body)
     return Tokens(
         prompt,
         output,
@@ -96,6 +90,26 @@ def openai_responses(body: Fields, usage: Fields) -> tuple[Tokens, str]:
         web_searches=web_searches,
         file_searches=file_searches,
     ), CHAT
+
+
+def _hosted_tool_calls(body: Fields) -> tuple[int, int]:
+    web_searches = file_searches = 0
+    for item in each_of(body.get("output")):
+        kind = item.get("type")
+        if kind == "web_search_call":
+            # Opening a page, or looking within one, has no fee.
+            web_searches += fields_of(item.get("action")).get("type") in ("search", None)
+        elif kind == "file_search_call":
+            file_searches += 1
+        elif kind == "image_generation_call":
+            health.drop(
+                "token_detail",
+                "image_generation_tool",
+                detail="A call's cost leaves out the images that its tool made, which are billed apart.",
+            )
+    tools = body.get("tool_usage")
+    billed = tools and as_count(fields_of(fields_of(tools).get("web_search")).get("num_requests"))
+    return billed if type(billed) is int else web_searches, file_searches
 
 
 def anthropic(body: Fields, usage: Fields) -> tuple[Tokens, str]:

@@ -1,0 +1,55 @@
+"""Real replies, through the public calls."""
+
+import json
+from datetime import datetime
+from decimal import Decimal
+
+import cortex_telemetry as ct
+from tests.support.pricing import read_stream
+from tests.support.subjects import provider_responses
+
+
+def rows(name):
+    return [json.loads(line) for line in (provider_responses() / name).read_text("utf-8").splitlines()]
+
+
+def counts_match(tokens, expected):
+    if expected is None:
+        return tokens is None
+    return all(getattr(tokens, name) == (count or 0) for name, count in expected.items())
+
+
+def recorded(row):
+    events = []
+    ct.set_usage_observer(events.append)
+    with ct.llm_call(provider=row["provider"], model=row["model"] or "unnamed") as call:
+        call.record(row["body"])
+    (event,) = events
+    return event
+
+
+def test_every_body_gives_the_expected_counts_and_operation():
+    for row in rows("usage-records.jsonl"):
+        event = recorded(row)
+        assert counts_match(event.tokens, row["expected"]), row
+        assert (event.operation == "embeddings") == (row["api"] == "embeddings"), row
+
+
+def test_every_stream_gives_the_expected_counts():
+    for row in rows("streams.jsonl"):
+        reading = read_stream(row["chunks"])
+        assert counts_match(reading.tokens, row["expected"]), row
+        assert reading.failed == ("error_event" in row["flags"]), row
+
+
+def test_priced_bodies_give_the_expected_cost():
+    priced = [
+        row for row in rows("usage-records.jsonl") if row["cost_usd"] and row["provider"] != "huggingface"
+    ]
+    missed = [
+        row["model"]
+        for row in priced
+        if ct.cost_of(recorded(row), at=datetime.fromisoformat(row["priced_on"] + "T12:00+00:00"))
+        != Decimal(row["cost_usd"])
+    ]
+    assert len(missed) <= 0.02 * len(priced), missed
