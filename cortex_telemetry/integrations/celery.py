@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .. import health
 from ..context import SCOPE, Scope
-from ..metrics import builtin
+from ..metrics import builtin, multiprocess
 from ..tracing.propagation import extract, inject
 from ..tracing.span import Span, span
 from ..usage.attribution import checked
@@ -38,6 +38,7 @@ def instrument_celery() -> None:
     signals.before_task_publish.connect(_publish, weak=False)
     signals.task_prerun.connect(_start, weak=False)
     signals.task_postrun.connect(_finish, weak=False)
+    multiprocess.start()  # Prefork children then share one /metrics, even with no configure().
 
 
 def _publish(headers: dict[str, Any], **_: object) -> None:

@@ -22,6 +22,8 @@ CLIENT_LEFT = 499
 REQUEST: ContextVar[Request | None] = ContextVar("cortex_telemetry.request", default=None)
 
 _METHODS = frozenset("CONNECT DELETE GET HEAD OPTIONS PATCH POST PUT QUERY TRACE".split())
+# How asyncio, trio, Starlette and uvicorn say so. A user who stops reading a reply is no server error.
+_CLIENT_LEFT_ERRORS = frozenset(("CancelledError", "Cancelled", "ClientDisconnect", "ClientDisconnected"))
 
 
 class Middleware:
@@ -117,13 +119,16 @@ class Request:
         if started is None:
             return
         current, status = self.span, self.status
-        if error is not None:
+        if type(error).__name__ in _CLIENT_LEFT_ERRORS:
+            status = status or CLIENT_LEFT
+            current.set("cancelled", True)
+        elif error is not None:
             current.record_exception(error)
         if self.route and current.recording:
             current.name = f"{current.name} {self.route}"
             current.set("http.route", self.route)
         if self._method:
-            status = status or (500 if error is None or errors.is_failure(error) else CLIENT_LEFT)
+            status = status or 500
             current.set("http.response.status_code", status)
             if status >= 500 and current.status != "error":
                 current.set_status("error", f"HTTP {status}")

@@ -3,7 +3,7 @@
 OPENAI_API_KEY=... uvicorn fastapi_agent:app --workers 2
 curl localhost:8000/chat -H 'X-Tenant: acme' --json '{"question": "Where is order 7?"}'
 
-curl -L localhost:8000/metrics
+curl localhost:8000/metrics
 cortex-telemetry trace last
 cortex-telemetry cost --by tenant_id
 """
@@ -24,10 +24,10 @@ ORDER_STATUS = {
 }
 
 ct.configure()
-client = ct.instrument(AsyncOpenAI())
+client = ct.instrument(AsyncOpenAI(), provider="openai")  # whose prices apply, behind a gateway too
 app = FastAPI()
 app.add_middleware(ct.ASGIMiddleware)
-app.mount("/metrics", ct.make_asgi_app())
+app.add_route("/metrics", ct.make_asgi_app())
 
 
 def order_status(order: int) -> str:

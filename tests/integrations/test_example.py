@@ -28,7 +28,7 @@ def test_two_workers_give_the_right_metrics_traces_and_bill(tmp_path):
     port, log = free_port(), tmp_path / "uvicorn.log"
     url = f"http://127.0.0.1:{port}"
     options = ["--app-dir", EXAMPLE.parent, "--host", "127.0.0.1", "--port", port, "--workers", 2]
-    command = [sys.executable, "-B", "-m", "uvicorn", *options, "fastapi_agent:app"]
+    command = [sys.executable, "-B", "-m", "uvicorn", *options, "--no-access-log", "fastapi_agent:app"]
     tenants = ["north"] * 30 + ["south"] * 10
 
     def ask(tenant):

@@ -41,12 +41,10 @@ def test_each_alert_fires_and_clears_as_its_cases_say():
     assert alerts <= set(re.findall(r"`(\w+)`", (ROOT / "docs" / "deployment.md").read_text()))
 
 
-def test_the_rules_and_the_dashboard_name_only_metrics_that_exist():
+def test_the_rules_name_only_metrics_that_exist():
     own = {f"cortex_telemetry_{name}" for name in (*health.COUNTERS, *health.GAUGES)}
-    named = re.findall(
-        r"\b([a-z_]+_(?:total|seconds|queued))(?:_bucket)?\b", RULES.read_text() + DASHBOARD.read_text()
-    )
-    assert named and {name for name in named if name not in own and not hasattr(builtin, name)} == set()
+    named = set(re.findall(r"\b([a-z_]+_(?:total|seconds|queued))(?:_bucket)?\b", RULES.read_text()))
+    assert named and {name for name in named - own if not hasattr(builtin, name)} == set()
 
 
 def test_every_dashboard_query_has_data_once_the_demo_is_scraped(tmp_path):

@@ -1,5 +1,6 @@
 """Route templates and late attribution, in the real frameworks."""
 
+import asyncio
 import json
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import cortex_telemetry as ct
 from tests.support import subjects
 from tests.support.processes import run_script
-from tests.support.web import call_asgi, call_wsgi
+from tests.support.web import asgi_scope, call_asgi, call_wsgi
 
 fastapi = subjects.package("fastapi")
 flask = subjects.package("flask")
@@ -99,6 +100,18 @@ def test_a_fastapi_dependency_names_the_tenant(recorder, dependency):
     span = server_span(recorder)
     assert span.attributes["tenant_id"] == recorder.usage[0].context["tenant_id"] == "acme"
     assert recorder.one("llm_call").parent_id == span.span_id
+
+
+def test_a_client_that_leaves_a_stream_is_no_server_error(recorder):
+    async def send(message):
+        if message["type"] == "http.response.body":
+            raise OSError("The connection is closed.")
+
+    app = ct.ASGIMiddleware(fastapi.responses.StreamingResponse(iter("ab")))
+    with pytest.raises(subjects.package("starlette.requests").ClientDisconnect):
+        asyncio.run(app(asgi_scope(), None, send))
+    span = server_span(recorder)
+    assert (span.status, span.attributes["cancelled"]) == ("unset", True)
 
 
 @pytest.mark.parametrize(
