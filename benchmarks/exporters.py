@@ -28,7 +28,7 @@ def identities(request):
     if request.signal == "logs":
         return [record["attributes"]["event_id"] for record in request.records()]
     return [
-        str((metric["name"], point["attributes"]))
+        str((metric["name"], point.get("attributes")))
         for metric in request.records() if metric["name"].startswith("exported_")
         for point in (metric.get("sum") or metric["histogram"])["dataPoints"]
     ]

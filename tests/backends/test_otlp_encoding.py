@@ -223,6 +223,19 @@ def test_semantic_conventions_stand_beside_our_attributes(name, own, added):
     assert len(span["attributes"]) == len(own) + len(added)
 
 
+def test_captured_content_takes_the_conventions_form():
+    prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": [{"text": "Hi"}]}]
+    [span] = as_json([PLAIN._replace(name="llm_call", attributes={"prompt": prompt, "completion": "Hé"})])
+    asked, answered = (
+        json.loads(attributes_of(span)[f"gen_ai.{way}.messages"]) for way in ("input", "output")
+    )
+    assert [(message["role"], message["parts"][0]["content"]) for message in asked] == [
+        ("system", "Be brief."),
+        ("user", '[{"text": "Hi"}]'),
+    ]
+    assert answered == [{"role": "assistant", "parts": [{"type": "text", "content": "Hé"}]}]
+
+
 @pytest.mark.parametrize("protocol", ["http/json", "http/protobuf"])
 def test_the_real_collector_forwards_every_span_with_its_parent_attributes_and_status(tmp_path, protocol):
     with real_collector(tmp_path) as collector:

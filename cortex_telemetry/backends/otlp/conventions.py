@@ -5,7 +5,9 @@ Those conventions are not stable, so every one of their names is in this file's 
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from ...records import SpanRecord, Tokens, UsageEvent, thawed
@@ -41,6 +43,17 @@ def _seconds(milliseconds: Any) -> float | None:
     return milliseconds / 1000 if type(milliseconds) in (int, float) else None
 
 
+def _messages(role: str, content: Any) -> str:
+    """Text, or a provider's list of messages, as the conventions' JSON of roles and parts."""
+    messages = []
+    for item in content if type(content) is list else [content]:
+        message = item if type(item) is dict else {}
+        body = message.get("content") or item
+        text = body if type(body) is str else json.dumps(body, ensure_ascii=False)
+        messages.append({"role": message.get("role", role), "parts": [{"type": "text", "content": text}]})
+    return json.dumps(messages, ensure_ascii=False)
+
+
 _MODEL = (
     _Name("gen_ai.provider.name", "provider", _provider),
     _Name("gen_ai.conversation.id", "session_id"),
@@ -63,8 +76,8 @@ _CALL = (
     *(_Name(f"gen_ai.request.{name}", name) for name in ("max_tokens", "temperature", "top_p", "seed")),
     _Name("gen_ai.response.model", "response_model"),
     _Name("gen_ai.response.time_to_first_chunk", "time_to_first_token_ms", _seconds),
-    _Name("gen_ai.input.messages", "prompt"),
-    _Name("gen_ai.output.messages", "completion"),
+    _Name("gen_ai.input.messages", "prompt", partial(_messages, "user")),
+    _Name("gen_ai.output.messages", "completion", partial(_messages, "assistant")),
 )
 _USAGE = (
     *_MODEL,
@@ -94,8 +107,8 @@ _SPANS: dict[str, tuple[str | None, tuple[_Name, ...]]] = {
     "generation": ("invoke_workflow", (_Name("gen_ai.workflow.name", "name"),)),
     "mcp_call": (None, _MCP),
 }
-_USAGE_FIELDS = [name for name in UsageEvent._fields if name not in ("tokens", "context", "time")]
-_USAGE_FIELDS = [name for name in _USAGE_FIELDS if name not in ("trace_id", "span_id")]
+_PLACED_ELSEWHERE = ("tokens", "context", "time", "trace_id", "span_id")
+_USAGE_FIELDS = [name for name in UsageEvent._fields if name not in _PLACED_ELSEWHERE]
 _PARTS = [f"tokens_{name}" for name in Tokens._fields[2:-1]]
 
 
@@ -128,7 +141,7 @@ def _counts(tokens: Tokens) -> dict[str, Any]:
 def _with_conventions(own: dict[str, Any], operation: str | None, names: tuple[_Name, ...]) -> dict[str, Any]:
     added = {_OPERATION: operation}
     for theirs, ours, convert in names:
-        if ours in own:
-            added[theirs] = convert(own[ours]) if convert else own[ours]
+        if (value := own.get(ours)) is not None:
+            added[theirs] = convert(value) if convert else value
     # What the application set itself wins.
     return {**added, **own}
