@@ -11,7 +11,7 @@ from contextvars import ContextVar, Token
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterator, Mapping
     from typing import Any
 
     Tops = tuple[Any, Any, Any]
@@ -34,11 +34,8 @@ def leave(stack: ContextVar[Any], node: Any) -> None:
     A context that does not hold the node is left alone: the garbage collector closes generators
     in the middle of unrelated work.
     """
-    above = stack.get()
-    while above is not node:
-        if above is None:
-            return
-        above = _below(above)
+    if stack.get() is not node and node not in nodes(stack):
+        return
     token = node._token
     if token is None:  # It has already left the context that opened it, and this is a copy.
         return
@@ -59,6 +56,14 @@ def leave(stack: ContextVar[Any], node: Any) -> None:
 def _below(node: Any) -> Any:
     token = node._token
     return None if token is None or token.old_value is _MISSING else token.old_value
+
+
+def nodes(stack: ContextVar[Any]) -> Iterator[Any]:
+    """The nodes of a stack, innermost first."""
+    node = stack.get()
+    while node is not None:
+        yield node
+        node = _below(node)
 
 
 def capture() -> Tops:

@@ -1,7 +1,7 @@
 """Make copied values fit to leave the process: masked, within the length limit, and strict JSON.
 
-Nearly every value is fit already, so ``is_clean`` checks a whole batch with a few calls into C, and
-``scrub`` walks only what fails.
+Nearly every value is fit already, so ``is_clean`` checks a whole batch at once: each distinct key
+once, and all of the text as one string. ``scrub`` copies only what fails.
 """
 
 from __future__ import annotations
@@ -33,23 +33,26 @@ class Scrubber:
 
     def is_clean(self, values: list[Any], secrets: Sequence[str] = ()) -> bool:
         """Whether ``scrub`` can be skipped for all of ``values``."""
-        texts: list[str] = []
-        while values:
-            kinds = set(map(type, values))
-            if str in kinds:
-                texts += [value for value in values if type(value) is str]
-            if int in kinds:
-                whole = [value for value in values if type(value) is int]
-                if min(whole) not in _INT64 or max(whole) not in _INT64:
+        texts, dicts = [], []
+        pending = values.copy()
+        for value in pending:  # It grows as containers are opened.
+            kind = type(value)
+            if kind is str:
+                texts.append(value)
+            elif kind is int:
+                if value.bit_length() > 63:
                     return False
-            if float in kinds and not math.isfinite(sum([value for value in values if type(value) is float])):
-                return False
-            dicts = [value for value in values if type(value) is dict] if dict in kinds else []
-            lists = [value for value in values if type(value) is list] if list in kinds else []
-            if not self._keys_are_clean(dicts) or any(map(self._is_secret_pair, lists)):
-                return False
-            values = [*chain.from_iterable(map(dict.values, dicts)), *chain.from_iterable(lists)]
-        return not texts or self._texts_are_clean(texts, secrets, self._max_length)
+            elif kind is dict:
+                dicts.append(value)
+                pending += value.values()
+            elif kind is float:
+                if value - value:  # NaN for all that is not finite, and zero for the rest
+                    return False
+            elif kind is list:
+                if self._is_secret_pair(value):
+                    return False
+                pending += value
+        return self._keys_are_clean(dicts) and self._texts_are_clean(texts, secrets, self._max_length)
 
     def _keys_are_clean(self, dicts: list[dict[Any, Any]]) -> bool:
         unknown = list(set().union(*dicts) - self._clean_keys)

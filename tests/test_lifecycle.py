@@ -146,16 +146,17 @@ def test_forks_in_the_middle_of_delivery_neither_hang_nor_repeat(receiver, tmp_p
         ct.configure(backend=["otlp", "lens"], otlp_endpoint=sys.argv[1], batch_delay=0.001)
         for _ in range(6):
             make("parent", 200)
-            if os.fork() == 0:
-                make("child", 5)
-                sys.exit()
+            with ct.span("around the fork"):
+                if os.fork() == 0:
+                    make("child", 5)
+                    sys.exit()
         for _ in range(6):
             assert os.wait()[1] == 0
     """
     run(body, receiver, tmp_path)
-    assert arrived(receiver) == {"parent": 1200, "child": 30}
+    assert arrived(receiver) == {"parent": 1200, "child": 30, "around the fork": 6}
     with contextlib.closing(sqlite3.connect("lens.db")) as store:
-        assert store.execute("SELECT count(*) FROM spans").fetchone() == (1230,)
+        assert store.execute("SELECT count(*) FROM spans").fetchone() == (1236,)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])

@@ -92,6 +92,7 @@ class Outbox:
         while due > 0:
             now = time.monotonic()
             if now < self._forbidden_until or (now < self._backoff_until and not urgent) or not keep_going():
+                self.wake_at = _NEVER  # More records would not shorten the wait.
                 return False
             due -= self._send_piece()
         if not self.items:

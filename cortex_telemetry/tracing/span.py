@@ -11,7 +11,7 @@ from _random import Random
 from time import time_ns
 
 from .. import errors, health, lifecycle
-from ..context import SCOPE, SPAN, leave
+from ..context import SCOPE, SPAN, leave, nodes
 from .remote import Identified, SpanContext
 from .sampling import Trace
 
@@ -69,8 +69,15 @@ def _reseed() -> None:
     _generator.seed(int.from_bytes(os.urandom(32), "big"))
 
 
+def _after_fork() -> None:
+    _reseed()
+    # A child may leave the parent's with blocks too. Only the parent delivers those spans.
+    for inherited in nodes(SPAN):
+        inherited.end_ns = -1
+
+
 _reseed()
-lifecycle.on_fork(child=_reseed)
+lifecycle.on_fork(child=_after_fork)
 
 
 def install(sink: Sink | None, sampler: Sampler, limits: Settings) -> None:

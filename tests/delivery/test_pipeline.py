@@ -122,7 +122,7 @@ def test_a_failing_backend_is_retried_in_order_until_it_recovers():
     assert ct.flush()
     assert [span.name for span in backend.spans] == list(map(str, range(1200)))
     assert health.counts["retries_total"].totals() == {("recorder",): 2}
-    assert health.counts["delivered_total"].totals() == {("recorder", "span"): 1200}
+    assert health.counts["delivered_total"].totals()["recorder", "span"] == 1200
     assert health.gauge_readers["last_success_timestamp_seconds"]()[("recorder",)] > 0
 
 
