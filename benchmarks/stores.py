@@ -6,9 +6,10 @@ import sqlite3
 import time
 from datetime import timedelta
 
+import cortex_telemetry as ct
 from cortex_telemetry.lens.times import to_ns
 from cortex_telemetry.records import SpanRecord, Tokens, UsageEvent
-from tests.support.stores import NOON, backend
+from tests.support.stores import NOON, backend, store
 
 MODELS = [
     ("openai", "gpt-4o"),
@@ -70,6 +71,23 @@ def _turn(choices, at):
     return records, UsageEvent(
         event_id, "chat", provider, model, model, tokens, None, context, False, at, trace_id, call
     )
+
+
+def storing(path, work, spans):
+    """A side for ``compare``: all the CPU of ``work(start_span)``, until its ``spans`` spans are stored."""
+    ct.configure(lens_path=path)
+    lens = ct.Lens(store(path=path))
+
+    def run():
+        [(last,)] = lens.sql("SELECT coalesce(max(id), 0) FROM spans")
+        started = time.process_time()
+        work(ct.span)
+        assert ct.flush(60)
+        elapsed = time.process_time() - started
+        assert lens.count("spans", after=last) == spans
+        return elapsed
+
+    return run
 
 
 def plain_sql(path, query):

@@ -1,6 +1,5 @@
 import os
 import tempfile
-import time
 import tracemalloc
 
 import pytest
@@ -11,6 +10,11 @@ from benchmarks.exporters import exporting, spans_with
 from benchmarks.tracers import SDK, SPANS
 
 SMALL = "the same on 10,000 spans"
+EXPORT = f"{SDK}, exporting"
+
+
+def attributes(number):
+    return {"user": f"user-{number}", "route": f"/items/{number}", "attempt": number, "score": number / 7}
 
 
 @pytest.fixture(scope="module")
@@ -82,24 +86,23 @@ def test_size(report, lenses):
 
 def test_stored_span(compare, tmp_path):
     """Each span is a trace of its own, which is the most work for the indexes."""
-    work = spans_with(
-        [
-            {"user": f"user-{number}", "route": f"/items/{number}", "attempt": number, "score": number / 7}
-            for number in range(SPANS)
-        ]
-    )
+    work = spans_with([attributes(number) for number in range(SPANS)])
     with exporting(SPANS, work) as (_, peer):
-        ct.configure(lens_path=tmp_path / "lens.db")
-        lens, totals = ct.Lens(), [0]
-
-        def ours():
-            started = time.process_time()
-            work(ct.span)
-            assert ct.flush(60)
-            elapsed = time.process_time() - started
-            totals.append(lens.count("spans"))
-            assert totals[-1] - totals[-2] == SPANS
-            return elapsed
-
+        ours = stores.storing(tmp_path / "lens.db", work, SPANS)
         path = "all CPU for a span, from creation to lens.db"
-        compare(path, ours, peer, floor=3, against=f"{SDK}, exporting", operations=SPANS, rounds=15)
+        compare(path, ours, peer, floor=3, against=EXPORT, operations=SPANS, rounds=15)
+
+
+def test_span_stored_in_the_large_store(compare, lenses):
+    """In traces of five spans, like those that are there. This runs last, because it adds to the store."""
+    traces = [[attributes(first + offset) for offset in range(5)] for first in range(0, SPANS, 5)]
+
+    def work(start_span):
+        for root, *children in traces:
+            with start_span("turn", attributes=root):
+                spans_with(children)(start_span)
+
+    with exporting(SPANS, work) as (_, peer):
+        ours = stores.storing(lenses[0].paths[0], work, SPANS)
+        path = "the same, into the store of 1,000,000 spans"
+        compare(path, ours, peer, floor=3, against=EXPORT, operations=SPANS, rounds=11)

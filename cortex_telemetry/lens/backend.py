@@ -93,7 +93,7 @@ class LensBackend(Backend):
         if self._needs_checkpoint:
             self._needs_checkpoint = False
             try:
-                self._patiently(_checkpoint, _CHECKPOINT_PATIENCE_SECONDS)
+                self._patiently(_Checkpoint(), _CHECKPOINT_PATIENCE_SECONDS)
             except StoreError as error:
                 # The rows are safe in the log. A long reader is holding them there.
                 self._needs_checkpoint = error.reason == "locked"
@@ -176,10 +176,17 @@ class LensBackend(Backend):
             connection.close()
 
 
-def _checkpoint(connection: sqlite3.Connection) -> None:
-    [(blocked, frames, copied)] = connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
-    if blocked or copied < frames:
-        raise sqlite3.OperationalError("database is locked")
+class _Checkpoint:
+    """Copies the log into the main file, as far as the log reached at the first try. It blocks nobody."""
+
+    _goal = math.inf
+
+    def __call__(self, connection: sqlite3.Connection) -> None:
+        [(blocked, length, copied)] = connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        if not blocked:
+            self._goal = min(self._goal, length)
+        if blocked or copied < self._goal:
+            raise sqlite3.OperationalError("database is locked")
 
 
 def _inodes_of(path: str) -> list[int] | None:

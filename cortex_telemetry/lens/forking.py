@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from .. import lifecycle
 from .errors import StoreError
 
-MAX_FORK_DELAY_SECONDS = 3.0
+MAX_FORK_DELAY_SECONDS = 5.0
 _POLL_SECONDS = 0.001
 
 # Each closes a connection that stays open between uses. Change the set only inside no_fork().

@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..records import SpanRecord, UsageEvent
+from ..settings import did_you_mean
 from . import filters, rows, schema, spend, times
 from .errors import QueryError
 from .filters import Sql
@@ -56,8 +57,15 @@ def matching(
     model: str | None = None,
     where: Mapping[str, Any] | None = None,
     search: str | None = None,
+    **fields: Any,
 ) -> Sql:
     """The filters as one condition on ``traces``, the cheap ones first."""
+    for field in fields:
+        if field not in filters.LEDGER_FIELDS:
+            hint = did_you_mean(field, [*(matching.__kwdefaults__ or ()), *filters.LEDGER_FIELDS])
+            raise QueryError(
+                f"There is no filter {field!r}.{hint} For an attribute, use where={{{field!r}: ...}}."
+            )
     start, end = times.window(since, until, tz)
     conditions = [] if since is None else [Sql("start_ns >= ?", (start,))]
     if until is not None:
@@ -71,8 +79,8 @@ def matching(
         conditions.append(filters.traces_named(name))
     if model:
         conditions.append(filters.traces_where({"model": model}))
-    if where:
-        conditions.append(filters.traces_where(where))
+    if where or fields:
+        conditions.append(filters.traces_where({**(where or {}), **fields}))
     if search:
         conditions.append(filters.traces_mentioning(search))
     return filters.joined("AND", conditions)

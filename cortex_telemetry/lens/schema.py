@@ -33,7 +33,7 @@ CREATE TABLE traces (
     span_count INTEGER NOT NULL, error_count INTEGER NOT NULL
 );
 CREATE INDEX traces_by_key ON traces (substr(trace_id, 1, 6) || substr(trace_id, -4));
-CREATE INDEX traces_by_start ON traces (start_ns, id, end_ns, error_count);
+CREATE INDEX traces_by_start ON traces (start_ns, id, end_ns, span_count, error_count);
 CREATE TABLE usage (
     id INTEGER PRIMARY KEY AUTOINCREMENT, resource INTEGER NOT NULL,
     tariff INTEGER NOT NULL, additive INTEGER NOT NULL, time_ns INTEGER NOT NULL, streamed INTEGER NOT NULL,

@@ -27,6 +27,8 @@ from .tree import Trace
 Path = Union[str, "os.PathLike[str]"]
 
 _BOTH = ("spans", "usage")
+# SQLite's lock is not fair: without a pause between its transactions, a prune would starve the writers.
+_WRITERS_TURN_SECONDS = 0.002
 
 
 class Stored(NamedTuple):
@@ -67,7 +69,7 @@ class Lens:
         """A page of traces, ``newest`` or ``slowest`` first. For the next, pass the last one's ``cursor``.
 
         The filters are ``since``, ``until``, ``tz``, ``status``, ``name``, ``min_duration``,
-        ``max_duration``, ``model``, ``where`` and ``search``.
+        ``max_duration``, ``model``, ``where``, ``search``, and each field, such as ``tenant_id``.
         """
         condition = listing.matching(**chosen)
         with self._reading(_BOTH) as connection:
@@ -75,7 +77,9 @@ class Lens:
 
     def follow(self, backlog: int | None = 0, interval: float = 0.5, **chosen: Any) -> Iterator[TraceSummary]:
         """The last ``backlog`` traces, then each new one as its root ends. It waits for a missing store."""
-        condition = listing.matching(**chosen)
+        return self._follow(listing.matching(**chosen), backlog, interval)
+
+    def _follow(self, condition: filters.Sql, backlog: int | None, interval: float) -> Iterator[TraceSummary]:
         position = None
         while True:
             found = []
@@ -162,6 +166,7 @@ class Lens:
                 done = done.plus(step)
                 if progress:
                     progress(done.spans + done.calls, due.spans + due.calls)
+                time.sleep(_WRITERS_TURN_SECONDS)
         return done
 
     def vacuum(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..context import ATTRIBUTION_FIELDS
+from ..records import SpanRecord
 from ..redaction import printable
 from . import times
 from .rows import as_text
@@ -115,9 +116,14 @@ def _branches(spans: list[TraceSpan]) -> list[str]:
     return branches[::-1]
 
 
+def subject_of(record: SpanRecord) -> str:
+    """Which model, tool or agent a span is about. Empty if its name says all."""
+    known = _SUBJECTS.get(record.name)
+    return (known and as_text(record.attributes.get(known[0]))) or ""
+
+
 def _label(span: TraceSpan) -> str:
-    name, attributes = span.record.name, span.record.attributes
-    subject = as_text(attributes.get(_SUBJECTS[name][0])) if name in _SUBJECTS else None
+    name, subject = span.record.name, subject_of(span.record)
     return clipped(f"{name} {subject}" if subject else name, _MAX_LABEL)
 
 

@@ -61,6 +61,7 @@ def numbers(summaries):
         ({"model": "acme-1"}, [2, 1]),
         ({"model": "acme-1-v2"}, [2]),
         ({"where": {"tenant_id": "south"}}, [2]),
+        ({"tenant_id": "north"}, [1]),
         ({"where": {"tenant_id": None}}, [3]),
         ({"where": {"tenant_id": "north", "tries": "2"}}, [1]),
         ({"where": {"plan": "pro"}}, [2]),
@@ -75,7 +76,9 @@ def test_filters(lens, filters, expected):
     assert numbers(lens.traces(**filters)) == expected
 
 
-@pytest.mark.parametrize("filters", [{"status": "bad"}, {"order": "x"}, {"limit": -1}, {"after": "1 OR 1"}])
+@pytest.mark.parametrize(
+    "filters", [{"status": "bad"}, {"order": "x"}, {"tenant": "a"}, {"limit": -1}, {"after": "1 OR 1"}]
+)
 def test_a_wrong_filter_is_refused(lens, filters):
     with pytest.raises(QueryError):
         lens.traces(**filters)

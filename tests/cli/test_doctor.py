@@ -1,0 +1,77 @@
+import json
+import os
+import socket
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+from cortex_telemetry.usage.prices import PriceTable
+from tests.support.otlp import Receiver
+from tests.support.stores import call, command, command_json, span, store
+
+
+def problems(capsys, check, *options, code=1, **tracing):
+    """The messages of one check that are not ok."""
+    Path("settings.json").write_text(json.dumps({"tracing": tracing}))
+    result = command_json(capsys, "doctor", "--config", "settings.json", *options, code=code)
+    assert result["ok"] == (code == 0)
+    return " ".join(
+        each["message"] for each in result["checks"] if each["check"] == check and each["status"] != "ok"
+    )
+
+
+def test_a_fresh_folder_is_healthy_and_nothing_is_created_or_contacted(capsys, monkeypatch):
+    monkeypatch.delattr(socket, "socket")
+    text = command(capsys, "doctor")
+    assert "does not exist yet" in text
+    assert "None is configured" in text
+    assert os.listdir() == []
+
+
+def test_a_wrong_setting_fails_and_a_wrong_variable_warns(capsys, monkeypatch):
+    assert "Did you mean 'lens'" in problems(capsys, "settings", backend="lense")
+    monkeypatch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "many")
+    assert "OTEL_BSP_MAX_QUEUE_SIZE" in problems(capsys, "settings", code=0)
+
+
+def test_a_wrong_endpoint_is_named(capsys):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{not_listening.getsockname()[1]}"
+        assert address in problems(capsys, "collector", otlpEndpoint=f"http://{address}")
+
+
+@pytest.mark.parametrize(("status", "fix"), [(401, "otlpHeaders"), (404, "otlpEndpoint")])
+def test_a_refused_key_and_a_wrong_path_are_named_without_showing_the_key(capsys, status, fix):
+    with Receiver() as receiver:
+        tracing = {"otlpEndpoint": receiver.url, "otlpHeaders": {"x-api-key": "fake-key-4471"}}
+        assert problems(capsys, "collector", code=0, **tracing) == ""
+        receiver.script(status)
+        message = problems(capsys, "collector", **tracing)
+    assert str(status) in message
+    assert fix in message
+    assert "fake-key-4471" not in message
+
+
+def test_a_read_only_store_is_named(capsys):
+    os.chmod(store([span(1)], path="kept.db"), 0o400)
+    assert "kept.db is read-only" in problems(capsys, "store", lensPath="kept.db")
+
+
+def test_a_foreign_a_damaged_and_an_impossible_store_are_named(capsys):
+    Path("notes.db").write_text("notes " * 50)
+    assert "not a lens store" in problems(capsys, "store", "--db", "notes.db")
+    assert "is not a folder" in problems(capsys, "store", lensPath="notes.db/lens.db")
+    with open(store([span(1)]), "r+b") as file:
+        file.seek(-16_384, os.SEEK_END)
+        file.write(b"\xff" * 16_384)
+    assert "Move it aside" in problems(capsys, "store")
+
+
+def test_drops_open_permissions_unpriced_models_and_old_prices_warn(capsys, monkeypatch):
+    os.chmod(store(calls=[call(model="mystery")], drops={("span", "queue_full"): 7}), 0o644)
+    monkeypatch.setattr(PriceTable, "as_of", date(2020, 1, 1))
+    about_store, about_prices = (problems(capsys, check, code=0) for check in ("store", "prices"))
+    assert all(words in about_store for words in ("7 span records", "maxQueueSize", "chmod 600"))
+    assert all(words in about_prices for words in ("acme/mystery", "days old. Upgrade"))

@@ -1,0 +1,33 @@
+import pytest
+
+import cortex_telemetry as ct
+from tests.support.stores import call, command, command_json, days_ago, span, store
+
+
+@pytest.fixture
+def left():
+    """Makes a store with an old trace and a recent one, and tells how many spans and calls it has."""
+    ages = {1: days_ago(40), 2: days_ago(1)}
+    store(
+        [span(1, trace=n, at=at) for n, at in ages.items()], [call(trace=n, at=at) for n, at in ages.items()]
+    )
+    return lambda: (ct.Lens().count("spans"), ct.Lens().count("usage"))
+
+
+@pytest.mark.parametrize(
+    "options", ["", "--usage", "--usage --vacuum", "--older-than 30", "--before 01/02/2026"]
+)
+def test_without_a_clear_request_nothing_is_deleted(left, capsys, options):
+    command(capsys, "prune", *options.split(), code=2)
+    assert left() == (2, 2)
+
+
+def test_the_ledger_goes_only_on_request(left, capsys):
+    assert "would delete 1 trace" in command(capsys, "prune", "--older-than", "30d", "--dry-run")
+    command(capsys, "prune", "--vacuum")
+    command(capsys, "prune", "--tenant-id", "nobody", "--usage")
+    assert left() == (2, 2)
+    assert "The ledger stays" in command(capsys, "prune", "--older-than", "30d")
+    assert left() == (1, 2)
+    pruned = command_json(capsys, "prune", "--before", "30d", "--usage", "--vacuum")
+    assert (pruned, left()) == ({"traces": 0, "spans": 0, "calls": 1, "dry_run": False}, (1, 1))
