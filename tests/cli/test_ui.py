@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 import signal
@@ -26,8 +27,10 @@ def test_it_serves_from_a_zip_under_another_name_until_ctrl_c(tmp_path):
     )
     archive = shutil.make_archive(str(tmp_path / "app"), "zip", tmp_path / "copy")
     command = [sys.executable, "-m", "renamed", "ui", "--port", "0", "--json", "--prices", "prices.json"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with running(command, cwd=tmp_path, env={"PYTHONPATH": archive}, **pipes) as server:
+    # A test run that a shell put in the background would hand down an ignored SIGINT.
+    hear_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": hear_ctrl_c}
+    with running(command, cwd=tmp_path, env={"PYTHONPATH": archive}, **options) as server:
         url = json.loads(server.stdout.readline())["url"]
         assert url.startswith("http://127.0.0.1:")
         assert "<title>Lens</title>" in http_get(url)

@@ -89,7 +89,7 @@ def extent(lens: Lens) -> tuple[int, int] | None:
 
 
 def timeline(lens: Lens, since: str | None, until: str | None) -> Timeline:
-    """Buckets for the period. With ``since`` alone they reach the present; other open ends, the store's."""
+    """Buckets for the period. An open end stops where the store does, but ``since`` alone runs until now."""
     now = time.time_ns()
     first, last = extent(lens) or (now, now)
     start, end = window(since, until)

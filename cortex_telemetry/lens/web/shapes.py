@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..rows import as_text
 from ..spend import Spend, describe_drops
+from ..waterfall import subject_of
 
 if TYPE_CHECKING:
     from ..listing import TraceSummary
     from ..tree import Trace, TraceSpan
 
-# The first of these that a span has tells it from others of its name.
-_SUBJECTS = ("tool_name", "agent", "candidate", "optimizer", "round", "attempt", "tier", "server", "name")
 _GAPS = {"missing": "missing parent", "cycle": "parent in a cycle"}
 _LONGEST_ON_ONE_LINE = 60
 _LONGEST_SUBJECT = 80
@@ -86,7 +85,7 @@ def _span_row(span: TraceSpan, origin_ns: int) -> dict[str, Any]:
         "parent_id": record.parent_id,
         "remote_parent": span.gap == "remote",
         "name": record.name,
-        "subject": _subject(record.attributes),
+        "subject": subject_of(record)[:_LONGEST_SUBJECT],
         "depth": span.depth,
         "kind": record.kind,
         "status": record.status,
@@ -125,13 +124,6 @@ def _gap_row(name: str, child: Mapping[str, Any]) -> dict[str, Any]:
         "duration_ms": child["duration_ms"],
         **{empty: [] for empty in ("attributes", "events", "links", "dropped")},
     }
-
-
-def _subject(attributes: Mapping[str, Any]) -> str:
-    for key in (*_SUBJECTS, "model"):
-        if key in attributes:
-            return _shown(attributes[key])[:_LONGEST_SUBJECT]
-    return ""
 
 
 def _usage(spend: Spend) -> dict[str, Any] | None:

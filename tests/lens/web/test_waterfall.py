@@ -81,6 +81,8 @@ def test_a_missing_parent_is_a_marked_gap_and_the_cost_is_whole(page, sample, tm
     expect(page.get_by_role("treeitem").locator(".cost")).to_have_text(
         ["", "$0.0200", "$0.0200", "unknown", "unknown"]
     )
+    page.keyboard.press("End")
+    expect(figure(page.locator(".detail"), "Tokens")).to_have_text(["unknown", ""])
 
 
 def test_a_call_whose_span_was_lost_is_named_beside_the_total(page, tmp_path):

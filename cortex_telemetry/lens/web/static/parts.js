@@ -21,6 +21,11 @@ export function cost(usage) {
   return h("span", { title: `$${usage.cost_usd}` }, money(usage.cost_usd));
 }
 
+export function tokenCount(usage) {
+  const amount = usage.tokens_in + usage.tokens_out;
+  return amount === 0 && usage.incomplete_calls > 0 ? h("span.muted", "unknown") : count(amount);
+}
+
 /** Why a cost may fall short. These stand beside every total. */
 export function caveats(usage) {
   const reasons = [
@@ -47,8 +52,9 @@ export function usageFigures(usage, label = "Cost") {
     figure(label, cost(usage), h("span", plural(usage.calls, "call")), caveats(usage)),
     figure(
       "Tokens",
-      count(usage.tokens_in + usage.tokens_out),
-      `${count(usage.tokens_in)} in · ${count(usage.tokens_out)} out`,
+      tokenCount(usage),
+      usage.tokens_in + usage.tokens_out > 0 &&
+        `${count(usage.tokens_in)} in · ${count(usage.tokens_out)} out`,
     ),
   ];
 }

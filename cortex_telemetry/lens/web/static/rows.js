@@ -5,6 +5,8 @@ import { compact, count, duration, plural, ticks } from "./format.js";
 import { badge, caveats, cost } from "./parts.js";
 
 export const ROW_HEIGHT = 28;
+// Deeper spans show their depth as a number, which leaves room for their names.
+const DEEPEST_INDENT = 10;
 
 const COLORS = [
   [/^llm_call/, "var(--violet)"],
@@ -38,8 +40,8 @@ function timeline(span, view) {
   if (right < 0 || left > 1) return h("div.track");
   const start = clamp(left, 0, 1);
   const marks = span.events.map((event) => {
-    const style = { "--at": position(view, event.offset_ms) };
-    return h("span.event", { style, title: event.name });
+    const at = position(view, event.offset_ms);
+    return at >= 0 && at <= 1 && h("span.event", { style: { "--at": at }, title: event.name });
   });
   const bar = h("span.bar", { style: { "--at": start, "--length": clamp(right, 0, 1) - start } });
   return h("div.track", bar, marks);
@@ -65,12 +67,13 @@ export function spanRow(tree, index, { view, selected, matched }) {
       "aria-level": span.depth + 1,
       "aria-selected": String(selected),
       "aria-expanded": inside ? String(tree.isOpen(index)) : null,
-      style: { "--depth": span.depth, "--color": spanColor(span) },
+      style: { "--depth": Math.min(span.depth, DEEPEST_INDENT), "--color": spanColor(span) },
     },
     h(
       "div.label",
       h("span.guides"),
       h("span.toggle"),
+      span.depth > DEEPEST_INDENT && badge("plain", count(span.depth), "Depth"),
       h(
         "span.name",
         { title: `${span.name} ${span.subject}` },
@@ -92,7 +95,7 @@ export function spanRow(tree, index, { view, selected, matched }) {
 export function headings(view) {
   const length = view.to - view.from;
   const marks = ticks(0, length, 5)
-    .filter((offset) => offset < length * 0.88)
+    .filter((offset) => offset < length * 0.82)
     .map((offset) => h("span.tick", { style: { "--at": offset / length } }, duration(offset)));
   const summed = "A parent shows, in grey, the sum of the calls beneath it.";
   return [

@@ -31,7 +31,7 @@ function summary(trace, actions) {
         errorBadge(errors),
         gaps > 0 && badge("warning", `${count(gaps)} missing`),
       ),
-      usageFigures(trace.usage),
+      trace.usage.calls > 0 && usageFigures(trace.usage),
     ),
   );
 }

@@ -5,7 +5,7 @@ import { choice, field, filterBar, periodPicker, queryForm } from "../controls.j
 import { h, refill } from "../dom.js";
 import { count, duration, timestamp } from "../format.js";
 import { failure, heading, later, message, table, tableRows } from "../layout.js";
-import { badge, caveats, cost, droppedNotice, errorBadge, meter } from "../parts.js";
+import { badge, caveats, cost, droppedNotice, errorBadge, meter, tokenCount } from "../parts.js";
 import { BILLED_FIELDS, spendSummary } from "../spending.js";
 import { Waterfall } from "../waterfall.js";
 
@@ -27,7 +27,6 @@ function columnsFor(traces) {
     cell: (trace) =>
       trace[key] && h("a.name.quiet", { href: changed({ [WHERE + key]: trace[key] }) }, trace[key]),
   });
-  const tokens = ({ usage }) => (usage.calls ? count(usage.tokens_in + usage.tokens_out) : "");
   return [
     { title: "Trace", type: "wide", cell: name },
     ...Object.entries(ATTRIBUTION)
@@ -37,7 +36,7 @@ function columnsFor(traces) {
     { title: "Duration", type: "number", cell: (trace) => duration(trace.duration_ms) },
     { title: "", type: "optional share", cell: (trace) => meter(Math.min(1, trace.duration_ms / longest)) },
     { title: "Spans", type: "optional number", cell: (trace) => count(trace.spans) },
-    { title: "Tokens", type: "optional number", cell: tokens },
+    { title: "Tokens", type: "optional number", cell: ({ usage }) => usage.calls > 0 && tokenCount(usage) },
     { title: "Cost", type: "number", cell: ({ usage }) => h("div.beside", caveats(usage), cost(usage)) },
   ];
 }

@@ -1,0 +1,37 @@
+"""The addresses that the browser's API is asked."""
+
+import json
+import tempfile
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from cortex_telemetry.lens.errors import QueryError, TraceNotFound
+from cortex_telemetry.lens.web.api import ENDPOINTS
+from tests.support.browsing import sample_story
+
+SEEDS = [
+    b"spend?since=2026-03-02+09:00&until=7d&where.tenant_id=north",
+    b"activity?until=2026",
+    b"tools?since=1000",
+    b"traces?search=web&status=error&order=slowest&min_duration=250ms&after=1:a&where.model=acme-1",
+    b"cost?by=tenant_id,day,attributes.plan&sort=calls",
+    b"cost.csv?by=model",
+    b"trace?id=00000003",
+    b"optimizer?trace=last&span=11",
+]
+
+
+@lru_cache
+def _store():
+    folder = tempfile.TemporaryDirectory()
+    return folder, sample_story().store(Path(folder.name))
+
+
+def check(data: bytes):
+    name, _, query = data.decode("latin-1").partition("?")
+    if name in ENDPOINTS:
+        try:
+            json.dumps(ENDPOINTS[name](_store()[1], dict(parse_qsl(query))), allow_nan=False)
+        except (QueryError, TraceNotFound):
+            pass
