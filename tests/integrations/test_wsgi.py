@@ -93,7 +93,8 @@ def test_close_reaches_a_stream_that_was_read_in_part(recorder):
 def test_a_response_that_is_never_closed_is_counted_when_it_is_collected():
     app, route = routed(lambda environ, start: iter(hello(environ, start)))
     start_wsgi(app)
-    gc.collect()
+    for _ in range(3):  # PyPy may need more than one pass.
+        gc.collect()
     assert (context.capture(), requests_counted(route)) == (NOTHING, 1)
 
 
