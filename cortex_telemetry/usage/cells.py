@@ -18,13 +18,13 @@ _MAX_PRICE = 10**6
 _MAX_PLACES = 40
 _DOLLARS = re.compile(r"^(?:us\$|\$us|\$|usd)|(?:us\$|\$us|\$|usd)$")
 _SPACING = re.compile(r"[\s'’_]")
-_PLAIN = re.compile(r"\+?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[+-]?[0-9]{1,3})?")
+_PLAIN = re.compile(r"\+?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:e[+-]?[0-9]{1,3})?")
 _GROUPED = re.compile(r"([1-9][0-9]{0,2}(?:([.,])[0-9]{2,3})*([.,])[0-9]{3})(?:(?!\3)[.,]([0-9]+))?")
 _TWO_WAYS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,250 and 1.250
 _MULTIPLES = {"k": 3, "m": 6}
 
 _MONTHS = "january february march april may june july august september october november december".split()
-_CLOCK = re.compile(r"[ t,]+([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))? ?([ap]m)?(?: ?utc)?$")
+_CLOCK = re.compile(r"[ t,]{1,3}([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))? ?([ap]m)?(?: ?utc)?$")
 _NUMERIC_DATE = re.compile(r"([0-9]{1,2})([/.-]) ?([0-9]{1,2})\2 ?([0-9]{4}|[0-9]{2})\b")
 
 

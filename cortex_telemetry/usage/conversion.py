@@ -38,7 +38,7 @@ _OTHER_NAMES = (
     "mixtral-8x7b-instruct omni-moderation text-moderation text-moderation-stable"
 ).split()
 _DATE_PATTERN = re.compile(r"\(?(-|\[-@\])\\d\{(8\}|4\}-\\d\{2\}-\\d\{2\})(\)\?)?")
-_CHECKED_ON = re.compile(r"(?:checked|verified)(?: on)? (20\d\d-\d\d-\d\d)", re.IGNORECASE)
+_CHECKED_ON = re.compile(r"(?:checked|verified)(?: on)? (?:[\d-]{10} and )?(20\d\d-\d\d-\d\d)", re.IGNORECASE)
 
 
 def convert_installed() -> str:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from .. import health
 from ..records import MAX_COUNT, as_count
 
-_MAX_TEXT = 1024
+MAX_TEXT = 1024
 
 
 class Fields(Protocol):
@@ -65,7 +65,7 @@ def text(value: Any) -> str | None:
         value = getattr(value, "value", value)
         if not isinstance(value, str):
             return None
-    return value[:_MAX_TEXT] or None
+    return value[:MAX_TEXT] or None
 
 
 def total(value: Any) -> int:

@@ -9,7 +9,7 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Any
@@ -23,6 +23,7 @@ from .sheets import PriceError, Sheet
 MAX_BYTES = 8 * 1024 * 1024
 _MAX_TITLE_ROWS = 100
 _MAX_CELL = 4096
+_MAX_COLUMNS = 1000
 _PER_THOUSAND = re.compile(r"(?:per|/) ?(?:1 ?k|1[,. ]?000|thousand) tok", re.IGNORECASE)
 _BLANKS = frozenset(("", "-", "–", "—", "n/a", "na", "none", "null"))
 
@@ -80,6 +81,7 @@ def _from_json(content: bytes) -> tuple[dict[str, Any], list[_Raw]]:
         try:
             if not isinstance(entry, dict):
                 raise ValueError(f"it must be an object with {', '.join(REQUIRED)}")
+            _check_width(column.cache_info().currsize + len(entry))
             raws.append((position, _by_column(_distinct(list(map(column, entry))), list(entry.values()))))
         except ValueError as error:
             raise ValueError(f"row {position}: {error}") from None
@@ -121,9 +123,10 @@ def _from_csv(text: str) -> tuple[list[_Raw], str]:
             1,
         )
         for number, header in lines:
+            _check_width(len(header))
             columns = list(map(column_of, header))
             if "provider" in columns and "model" in columns:
-                return _under_header(number, header, list(lines)), delimiter
+                return _under_header(number, header, lines), delimiter
             if _PER_THOUSAND.search(" ".join(header)):
                 raise ValueError(f"row {number} speaks of a thousand tokens. Give prices per million tokens")
             closest = max(closest, [column for column in columns if column], key=len)
@@ -135,7 +138,9 @@ def _from_csv(text: str) -> tuple[list[_Raw], str]:
     )
 
 
-def _under_header(header_number: int, header: list[str], lines: list[tuple[int, list[str]]]) -> list[_Raw]:
+def _under_header(
+    header_number: int, header: list[str], lines: Iterable[tuple[int, list[str]]]
+) -> list[_Raw]:
     number = header_number
     try:
         columns = _distinct(list(map(_column, header)))
@@ -145,7 +150,7 @@ def _under_header(header_number: int, header: list[str], lines: list[tuple[int, 
         width = max(place for place, heading in enumerate(header, 1) if heading.strip())
         raws = []
         for number, line in lines:
-            filled = [cell for cell in line if cell.strip()]
+            filled = line and [cell for cell in line if cell.strip()]
             if not filled or line == header or filled[0].startswith("#") or _is_caption(filled):
                 continue
             if any(cell.strip() for cell in line[width:]):
@@ -159,8 +164,13 @@ def _under_header(header_number: int, header: list[str], lines: list[tuple[int, 
 def _is_caption(filled: list[str]) -> bool:
     """A section's title or a footnote. A row in one cell, with another delimiter, is not one."""
     return len(filled) == 1 and not re.search(
-        r"(?:[,;\t|][^,;\t|]*){2}[,;\t|]\W*[0-9]|\n", filled[0][:_MAX_CELL]
+        r"(?:[,;\t|][^,;\t|]*){2}[,;\t|]\W*[0-9]|\n", filled[0][:MAX_NAME]
     )
+
+
+def _check_width(columns: int) -> None:
+    if columns > _MAX_COLUMNS:
+        raise ValueError(f"it is over the limit of {_MAX_COLUMNS} columns. Remove those that hold no prices")
 
 
 def _column(heading: str) -> str | None:

@@ -118,7 +118,7 @@ class PriceTable:
                 self._choices.clear()
             choices = self._choices[key] = self._choose(*key)
         for rates in choices:
-            if rates.fits(size, moment):
+            if rates.always_fits or rates.fits(size, moment):
                 return rates
         return None
 

@@ -47,13 +47,14 @@ _NAN = Decimal("NaN")
 class Rates:
     """A row, ready for use."""
 
-    __slots__ = ("_each", "_per_request", "above", "hours", "row", "start")
+    __slots__ = ("_each", "_per_request", "above", "always_fits", "hours", "row", "start")
 
     def __init__(self, row: Row) -> None:
         self.row = row
         self.above: int = row.get("above_input_tokens", -1)
         self.start = in_utc(datetime.fromisoformat(row["from"])) if "from" in row else None
         self.hours = tuple(map(time.fromisoformat, row["hours"].split("-"))) if "hours" in row else None
+        self.always_fits = self.above < 0 and self.start is None and self.hours is None
         prices = [
             next(row[name] for name in (own, *rest) if name in row) for own, rest in TOKEN_PRICES.items()
         ]

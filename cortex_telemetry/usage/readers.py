@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .. import health
 from ..records import Tokens, as_count
 from . import shapes
-from .fields import Fields, UnreadableCount, fields_of, text
+from .fields import MAX_TEXT, Fields, UnreadableCount, fields_of, text
 
 
 class Reading(NamedTuple):
@@ -27,12 +27,13 @@ class Reading(NamedTuple):
 
 
 _NO_COUNTS = (None, None)
+_PLAIN_TIERS = ("default", "standard")
 
 
 def read_response(response: object) -> Reading:
     """The usage in an SDK's response object or a decoded JSON body."""
     try:
-        return _read(fields_of(response))
+        return _read(response if type(response) is dict else fields_of(response))
     except Exception as error:
         _report(error)
         return Reading()
@@ -43,8 +44,11 @@ def _report(error: Exception) -> None:
 
 
 def _read(body: Fields) -> Reading:
+    # This runs on every model call, so it skips each helper that the value plainly does not need.
     get = body.get
-    usage = fields_of(get("usage"))
+    usage = get("usage")
+    if type(usage) is not dict:
+        usage = fields_of(usage)
     model, response_id = get("model"), get("id")
     tier = get("service_tier") or usage.get("service_tier")
     try:
@@ -64,18 +68,20 @@ def _read(body: Fields) -> Reading:
     tokens, operation = counted or _NO_COUNTS
     if usage.get("speed") == "fast":
         tier = "fast"
-    tier = text(tier or fields_of(get("serviceTier")).get("type"))
-    return Reading(
-        tokens,
-        text(model or fields_of(get("proto")).get("model")),  # xAI's SDK wraps a protobuf message
-        tier and tier.lower().removeprefix("on_demand_"),
-        text(response_id),
-        text(
-            get("_request_id")
-            or fields_of(get("x_groq")).get("id")
-            or fields_of(get("ResponseMetadata")).get("RequestId")
-        ),
-        operation,
+    elif tier is None and (bedrock_tier := get("serviceTier")):
+        tier = fields_of(bedrock_tier).get("type")
+    if tier is not None and (type(tier) is not str or tier not in _PLAIN_TIERS):
+        tier = text(tier)
+        tier = tier and tier.lower().removeprefix("on_demand_")
+    if type(model) is not str or not 0 < len(model) <= MAX_TEXT:
+        model = text(model or fields_of(get("proto")).get("model"))  # xAI's SDK wraps a protobuf message
+    request_id = get("_request_id")
+    if request_id is None and (get("x_groq") or get("ResponseMetadata")):
+        request_id = fields_of(get("x_groq")).get("id") or fields_of(get("ResponseMetadata")).get("RequestId")
+    if request_id is not None:
+        request_id = text(request_id)
+    return tuple.__new__(
+        Reading, (tokens, model, tier, text(response_id), request_id, operation, False, False)
     )
 
 
@@ -86,12 +92,13 @@ def _has(usage: Fields, name: str) -> bool:
 
 
 def _read_usage(body: Fields, usage: Fields) -> tuple[Tokens, str] | None:
-    if _has(usage, "prompt_tokens"):
+    prompt = usage.get("prompt_tokens")
+    if type(prompt) is int or (prompt is not None and _has(usage, "prompt_tokens")):
         return shapes.openai_chat(body, usage)
     if _has(usage, "input_tokens") or _has(usage, "output_tokens"):
         # The two shapes share these names, but only Anthropic's input leaves out the cache.
         details = usage.get("input_tokens_details") or usage.get("input_token_details")
-        if _has(usage, "total_tokens") or details:
+        if details or usage.get("total_tokens"):
             names_cache = _has(usage, "cache_read_input_tokens") or _has(usage, "cache_creation_input_tokens")
             if not names_cache or _has(fields_of(details), "cached_tokens"):
                 return shapes.openai_responses(body, usage)
@@ -188,10 +195,11 @@ class StreamReader:
         groq = fields_of(get("x_groq"))
         if request_id := groq.get("id"):
             body["_request_id"] = request_id
+        if kind == "error" or kind == "response.failed" or groq.get("error") or any(map(get, _ERRORS)):
+            # Counts from before an error may be running totals. Those that come with it are final.
+            self._failed = self._truncated = True
         if usage := get("usage") or groq.get("usage"):
             self._take_usage(usage, kind)
-        if kind == "error" or kind == "response.failed" or groq.get("error") or any(map(get, _ERRORS)):
-            self._failed = True
         for gemini in shapes.GEMINI_SPELLINGS:
             if usage := get(gemini.usage):
                 # Counts can fall or vanish, so the last object stands whole. Vertex AI's first have none.
@@ -199,11 +207,11 @@ class StreamReader:
                     body[gemini.usage] = usage
                 if gemini.search_queries(fields):
                     body["candidates"] = get("candidates")
-        if kind == "message_start" or kind == "message_delta" or kind == "message_stop":
-            self._truncated = kind == "message_start"
         if depth:
             for inner in _enclosed(fields, kind):
                 self._take(inner, depth - 1)
+        if kind == "message_start" or kind == "message_stop":
+            self._truncated = kind == "message_start"
 
     def _take_usage(self, usage: object, kind: object) -> None:
         new, earlier = fields_of(usage).get, self._body.get("usage")
@@ -213,6 +221,7 @@ class StreamReader:
         elif new("prompt_tokens") == 0 and not new("completion_tokens"):
             return  # a placeholder, which some servers put on every chunk
         self._body["usage"] = usage
+        self._truncated = False
 
 
 def _enclosed(event: Fields, kind: object) -> list[Fields]:

@@ -11,6 +11,8 @@ from .fields import Fields, each_of, fields_of, part, text, total
 
 CHAT = "chat"
 EMBEDDINGS = "embeddings"
+# With this, tuple.__new__ builds Tokens faster than by filling in their defaults.
+_AFTER_REASONING = Tokens()[6:]
 
 
 def openai_chat(body: Fields, usage: Fields) -> tuple[Tokens, str]:
@@ -21,9 +23,12 @@ def openai_chat(body: Fields, usage: Fields) -> tuple[Tokens, str]:
     if completion is None or body.get("object") == "list":
         return Tokens(prompt), CHAT if body.get("choices") else EMBEDDINGS
     output = total(completion)
-    sent = fields_of(get("prompt_tokens_details")).get
-    made = fields_of(get("completion_tokens_details")).get
-    reasoning = part(made("reasoning_tokens") or get("reasoning_tokens"))
+    # The commonest shape of all, so it calls a helper only where the value needs one.
+    sent, made = get("prompt_tokens_details") or {}, get("completion_tokens_details") or {}
+    sent = sent.get if type(sent) is dict else fields_of(sent).get
+    made = made.get if type(made) is dict else fields_of(made).get
+    reasoning = made("reasoning_tokens") or get("reasoning_tokens")
+    reasoning = part(reasoning) if reasoning else 0
     searches = get("num_search_queries")
     if type(searches) is int or type(get("citation_tokens")) is int:
         # Perplexity leaves reasoning, and the sources that it read, out of all its totals.
@@ -31,9 +36,8 @@ def openai_chat(body: Fields, usage: Fields) -> tuple[Tokens, str]:
         output += part(get("reasoning_tokens"))
     else:
         # xAI and Gemini leave reasoning out of the completion, but not out of the total.
-        beyond_prompt = part(get("total_tokens")) - prompt
-        if beyond_prompt > output:
-            output = beyond_prompt
+        if get("total_tokens") != prompt + output:
+            output = max(output, part(get("total_tokens")) - prompt)
         searches = get("server_tool_use_details") or get("server_tool_use")
         searches = searches and fields_of(searches).get("web_search_requests")
     cached = (
@@ -48,7 +52,8 @@ def openai_chat(body: Fields, usage: Fields) -> tuple[Tokens, str]:
     audio_in, audio_out, image_out = sent("audio_tokens"), made("audio_tokens"), made("image_tokens")
     image_in, video_in = sent("image_tokens"), sent("video_tokens")
     if not (written or audio_in or audio_out or image_in or image_out or video_in or searches):
-        return Tokens(prompt, output, part(cached), 0, 0, reasoning), CHAT
+        counts = (prompt, output, part(cached) if cached else 0, 0, 0, reasoning)
+        return tuple.__new__(Tokens, counts + _AFTER_REASONING), CHAT
     return Tokens(
         prompt,
         output,
@@ -114,11 +119,13 @@ def _hosted_tool_calls(body: Fields) -> tuple[int, int]:
 
 def anthropic(body: Fields, usage: Fields) -> tuple[Tokens, str]:
     """Anthropic's input leaves out the cache, and its top level leaves out compaction and advisor steps."""
-    reasoning = part(fields_of(usage.get("output_tokens_details")).get("thinking_tokens"))
-    searches = part(fields_of(usage.get("server_tool_use")).get("web_search_requests"))
+    details, tools = usage.get("output_tokens_details"), usage.get("server_tool_use")
+    reasoning = part(fields_of(details).get("thinking_tokens")) if details else 0
+    searches = part(fields_of(tools).get("web_search_requests")) if tools else 0
     steps = usage.get("iterations")
     if not steps or not (steps := each_of(steps)):
-        return Tokens(*_anthropic_step(usage), reasoning, web_searches=searches), CHAT
+        tokens = tuple.__new__(Tokens, (*_anthropic_step(usage), reasoning, *_AFTER_REASONING))
+        return tokens._replace(web_searches=searches) if searches else tokens, CHAT
     counts = [_anthropic_step(step) for step in steps]
     by_model: dict[str, list[tuple[int, int, int, int, int]]] = {}
     for step, count in zip(steps, counts):
@@ -131,12 +138,12 @@ def anthropic(body: Fields, usage: Fields) -> tuple[Tokens, str]:
 
 def _anthropic_step(usage: Fields) -> tuple[int, int, int, int, int]:
     get = usage.get
-    lifetimes = fields_of(get("cache_creation")).get
-    for_an_hour = part(lifetimes("ephemeral_1h_input_tokens"))
-    read = part(get("cache_read_input_tokens"))
-    written = part(get("cache_creation_input_tokens"))
-    if not written:
-        written = for_an_hour + part(lifetimes("ephemeral_5m_input_tokens"))
+    read, written, for_an_hour = get("cache_read_input_tokens"), get("cache_creation_input_tokens"), 0
+    read, written = part(read) if read else 0, part(written) if written else 0
+    if lifetimes := get("cache_creation"):
+        lifetimes = fields_of(lifetimes).get
+        for_an_hour = part(lifetimes("ephemeral_1h_input_tokens"))
+        written = written or for_an_hour + part(lifetimes("ephemeral_5m_input_tokens"))
     return (
         total(get("input_tokens")) + read + written,
         total(get("output_tokens")),

@@ -115,8 +115,8 @@ def test_every_converted_name_costs_what_the_source_says(converted):
     priced, compared = PriceTable(sheet), 0
     for provider in package("genai_prices.data").providers:
         for model in provider.models:
-            listed = [name for name in conversion._literals(model.match) if name[-1].isalnum()]
-            for name in listed if len(listed) > 1 else [model.id]:
+            listed = [name.lstrip("/") for name in conversion._literals(model.match) if name[-1].isalnum()]
+            for name in listed if len(listed) > 1 else [model.id.rstrip("-")]:
                 found = provider.find_model(name)
                 for size, at in ((1000, NOON), (600_000, DECEMBER)) if found else ():
                     ours = priced.cost(event(Tokens(size, 70, 300, 200), name, provider.id), at)

@@ -127,6 +127,8 @@ def test_a_bad_file_gets_the_row_and_the_cause(text, message):
 
 
 def test_files_past_the_limits_are_refused():
+    assert "over the limit of 1000 columns" in refusal(HEADER + ",note" * 1000)
+    assert "over the limit of 4096 characters" in refusal(json.dumps([{**ACME, "input": "1" * 10**6 + "x"}]))
     assert "over the limit of 8 MiB" in refusal(" " * (MAX_BYTES + 1))
     with pytest.raises(PriceError, match="save the file as UTF-8"):
         parse(CLEAN.encode("utf-16"), "prices.csv")

@@ -375,4 +375,11 @@ def test_a_stream_without_usage_has_no_tokens():
 )
 def test_an_error_event_is_noticed_and_earlier_usage_kept(ending):
     reading = read_stream([chunk(**chat()), ending])
-    assert (reading.tokens, reading.failed) == (Tokens(100, 20), True)
+    assert (reading.tokens, reading.failed, reading.truncated) == (Tokens(100, 20), True, True)
+
+
+def test_counts_that_come_with_an_error_are_final():
+    failed = {"type": "response.failed", "response": {"usage": {"input_tokens": 100, "output_tokens": 20}}}
+    for ending in (chunk(error={"code": 400}, **chat()), failed):
+        reading = read_stream([chunk(), ending])
+        assert (reading.tokens, reading.failed, reading.truncated) == (Tokens(100, 20), True, False)

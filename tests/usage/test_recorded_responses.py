@@ -37,9 +37,12 @@ def test_every_body_gives_the_expected_counts_and_operation():
 
 def test_every_stream_gives_the_expected_counts():
     for row in rows("streams.jsonl"):
-        reading = read_stream(row["chunks"])
-        assert counts_match(reading.tokens, row["expected"]), row
-        assert reading.failed == ("error_event" in row["flags"]), row
+        events = []
+        ct.set_usage_observer(events.append)
+        with ct.llm_call(provider=row["provider"], model=row["model"]) as call:
+            assert list(call.stream(row["chunks"])) == row["chunks"]
+        assert counts_match(events[0].tokens if events else None, row["expected"]), row["flags"]
+        assert read_stream(row["chunks"]).failed == ("error_event" in row["flags"]), row
 
 
 def test_priced_bodies_give_the_expected_cost():
