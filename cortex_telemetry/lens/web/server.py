@@ -16,6 +16,7 @@ from ..errors import QueryError, StoreError, TraceNotFound
 from . import assets
 from .api import ENDPOINTS
 from .page import BASE_POLICY
+from .visitors import is_another_account
 
 if TYPE_CHECKING:
     from ..store import Lens
@@ -65,10 +66,14 @@ class _Handler(BaseHTTPRequestHandler):
         path, _, query = self.path.partition("?")
         if not _OUR_HOST.fullmatch(self.headers.get("Host", "")):
             self._refuse(HTTPStatus.FORBIDDEN, f"This server answers only as {self.server.url}")
-        elif path.startswith("/api/"):
-            self._answer(path.removeprefix("/api/"), dict(parse_qsl(query)))
-        else:
+        elif not path.startswith("/api/"):
             self._send_file(path[1:] or "index.html")
+        elif is_another_account(self.client_address[1], self.server.server_address[1]):
+            self._refuse(
+                HTTPStatus.FORBIDDEN, "Only the account that started this server can read through it."
+            )
+        else:
+            self._answer(path.removeprefix("/api/"), dict(parse_qsl(query)))
 
     do_HEAD = do_GET
 

@@ -1,12 +1,15 @@
 import http.client
 import json
+import os
 import re
+import sys
 from urllib.parse import urlsplit
 
 import pytest
 
 from cortex_telemetry.lens.web import api, assets
 from tests.support.browsing import Story, serving, trace_id
+from tests.support.processes import run_script
 
 
 def get(url, path, host=None, method="GET"):
@@ -31,6 +34,20 @@ def test_loopback_names_are_served_on_any_port(url, host):
 def test_any_other_host_is_refused(url, host, path):
     status, _, body = get(url, path, host)
     assert (status, json.loads(body)) == (403, {"error": f"This server answers only as {url}"})
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or os.geteuid() != 0, reason="only root can become another account"
+)
+def test_another_account_cannot_read_the_store(url, tmp_path):
+    script = f"""
+        import encodings.idna, http.client, os
+        os.setuid(65534)
+        connection = http.client.HTTPConnection({urlsplit(url).netloc!r})
+        connection.request("GET", "/api/traces")
+        print(connection.getresponse().status)
+    """
+    assert run_script(script, cwd=tmp_path).stdout == "403\n"
 
 
 @pytest.mark.parametrize("path", ["/", "/app.js", "/api/store", "/api/trace.html", "/absent"])
