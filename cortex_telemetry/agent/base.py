@@ -122,7 +122,11 @@ class AgentSpan:
             self._finish()
             if log.isEnabledFor(logging.DEBUG):
                 shown = {key: value for key, value in self._values.items() if key in _MEASURED_KEYS}
-                debug(self.name, self.span, {**shown, "outcome": self.outcome, "ms": self._milliseconds()})
+                debug(
+                    self.name,
+                    self.span,
+                    {**shown, "outcome": self.outcome, "ms": round((self.ended - self.started) * 1e3, 3)},
+                )
         except Exception as failure:
             health.fail("agent", "internal_error", f"Ending a {self.name} span raised {failure!r}.")
         finally:
@@ -163,9 +167,6 @@ class AgentSpan:
         value = self._values.get(key)
         return value if type(value) is str else label(value)
 
-    def _milliseconds(self) -> float:
-        return int((self.ended - self.started) * 1e6) / 1e3
-
     def _own_attributes(self) -> dict[str, Any]:
         """Where the library's own attributes go: past the limit, so that a full span still has them."""
         return {} if self.span.end_ns else self.span.attributes
@@ -173,8 +174,11 @@ class AgentSpan:
 
 def given(named: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
     """A span's first attributes: the named arguments that are not None, then the others."""
-    values = {key: value for key, value in named.items() if value is not None}
-    return {**values, **attributes} if attributes else values
+    for value in named.values():
+        if value is None:
+            named = {key: value for key, value in named.items() if value is not None}
+            break
+    return {**named, **attributes} if attributes else named
 
 
 def label(value: object) -> str:

@@ -8,7 +8,7 @@ from .. import health
 from ..metrics import builtin
 from ..records import Tokens, UsageEvent
 from ..usage.prices import cost_of
-from .frames import Frame
+from .frames import FOLD_AT, Frame, Spend, fold
 from .spans import Turn
 
 # Why a call's counts may fall short, and what to do about it.
@@ -66,17 +66,18 @@ def _describe(tokens: Tokens, attributes: dict[str, Any]) -> None:
 
 
 def _add_to_frames(frame: Frame | None, tokens: Tokens | None, cost: float | None, incomplete: bool) -> None:
-    # A plain tuple in the order of Spend's fields, which is several times cheaper to make.
-    spend = (
+    spend: Spend = (
         (1, 0, 0, 0.0, 0, 1, 0)
         if tokens is None
         else (1, tokens.input, tokens.output, cost or 0.0, cost is None, incomplete, cost is not None)
     )
-    in_inner_turn = False
+    has_turn = False
     while frame is not None:
-        if frame.ledger is not None:
-            frame.ledger.add(spend)
-            if not in_inner_turn and isinstance(frame, Turn):
-                frame.own_ledger.add(spend)
-                in_inner_turn = True
+        ledger = frame.ledger
+        if type(frame) is Turn:
+            ledger, has_turn = frame.inner_ledger if has_turn else ledger, True
+        if ledger is not None:
+            ledger.append(spend)
+            if len(ledger) > FOLD_AT:
+                fold(ledger)
         frame = frame.outer

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections import deque
 from collections.abc import Mapping
 from datetime import datetime, timezone
+from time import perf_counter
+from types import MappingProxyType
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -20,8 +21,8 @@ from ..usage.readers import Reading, read_response
 from .base import debug, given, http_status, label, log, optional_text, wall_ns
 from .billing import bill
 from .content import reply_text
-from .frames import Frame, nearest
-from .spans import Turn
+from .frames import Frame
+from .ids import new_id
 from .streams import Watch, wrapper_for
 
 Chunks = TypeVar("Chunks")
@@ -32,9 +33,9 @@ NOTHING = Reading()
 # A gateway that gave up says nothing about the work behind it. Any other error status is a refusal.
 _UNCERTAIN_STATUSES = frozenset((408, 499, 502, 504, 524))
 # These ask the provider to choose, so they name no price.
-_OPEN_TIERS = (None, "auto", "standard_only")
+_OPEN_TIERS = ("auto", "standard_only")
 _MAX_INNER_READINGS = 1024
-_now = datetime.now
+_now, _current_scope, _new_tuple = datetime.now, SCOPE.get, tuple.__new__
 
 
 class LlmCall(Frame):
@@ -64,7 +65,7 @@ class LlmCall(Frame):
 
     def record(self, response: Any) -> None:
         """Read the usage of a reply: an SDK object or the decoded JSON body. The last one wins."""
-        if seen_by_clients and seen_by_clients.get(id(response), self) is response:
+        if type(response) is not dict and seen_by_clients.get(id(response), self) is response:
             self.expect_inner_call()
         else:
             self._record(read_response(response))
@@ -155,15 +156,14 @@ class LlmCall(Frame):
         self.watch, self.streamed, self._recorded = watch, streamed, False
         return watch
 
-    def end_stream(
-        self, watch: Watch, incomplete: str | None, error: BaseException | None, at: float
-    ) -> None:
+    def end_stream(self, watch: Watch, incomplete: str | None, error: BaseException | None) -> None:
         reading = watch.reader.reading()
         if error is not None:
             self.record_exception(error)
         elif reading.failed:
             self.set_status("error", "The stream ended with an error event.")
-            incomplete = "stream_error"
+            # An error can come with the final counts.
+            incomplete = "stream_error" if reading.truncated or reading.tokens is None else incomplete
         elif incomplete is None:
             incomplete = "truncated" if reading.truncated else None
         elif self.outcome == "success" and not self._recorded:
@@ -174,7 +174,7 @@ class LlmCall(Frame):
                 self.take(reading)
             self.incomplete = incomplete
         if self.ended:
-            self.ended = max(self.ended, at)
+            self.ended = perf_counter()
         if watch.text:
             self.set("completion", "".join(watch.text))
         if watch.chunks:
@@ -184,14 +184,14 @@ class LlmCall(Frame):
             self.span.event("first_token", None, wall_ns(watch.first_token_at))
         if self.streamed:
             facts = {"chunks": watch.chunks, "outcome": incomplete or "complete"}
-            self.span.event("stream_end", facts, wall_ns(at))
+            self.span.event("stream_end", facts)
 
     def labels(self) -> tuple[str, str]:
         """The provider, and the model that was asked for."""
-        model = self._values.get("model")
-        if type(model) is not str:
-            model = label(self.reading.model if model is None else model)
-        return self._label("provider"), model
+        provider, model = self._values.get("provider"), self._values.get("model")
+        if type(provider) is str and type(model) is str:
+            return provider, model
+        return label(provider), label(self.reading.model if model is None else model)
 
     def attribution(self) -> dict[str, Any]:
         return resolve(self.client_context, self._enclosing_scope, self._late_context)
@@ -199,33 +199,33 @@ class LlmCall(Frame):
     def _record(self, reading: Reading) -> None:
         if self.closed:
             health.drop("usage", "recorded_late", detail="Record a reply inside its llm_call block.")
-        elif not self._was_billed_inside(reading):
+        elif not (self.inner_readings and self._was_billed_inside(reading)):
             self.take(reading)
             self._recorded = self._recorded or reading.tokens is not None
 
     def _was_billed_inside(self, reading: Reading) -> bool:
-        if not self.inner_readings:
-            return False
         counts = reading.tokens and reading.tokens[:2]
         return any(
             (inner.tokens and inner.tokens[:2]) == counts
             and (inner.response_id == reading.response_id or not (inner.response_id and reading.response_id))
-            for inner in self.inner_readings.copy()
+            for inner in tuple(self.inner_readings or ())
         )
 
     def _attribute_to(self, fields: dict[str, Any]) -> None:
         self._late_context = merge(self._late_context or {}, fields)
 
     def _start(self, parent: Any = None, links: list[Any] | None = None) -> None:
-        self._find_enclosing_call()
         Frame._start(self, parent, links)
-        self._enclosing_scope = SCOPE.get()
+        self._note_surroundings()
 
-    def _find_enclosing_call(self) -> None:
-        enclosing = nearest(LlmCall)
-        if enclosing is not None and not enclosing.closed:
-            self.enclosing_call = enclosing
-            enclosing.expect_inner_call()
+    def _note_surroundings(self) -> None:
+        self._enclosing_scope = _current_scope()
+        frame = self.outer
+        while frame is not None and not isinstance(frame, LlmCall):
+            frame = frame.outer
+        if frame is not None and not frame.closed:
+            self.enclosing_call = frame
+            frame.expect_inner_call()
 
     def _close(self) -> None:
         values, reading = self._values, self.reading
@@ -261,34 +261,44 @@ class LlmCall(Frame):
 
     def _event(self, provider: str, model: str, tokens: Tokens | None) -> UsageEvent:
         values, reading, span = self._values, self.reading, self.span
-        tier = optional_text(values.get("service_tier"))
+        operation, tier = reading.operation or "chat", reading.service_tier
+        if "operation" in values:
+            operation = optional_text(values["operation"]) or operation
+        if tier is None and "service_tier" in values:
+            asked = optional_text(values["service_tier"])
+            tier = None if asked in _OPEN_TIERS else asked
         traced = span.trace_number
-        return UsageEvent(
-            os.urandom(16).hex(),
-            optional_text(values.get("operation")) or reading.operation or "chat",
-            provider,
-            reading.model or model,
-            model,
-            tokens,
-            reading.service_tier or (None if tier in _OPEN_TIERS else tier),
-            frozen(self.attribution()),
-            self.streamed,
-            _now(timezone.utc),
-            traced.to_bytes(16, "big").hex() if traced else None,
-            span.span_number.to_bytes(8, "big").hex() if traced else None,
-            self._session_id(),
-            reading.response_id,
-            reading.provider_request_id or self.request_id,
-            self.incomplete or ("no_usage" if tokens is None else None),
+        return _new_tuple(
+            UsageEvent,
+            (
+                new_id(),
+                operation,
+                provider,
+                reading.model or model,
+                model,
+                tokens,
+                tier,
+                _read_only(self.attribution()),
+                self.streamed,
+                _now(timezone.utc),
+                traced.to_bytes(16, "big").hex() if traced else None,
+                span.span_number.to_bytes(8, "big").hex() if traced else None,
+                self._session_id(),
+                reading.response_id,
+                reading.provider_request_id or self.request_id,
+                self.incomplete or ("no_usage" if tokens is None else None),
+            ),
         )
 
     def _session_id(self) -> str | None:
-        session_id, frame = optional_text(self._values.get("session_id")), self.outer
-        while session_id is None and frame is not None:
-            if isinstance(frame, Turn):
-                session_id = frame.id_of("session_id")
+        """The call's own, or else that of the nearest turn or other frame that has one."""
+        frame: Frame | None = self
+        while frame is not None:
+            session_id = frame._values.get("session_id")
+            if session_id is not None:
+                return label(session_id)
             frame = frame.outer
-        return session_id
+        return None
 
     def _describe(self, event: UsageEvent, attributes: dict[str, Any]) -> None:
         attributes["operation"] = event.operation
@@ -342,6 +352,14 @@ def checked_context(context: Mapping[str, Any]) -> dict[str, Any]:
             f"context must be a mapping, such as {{'feature': 'draft'}}, not {type(context).__name__}."
         )
     return checked(context)
+
+
+def _read_only(fields: dict[str, Any]) -> Mapping[str, Any]:
+    """Attribution is replaced and never changed, so a view is enough where nothing is nested."""
+    for value in fields.values():
+        if type(value) is not str:
+            return cast("Mapping[str, Any]", frozen(fields))
+    return MappingProxyType(fields)
 
 
 def _counted(counts: dict[str, object]) -> Tokens | None:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, TypeVar
 
 from .. import health
-from ..context import FRAME, SCOPE, SPAN, Scope
+from ..context import SCOPE, SPAN, Scope
 from ..metrics import builtin
 from ..tracing.propagation import inject
 from ..usage.attribution import resolve
 from .base import AgentSpan, given, label, number, record_event
-from .frames import Summing, outward
+from .frames import Summing, nearest
+from .ids import new_id
 from .spans import Delegation, Turn
 
 Params = TypeVar("Params", bound=MutableMapping[str, Any])
@@ -32,7 +32,7 @@ class _ActorTurn(Summing):
 
 class _ChildRun(Delegation):
     def _start(self, parent: Any = None, links: list[Any] | None = None) -> None:
-        runs = given({"run_id": os.urandom(8).hex(), "parent_run_id": _current_run_id()}, {})
+        runs = given({"run_id": new_id(), "parent_run_id": _current_run_id()}, {})
         self._scope = Scope({**runs, **(self._scope.fields if self._scope else {})})
         Delegation._start(self, parent, links)
 
@@ -42,9 +42,8 @@ def _current_run_id() -> object:
     run_id = resolve(None, SCOPE.get(), None).get("run_id")
     if run_id is not None:
         return run_id
-    turn = next((frame for frame in outward(FRAME.get()) if isinstance(frame, Turn)), None)
-    current = SPAN.get()
-    return (turn and turn.id_of("turn_id")) or (current.span_id if current and current.span_number else None)
+    turn, current = nearest(Turn), SPAN.get()
+    return (turn and turn.turn_id) or (current.span_id if current and current.span_number else None)
 
 
 class McpCall(AgentSpan):

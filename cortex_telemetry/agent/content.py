@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from .. import health, redaction, settings
@@ -68,21 +68,22 @@ def reply_text(reply: Any) -> str:
         # In a Responses stream and an SDK's stream helper, the other events repeat the deltas.
         if type(kind) is str and kind != "message" and not kind.lower().endswith("delta"):
             return ""
-        return "".join(_pieces(reply, _MAX_REPLY_DEPTH))
+        pieces: list[str] = []
+        _gather(reply, pieces, _MAX_REPLY_DEPTH)
+        return "".join(pieces)
     except Exception:
         return ""
 
 
-def _pieces(value: Any, depth: int) -> Iterator[str]:
+def _gather(value: Any, pieces: list[str], depth: int) -> None:
     if type(value) is str:
-        yield value
+        pieces.append(value)
     elif depth and type(value) is list:
         for item in value:
-            yield from _pieces(item, depth - 1)
+            _gather(item, pieces, depth - 1)
     elif depth:
         for name, item in (value if type(value) is dict else getattr(value, "__dict__", {})).items():
-            if name in _REPLY_FIELDS:
-                if item:
-                    yield from _pieces(item, depth - 1)
-            elif name in _ARGUMENT_FIELDS and item:
-                yield json.dumps(_dumped(item), default=str)
+            if item and name in _REPLY_FIELDS:
+                _gather(item, pieces, depth - 1)
+            elif item and name in _ARGUMENT_FIELDS:
+                pieces.append(json.dumps(_dumped(item), default=str))

@@ -9,60 +9,56 @@ from __future__ import annotations
 from _thread import allocate_lock
 from collections.abc import Iterator
 from contextvars import Token
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from .. import health
+from .. import health, lifecycle
 from ..context import FRAME, leave
 from .base import AgentSpan, wall_ns
 
 Kind = TypeVar("Kind", bound="Frame")
 
-_FOLD_AT = 256
+FOLD_AT = 256
+# Bound once: Python would build a bound method for each call on an imported name.
+current_frame, _make_current = FRAME.get, FRAME.set
+# What some model calls used: how many they were, tokens in and out, cost, and how many of them were
+# unpriced, incomplete and priced. A plain tuple is several times cheaper to make than a named one.
+Spend = tuple[int, int, int, float, int, int, int]
+# A ledger is a list of spends, which any thread may add to without waiting.
+Ledger = list[Spend]
+_folding = allocate_lock()
 
 
-class Spend(NamedTuple):
-    """What some model calls used. The field names are the span attributes."""
-
-    llm_calls: int = 0
-    tokens_in: int = 0
-    tokens_out: int = 0
-    cost_usd: float = 0.0
-    unpriced_calls: int = 0
-    incomplete_calls: int = 0
-    priced_calls: int = 0
-
-    @property
-    def has_cost(self) -> bool:
-        """False where calls were made and none has a price: that cost is unknown, not zero."""
-        return bool(self.priced_calls or not self.llm_calls)
+def fold(ledger: Ledger) -> None:
+    """Replace the front with its sum, in one step. Writers only append, so none loses its spend."""
+    lock = _folding
+    if lock.acquire(False):
+        try:
+            front = ledger[:]
+            ledger[: len(front)] = [total_of(front)]
+        finally:
+            lock.release()
 
 
-class Ledger:
-    """A sum of spends. Any thread may add to it, and none waits."""
-
-    __slots__ = ("_folding", "_spends")
-
-    def __init__(self) -> None:
-        # Writers only append. A fold replaces the front with its sum, in one step.
-        self._spends: list[tuple[Any, ...]] = []
-        self._folding = allocate_lock()
-
-    def add(self, spend: tuple[Any, ...]) -> None:
-        spends = self._spends
-        spends.append(spend)
-        if len(spends) > _FOLD_AT and self._folding.acquire(False):
-            try:
-                front = spends[:]
-                spends[: len(front)] = [_sum(front)]
-            finally:
-                self._folding.release()
-
-    def total(self) -> Spend:
-        return _sum(self._spends[:])
+def total_of(spends: Ledger) -> Spend:
+    calls = tokens_in = tokens_out = unpriced = incomplete = priced = 0
+    cost = 0.0
+    for spend in spends:
+        calls += spend[0]
+        tokens_in += spend[1]
+        tokens_out += spend[2]
+        cost += spend[3]
+        unpriced += spend[4]
+        incomplete += spend[5]
+        priced += spend[6]
+    return calls, tokens_in, tokens_out, cost, unpriced, incomplete, priced
 
 
-def _sum(spends: list[tuple[Any, ...]]) -> Spend:
-    return Spend(*map(sum, zip(*spends)))
+def _after_fork() -> None:
+    global _folding
+    _folding = allocate_lock()
+
+
+lifecycle.on_fork(child=_after_fork)
 
 
 class Frame(AgentSpan):
@@ -89,16 +85,13 @@ class Frame(AgentSpan):
             except Exception as error:
                 health.fail("agent", "internal_error", f"Ending a {self.name} span raised {error!r}.")
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        leave(FRAME, self)
-        AgentSpan.__exit__(self, kind, error, traceback)
-
     def _start(self, parent: Any = None, links: list[Any] | None = None) -> None:
         AgentSpan._start(self, parent, links)
-        self.outer = FRAME.get()
-        self._token = FRAME.set(self)
+        self.outer = current_frame()
+        self._token = _make_current(self)
 
     def _finish(self) -> None:
+        leave(FRAME, self)
         if self._holds.pop():
             self._end(None)
 
@@ -123,19 +116,22 @@ class Summing(Frame):
 
     def __init__(self, values: dict[str, Any]) -> None:
         Frame.__init__(self, values)
-        self.ledger = Ledger()
+        self.ledger = []
 
     def _close(self) -> None:
-        if self.span.end_ns:
-            return
-        total = self.ledger.total()
-        if total.llm_calls:
+        self._show(total_of(self.ledger[:]))
+
+    def _show(self, total: Spend) -> None:
+        calls, tokens_in, tokens_out, cost, unpriced, incomplete, priced = total
+        if calls and not self.span.end_ns:
             attributes = self.span.attributes
-            attributes.update(zip(Spend._fields[:-1], total))
-            if total.has_cost:
-                attributes["cost_usd"] = round(total.cost_usd, 12)
-            else:
-                del attributes["cost_usd"]
+            attributes["llm_calls"] = calls
+            attributes["tokens_in"] = tokens_in
+            attributes["tokens_out"] = tokens_out
+            attributes["unpriced_calls"] = unpriced
+            attributes["incomplete_calls"] = incomplete
+            if priced:  # Otherwise the cost is unknown, not zero.
+                attributes["cost_usd"] = int(cost * 1e12 + 0.5) / 1e12
 
 
 def outward(frame: Frame | None) -> Iterator[Frame]:
@@ -147,7 +143,7 @@ def outward(frame: Frame | None) -> Iterator[Frame]:
 
 def nearest(kind: type[Kind]) -> Kind | None:
     """The innermost current frame of this kind."""
-    frame = FRAME.get()
+    frame = current_frame()
     while frame is not None and not isinstance(frame, kind):
         frame = frame.outer
     return frame

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from .. import health
-from ..context import FRAME, SCOPE
+from ..context import FRAME
 from ..metrics import builtin
 from ..tracing.span import Span
 from ..usage.readers import Reading, read_response
@@ -129,8 +129,7 @@ class ForeignCall(LlmCall):
         self.span = span
         self.started = perf_counter()
         self.outer = FRAME.get()
-        self._enclosing_scope = SCOPE.get()
-        self._find_enclosing_call()
+        self._note_surroundings()
         enclosing = self.enclosing_call
         self._is_inside_request = enclosing is not None and enclosing.requesting
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..context import FRAME, SCOPE, SPAN, Scope
+from ..context import SCOPE, SPAN, Scope
 from ..metrics import builtin
 from ..tracing.remote import NO_PARENT
 from .base import AgentSpan, given, number, optional_text
-from .frames import Ledger, Summing
+from .frames import Ledger, Summing, current_frame, total_of
 
 AUTOMATE_FROM = 0.9
 SUGGEST_FROM = 0.6
@@ -49,20 +49,20 @@ class Turn(Summing):
 
     def __init__(self, values: dict[str, Any]) -> None:
         Summing.__init__(self, values)
-        # The calls that belong to no turn inside this one. The histograms count each call once.
-        self.own_ledger = Ledger()
+        # The calls of the turns inside this one, apart from its own, so that the histograms count each once.
+        self.inner_ledger: Ledger = []
 
-    def id_of(self, key: str) -> str | None:
-        """The turn's ``session_id`` or ``turn_id``."""
-        return optional_text(self._values.get(key))
+    @property
+    def turn_id(self) -> str | None:
+        return optional_text(self._values.get("turn_id"))
 
     def _start(self, parent: Any = None, links: list[Any] | None = None) -> None:
         if self._scope is None:
             self._scope = _TurnScope()
-        outer = FRAME.get()
+        outer = current_frame()
         while outer is not None and not isinstance(outer, (Turn, Delegation)):
             outer = outer.outer
-        if isinstance(outer, Turn):
+        if outer is not None and isinstance(outer, Turn):
             current = SPAN.get()
             in_same_trace = current is not None and current.trace_number == outer.span.trace_number != 0
             if in_same_trace and current.kind not in ("server", "consumer"):
@@ -80,41 +80,43 @@ class Turn(Summing):
 
     def _close(self) -> None:
         provider, model = self._labels
-        own = self.own_ledger.total()
-        builtin.agent_turn_tokens.labels(provider, model).observe(own.tokens_in + own.tokens_out)
-        if own.has_cost:
-            builtin.agent_turn_cost_usd.labels(provider, model).observe(own.cost_usd)
-        Summing._close(self)
+        calls, tokens_in, tokens_out, cost, _, _, priced = own = total_of(self.ledger[:])
+        builtin.agent_turn_tokens.labels(provider, model).observe(tokens_in + tokens_out)
+        if priced or not calls:
+            builtin.agent_turn_cost_usd.labels(provider, model).observe(cost)
+        self._show(total_of([own, *self.inner_ledger]) if self.inner_ledger else own)
 
 
-class _Retrieval(AgentSpan):
+class _Timed(AgentSpan):
+    def _finish(self) -> None:
+        span = self.span
+        if not span.end_ns:
+            span.attributes.setdefault("duration_ms", int((self.ended - self.started) * 1e6) / 1e3)
+            span.end()
+
+
+class _Retrieval(_Timed):
     name = "memory_retrieval"
 
-    def _finish(self) -> None:
-        self._own_attributes().setdefault("duration_ms", self._milliseconds())
-        self.span.end()
 
-
-class _Tool(AgentSpan):
+class _Tool(_Timed):
     name = "tool_execution"
 
     def _finish(self) -> None:
-        tool = self._label("tool_name")
-        status = self.outcome if self._is_approved() else "rejected"
+        tool, approved = self._label("tool_name"), self._values["approved"]
+        status = self.outcome if approved is True or _is_approval(approved) else "rejected"
         builtin.tool_calls_total.labels(tool, status).inc()
         if status != "rejected":
             builtin.tool_duration_seconds.labels(tool).observe(self.ended - self.started)
-        attributes = self._own_attributes()
-        attributes["status"] = status
-        attributes.setdefault("duration_ms", self._milliseconds())
-        self.span.end()
+        self._own_attributes()["status"] = status
+        _Timed._finish(self)
 
-    def _is_approved(self) -> bool:
-        approved = self._values["approved"]
-        try:
-            return approved is None or bool(approved)
-        except Exception:
-            return True
+
+def _is_approval(approved: object) -> bool:
+    try:
+        return approved is None or bool(approved)
+    except Exception:
+        return True
 
 
 class _Reflection(AgentSpan):

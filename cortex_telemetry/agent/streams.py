@@ -1,16 +1,17 @@
 """Watch a provider's stream as its consumer reads it, and never ahead of that.
 
-The consumer owns the wrapper, and the wrapper points to the watch. Nothing points back, so a wrapper
+The consumer owns the wrapper, and the wrapper a lease on the watch. Nothing points back, so a wrapper
 that is dropped is collected, and that ends the watch.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .. import errors, lifecycle, settings
 from ..context import FRAME
@@ -30,12 +31,11 @@ _open: set[Watch] = set()
 class Watch:
     """What one stream has shown so far. It holds its call, and the frames around that, open."""
 
-    def __init__(self, call: LlmCall) -> None:
+    def __init__(self, call: LlmCall, hides: Callable[[Any], bool] | None = None) -> None:
         self.call = call
         self.reader = StreamReader()
         self.chunks = 0
         self.first_token_at = 0.0
-        self.last_chunk_at = call.started
         # The reply so far, if capture is on. It stops growing a little past maxContentLength.
         self.text: list[str] | None = [] if settings.active.capture_content else None
         # True while the source is producing a chunk. An SDK closes its response then too, on its way to
@@ -44,6 +44,10 @@ class Watch:
         self._room = 2 * settings.active.max_content_length
         self._wants_text = True
         self._has_token = False
+        self._hides = hides
+        # A class of chunk that says nothing new unless it has usage or extra fields. The wrappers only count
+        # those: OpenAI's SDK parses a chunk so fast that a call to see() would add 4%. See the benchmarks.
+        self.quiet_type: Any = None
         self._held = list(outward(call))
         for frame in self._held:
             frame.hold()
@@ -57,16 +61,17 @@ class Watch:
     def see(self, chunk: Any) -> bool:
         """Take note of a chunk, and say whether the consumer should get it."""
         self.chunks += 1
-        self.last_chunk_at = perf_counter()
         self.reader.feed(chunk)
         if self._wants_text:
             self._read_text(reply_text(chunk))
-        return True
+        elif type(chunk).__name__ == "ChatCompletionChunk" and _is_plain_openai_chunk(chunk):
+            self.quiet_type = type(chunk)
+        return self._hides is None or not self._hides(chunk)
 
     def _read_text(self, text: str) -> None:
         # The first chunks often hold only a role or an id. They count until a token shows.
         if not self._has_token and (text or self.chunks == 1):
-            self.first_token_at, self._has_token = self.last_chunk_at, bool(text)
+            self.first_token_at, self._has_token = perf_counter(), bool(text)
         if self.text is None:
             self._wants_text = not self._has_token and self.chunks < _MAX_CHUNKS_BEFORE_TEXT
         elif text:
@@ -74,26 +79,25 @@ class Watch:
             self._room -= len(text)
             self._wants_text = self._room > 0
 
-    def end(self, incomplete: str | None = None, error: BaseException | None = None, at: float = 0.0) -> None:
+    def end(self, incomplete: str | None = None, error: BaseException | None = None) -> None:
         """Report to the call. Only the first ending counts."""
         if self._leave():
             try:
-                self.call.end_stream(self, incomplete, error, at or perf_counter())
+                self.call.end_stream(self, incomplete, error)
             finally:
                 self._release()
 
     def interrupt(self, error: BaseException) -> None:
         """End for an exception from the source."""
-        self.end("stream_error" if errors.is_failure(error) else "cancelled", error)
+        if type(error) is GeneratorExit:
+            self.abandon()
+        else:
+            self.end("stream_error" if errors.is_failure(error) else "cancelled", error)
 
     def abandon(self, error: BaseException | None = None) -> None:
         """End because the consumer stopped reading, with the exception that made it stop, if any."""
         cancelled = error is not None and not errors.is_failure(error) and type(error) is not GeneratorExit
         self.end("cancelled" if cancelled else "abandoned")
-
-    def drop(self) -> None:
-        """End for a stream that nobody can read any more. It may have been idle for long."""
-        self.end("abandoned", at=self.last_chunk_at)
 
     def retire(self) -> None:
         """End without a report, because another watch sees the same stream."""
@@ -115,53 +119,84 @@ class Watch:
     @contextmanager
     def opening(self) -> Iterator[None]:
         """A lazy source makes its request only now, maybe after the call's block. It is still that call's."""
-        token = FRAME.set(self.call)
+        previous = FRAME.get()
+        FRAME.set(self.call)
         self.pulling = True
         try:
             yield
-        except (StopIteration, StopAsyncIteration):
+        except StopAsyncIteration:
             raise
         except BaseException as error:
             self.interrupt(error)
             raise
         finally:
             self.pulling = False
-            FRAME.reset(token)
+            FRAME.set(previous)
+
+
+def _is_plain_openai_chunk(chunk: Any) -> bool:
+    return type(chunk).__module__.startswith("openai.") and hasattr(chunk, "__pydantic_extra__")
 
 
 def _abandon_all(deadline: float, exiting: bool) -> None:
     if exiting:
         for watch in _open.copy():
-            watch.drop()
+            watch.abandon()
 
 
 lifecycle.on_fork(child=_open.clear)
 
 
+class Lease:
+    """Whoever can still read the stream keeps this. When it is collected, the stream is abandoned."""
+
+    __slots__ = ("watch",)
+
+    def __init__(self, watch: Watch) -> None:
+        self.watch = watch
+
+    def __del__(self) -> None:
+        self.watch.abandon()
+
+
+def _pump(source: Iterable[Any], lease: Lease, see: Callable[[Any], bool]) -> Iterator[Any]:
+    """A generator, as a ``for`` loop resumes one in half the time that it takes to call ``__next__``."""
+    watch = lease.watch
+    with watch.opening():
+        iterator = iter(source)
+        first = list(islice(iterator, 1))
+    try:
+        for chunk in chain(first, iterator):
+            watch.pulling = False
+            if type(chunk) is watch.quiet_type and chunk.usage is None and not chunk.__pydantic_extra__:
+                watch.chunks += 1
+                yield chunk
+            elif see(chunk):
+                yield chunk
+            watch.pulling = True
+    except BaseException as error:
+        watch.interrupt(error)
+        raise
+    watch.end()
+
+
 class _Proxy:
     """The stream in every way but iteration and closing."""
 
-    __slots__ = ("__weakref__", "_iterator", "_manager", "_see", "_source", "_watch")
+    __slots__ = ("__weakref__", "_iterator", "_lease", "_manager", "_see", "_source", "_watch")
 
     def __init__(self, source: Any, watch: Watch, see: Callable[[Any], bool] | None = None) -> None:
         # They differ once a manager, such as an SDK's stream helper, has been entered.
         self._manager = self._source = source
         self._watch = watch
+        self._lease = Lease(watch)
         self._see = see or watch.see
         self._iterator: Any = None
-
-    def around(self, source: Any) -> Any:
-        """This wrapper, with a source that did not exist when it was made."""
-        self._manager = self._source = source
-        return self
 
     def __getattr__(self, name: str) -> Any:
         if name in _Proxy.__slots__:  # On a copy that is still empty.
             raise AttributeError(name)
         return getattr(self._source, name)
-
-    def __del__(self) -> None:
-        self._watch.drop()
 
     def __repr__(self) -> str:
         return f"<watched {self._source!r}>"
@@ -170,29 +205,13 @@ class _Proxy:
 class Stream(_Proxy):
     __slots__ = ()
 
-    def __iter__(self) -> Stream:
-        return self
+    def __iter__(self) -> Iterator[Any]:
+        if self._iterator is None:
+            self._iterator = _pump(self._source, self._lease, self._see)
+        return cast("Iterator[Any]", self._iterator)
 
     def __next__(self) -> Any:
-        watch = self._watch
-        while True:
-            watch.pulling = True
-            try:
-                chunk = self._first() if self._iterator is None else next(self._iterator)
-            except StopIteration:
-                watch.end()
-                raise
-            except BaseException as error:
-                watch.interrupt(error)
-                raise
-            watch.pulling = False
-            if self._see(chunk):
-                return chunk
-
-    def _first(self) -> Any:
-        with self._watch.opening():
-            self._iterator = iter(self._source)
-            return next(self._iterator)
+        return next(self._iterator or self.__iter__())
 
     def __enter__(self) -> Stream:
         if hasattr(self._manager, "__enter__"):
@@ -230,6 +249,9 @@ class AsyncStream(_Proxy):
                 watch.interrupt(error)
                 raise
             watch.pulling = False
+            if type(chunk) is watch.quiet_type and chunk.usage is None and not chunk.__pydantic_extra__:
+                watch.chunks += 1
+                return chunk
             if self._see(chunk):
                 return chunk
 

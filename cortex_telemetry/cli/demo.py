@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 def _default_store() -> str:
     """The store only grows, so invented spend must not get into a real bill."""
     if os.path.exists(common.DEFAULT_STORE):
-        rows = Lens(common.DEFAULT_STORE).cost(demo_scenario.MARK).rows
+        rows = Lens(common.DEFAULT_STORE).cost(f"attributes.{demo_scenario.MARK}").rows
         if any(row.key == (None,) for row in rows):
             common.note(f"{common.DEFAULT_STORE} holds real spend, so the demo records into {_SPARE_STORE}.")
             return _SPARE_STORE

@@ -245,7 +245,9 @@ def test_no_attribute_value_raises(seen):
 
     bad = Hostile()
     with ct.agent_turn(bad, bad, Provider.ACME, bad, extra=bad), ct.tool_execution(bad, bad):
-        with ct.quartermaster_predict(bad, bad), ct.llm_call(bad, bad, service_tier=bad) as call:
+        with ct.quartermaster_predict(bad, bad):
+            pass
+        with ct.llm_call(bad, bad, service_tier=bad) as call:
             call.record(bad)
             call.record_usage(bad, bad, model=bad)
 

@@ -22,7 +22,7 @@ Method = Callable[..., Any]
 # Opens the request for a private method's arguments, and whether it streams.
 Opener = Callable[[dict[str, Any], bool], Request]
 
-_opened: ContextVar[list[Watch]] = ContextVar("cortex_telemetry.gemini_watches")
+_opened: ContextVar[list[Watch] | None] = ContextVar("cortex_telemetry.gemini_watches", default=None)
 
 
 def is_client(client: object) -> bool:
@@ -111,7 +111,8 @@ def _async_streamed(open_request: Opener, original: Method) -> Method:
         with open_request(arguments, True) as request:
             source = await original(**arguments)
             watch = request.watch(Watch(request.call))
-            _opened.get([]).append(watch)
+            if (watches := _opened.get()) is not None:
+                watches.append(watch)
             return AsyncStream(source, watch)
 
     return call
@@ -155,13 +156,13 @@ def _async_keeping_context(original: Method) -> Method:
 
 async def _next_chunk(chunks: AsyncIterator[Any], watches: list[Watch]) -> Any:
     """None at the end. The streams that are opened for it join ``watches``."""
-    token = _opened.set(watches)
+    _opened.set(watches)
     try:
         return await chunks.__anext__()
     except StopAsyncIteration:
         return None
     finally:
-        _opened.reset(token)
+        _opened.set(None)
 
 
 def _counting_attempts(original: Method) -> Method:

@@ -14,19 +14,16 @@ from typing import Any
 
 from ...agent.calls import LlmCall
 from ...agent.requests import Request
-from ...agent.streams import AsyncStream, Stream, Watch
+from ...agent.streams import AsyncStream, Lease, Stream, Watch
 
 _END_OF_EVENT = re.compile(rb"\r?\n\r?\n")
 
 
-class _UsageHidingWatch(Watch):
-    """The caller did not ask for the last chunk, whose empty ``choices`` would break ``choices[0]``."""
-
-    def see(self, chunk: Any) -> bool:
-        Watch.see(self, chunk)
-        if type(chunk) is dict:
-            return bool(chunk.get("choices") or not chunk.get("usage"))
-        return bool(getattr(chunk, "choices", True) or not getattr(chunk, "usage", None))
+def _is_only_usage(chunk: Any) -> bool:
+    """The last chunk, which the caller did not ask for. Its empty ``choices`` would break ``choices[0]``."""
+    if type(chunk) is dict:
+        return bool(chunk.get("usage") and not chunk.get("choices"))
+    return bool(getattr(chunk, "usage", None) and not getattr(chunk, "choices", None))
 
 
 class _AsyncGenerator(AsyncStream):
@@ -67,6 +64,7 @@ class Reply:
             self._record(response.content)
             return
         watch = self._begin()
+        response._cortex_telemetry_lease = Lease(watch)  # for a response that is dropped unread
         response.iter_bytes = self._tap(Stream, self._pieces, watch)
         response.aiter_bytes = self._tap(AsyncStream, self._async_pieces, watch)
 
@@ -74,27 +72,24 @@ class Reply:
         response = self._response
         call: LlmCall = self._request.call
         call.request_id = self._request_id
-        watch = self._watch = self._request.watch((_UsageHidingWatch if self._hides_usage else Watch)(call))
+        watch = self._watch = self._request.watch(Watch(call, _is_only_usage if self._hides_usage else None))
         # The stream helpers close the response, and not the stream.
         response.close = _abandoning(response.close, watch)
         response.aclose = _abandoning(response.aclose, watch)
         return watch
 
     def _tap(self, wrapper: Any, pieces: Callable[..., Any], watch: Watch) -> Callable[..., Any]:
-        # Made now, so that it ends the watch if the response is dropped unread.
-        tapped = wrapper(None, watch, bool)
-
         def iterate(*args: Any, **kwargs: Any) -> Any:
             self._stop_following_bytes()
-            return tapped.around(pieces(*args, **kwargs))
+            # The events are seen as they are cut out. The wrapper hides empty pieces and ends the watch.
+            return wrapper(pieces(*args, **kwargs), watch, bool)
 
         return iterate
 
     def _stop_following_bytes(self) -> None:
-        """A body is read once. The taps stay with the response, for when that is dropped."""
-        own = vars(self._response)
-        if "iter_bytes" in own:
-            own["_taps"] = own.pop("iter_bytes"), own.pop("aiter_bytes")
+        """A body is read once."""
+        for name in ("iter_bytes", "aiter_bytes"):
+            vars(self._response).pop(name, None)
 
     def _pieces(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
         for piece in self._response.iter_bytes(*args, **kwargs):
