@@ -8,7 +8,6 @@ import io
 import json
 import os
 import re
-import unicodedata
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -47,7 +46,7 @@ def parse(content: bytes, name: str) -> Sheet:
             raise ValueError(
                 f"it is over the limit of {MAX_BYTES // 2**20} MiB. List only the models that you use"
             )
-        text = unicodedata.normalize("NFKC", content.decode("utf-8-sig", "replace"))
+        text = content.decode("utf-8-sig", "replace")
         if name.lower().endswith(".json") or re.match(r"\s*(\{|\[\s*[{\]])", text):
             heading, raws = _from_json(content)
             mark: str | None = "."

@@ -28,7 +28,6 @@ SAVED = {
     "an empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()).replace(
         "200000", "2.00E+05"
     ),
-    "full-width digits": CLEAN.replace("10", "１０"),
     "json": json.dumps(
         [
             {
@@ -101,6 +100,7 @@ def test_another_row_can_settle_the_order_of_a_date(other, meant):
         (f"{HEADER}\nacme;a;2;10", "row 2: model is missing"),
         (f"{HEADER}\nacme,a,€2,10", "is not a price in US dollars"),
         (f"{HEADER}\nacme,a,-2,10", "is not a price in US dollars"),
+        (f"{HEADER}\nacme,a,2¹,10", "is not a price in US dollars"),
         (f"{HEADER}\nacme,a,NaN,10", "is not a price in US dollars"),
         (f"{HEADER}\nacme,a,1e99,10", "is out of range"),
         (f"{HEADER}\nacme,a,,10", "row 2: input is missing"),
