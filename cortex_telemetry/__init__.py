@@ -55,7 +55,7 @@ _NAMES_BY_MODULE = {
     "tracing.span": "Span span start_span current_span",
     "usage.attribution": "usage_context set_usage_context",
     "usage.events": "set_usage_observer",
-    "usage.prices": "cost_of load_prices",
+    "usage.prices": "cost_of load_prices PriceError",
     "version": "__version__",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

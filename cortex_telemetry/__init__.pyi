@@ -106,6 +106,7 @@ from .tracing.span import start_span as start_span
 from .usage.attribution import set_usage_context as set_usage_context
 from .usage.attribution import usage_context as usage_context
 from .usage.events import set_usage_observer as set_usage_observer
+from .usage.prices import PriceError as PriceError
 from .usage.prices import cost_of as cost_of
 from .usage.prices import load_prices as load_prices
 from .version import __version__ as __version__
