@@ -65,7 +65,8 @@ def zone(name: str) -> tzinfo | None:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise QueryError(
-            f"Unknown time zone {name!r}. Use UTC, local, or a name like Europe/Paris."
+            f"Unknown time zone {name!r}. Use UTC, local, or a name like Europe/Paris. "
+            "Where the system has no list of zones, names need the tzdata package."
         ) from None
 
 

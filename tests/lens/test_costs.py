@@ -14,7 +14,7 @@ from cortex_telemetry.lens import spend
 from cortex_telemetry.lens.errors import QueryError
 from cortex_telemetry.lens.spend import NOTHING, Spend
 from cortex_telemetry.records import Tokens
-from tests.support.stores import ACME, NOON, call, price_file, span, store
+from tests.support.stores import ACME, NOON, call, price_file, require_zone, span, store
 
 MARCH = datetime(2026, 3, 1, tzinfo=timezone.utc)
 
@@ -141,6 +141,7 @@ def test_a_wrong_field_is_refused_with_the_fix(arguments, words):
 
 
 def test_days_are_utc_unless_a_zone_is_named():
+    require_zone("Asia/Kathmandu")
     lens = priced([call(at=MARCH - timedelta(minutes=minutes)) for minutes in (0, 345, 346)])
     assert amounts(lens.cost("day")) == [("2026-02-28", "0.02"), ("2026-03-01", "0.01")]
     assert amounts(lens.cost("day", tz="Asia/Kathmandu")) == [("2026-02-28", "0.01"), ("2026-03-01", "0.02")]

@@ -112,12 +112,14 @@ for total in range(100, 10**9, 100):
 @pytest.mark.parametrize("ending", ["exit", "sigterm"])
 def test_the_main_file_alone_holds_everything_once_the_process_has_ended(tmp_path, ending):
     source = """
-import atexit
+import atexit, select
 atexit.register(make_spans, 2)  # This runs after our own exit hook has closed the store.
 ct.configure()
 make_spans(300)
 print(flush=True)
-sys.stdin.readline()
+# A signal that lands just before a blocking call waits for that call to end, so keep the calls short.
+while not select.select([sys.stdin], [], [], 0.05)[0]:
+    pass
 """
     # Another open connection stops SQLite from tidying up by itself.
     neighbour = backend()

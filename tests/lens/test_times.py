@@ -5,6 +5,7 @@ import pytest
 
 from cortex_telemetry.lens import times
 from cortex_telemetry.lens.errors import QueryError
+from tests.support.stores import require_zone
 
 
 def period(when, tz="UTC"):
@@ -57,6 +58,7 @@ def test_months_and_years_last_too():
 
 
 def test_a_day_follows_its_zone_through_a_change_of_clocks():
+    require_zone("Europe/Paris")
     assert period("2026-03-29", "Europe/Paris") == ("2026-03-28T23:00", "2026-03-29T22:00")
 
 

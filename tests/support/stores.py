@@ -4,6 +4,9 @@ import itertools
 import json
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
 
 from cortex_telemetry.cli.main import main
 from cortex_telemetry.lens.backend import LensBackend
@@ -50,6 +53,13 @@ def call(tokens_in=5000, tokens_out=0, *, trace=1, on=1, at=NOON, context=None, 
         span_id=span_id(on),
     )
     return event._replace(**fields)
+
+
+def require_zone(name):
+    try:
+        ZoneInfo(name)
+    except KeyError:
+        pytest.skip("this Python has no list of time zones")
 
 
 def days_ago(days):
