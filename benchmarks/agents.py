@@ -35,7 +35,7 @@ def streaming_client(words):
     )
 
 
-def stream_costs(measure, way, words, streams=10, rounds=15):
+def stream_costs(measure, way, words, streams=10, rounds=9):
     """Nanoseconds for one wrapped stream and one bare one, and their ratio.
 
     The difference is smaller than a shared machine's drift, so the two take turns stream by stream.

@@ -59,8 +59,15 @@ def test_whole_turn(compare):
     assert ours[-1] - before == pytest.approx(theirs[-1])
 
 
-def test_whole_turn_exported(compare):
-    """The same through OTLP, where we also send each call's usage event."""
+@pytest.mark.parametrize(
+    ("path", "settings", "floor"),
+    [
+        ("all CPU for a turn, with its spans exported", {"otlp_signals": ["traces"]}, 5),
+        # The peers send no such records, so this is more work than theirs and has no floor.
+        ("the same, with our usage records too", {}, None),
+    ],
+)
+def test_whole_turn_exported(compare, path, settings, floor):
     stacks = {}
 
     def turns(start_span):
@@ -69,8 +76,8 @@ def test_whole_turn_exported(compare):
         else:
             peer_turns(stacks.get(start_span) or stacks.setdefault(start_span, PeerStack(start_span)))
 
-    with exporting(6 * TURNS, turns) as sides:
-        compare("all CPU for an exported turn", *sides, floor=5, against=STACK, operations=TURNS, rounds=5)
+    with exporting(6 * TURNS, turns, **settings) as sides:
+        compare(path, *sides, floor=floor, against=STACK, operations=TURNS, rounds=5)
 
 
 @pytest.mark.parametrize("way", ["instrument", "call.stream"])

@@ -93,7 +93,7 @@ class AgentSpan:
 
     def record_exception(self, error: BaseException) -> None:
         """Mark the step as failed by ``error``, as leaving its ``with`` block would."""
-        if id(error) == self._failed_by:
+        if id(error) == self._failed_by and _COUNTED_AT in vars(error):  # A new one can reuse the id.
             return
         self._failed_by = id(error)
         self.span.record_exception(error)

@@ -170,7 +170,7 @@ class LlmCall(Frame):
             self.outcome = "cancelled"
         self.watch = self.client_watch = None
         if not self._recorded:
-            if not self._was_billed_inside(reading):
+            if self.adopted or not self._was_billed_inside(reading):
                 self.take(reading)
             self.incomplete = incomplete
         if self.ended:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .. import health
 from ..metrics import builtin
 from ..observing import Observer
-from .base import http_status, label, number, record_event
+from .base import given, http_status, label, number, record_event
 
 FAILURE_CATEGORIES = ("status", "network", "response", "stream-terminated", "timeout")
 OUTCOMES = ("success", "failure", "error", "cancelled", *FAILURE_CATEGORIES)
@@ -37,6 +37,9 @@ class RankedRoute(NamedTuple):
     estimated_cost: float | None = None
     failure_risk: float | None = None
     deadline_risk: float | None = None
+
+
+_FIGURES = RankedRoute._fields[1:]
 
 
 class RoutingEvent(NamedTuple):
@@ -72,12 +75,12 @@ class Route:
     def ranked(self, candidates: Iterable[Any]) -> None:
         """The routes in order of preference: mappings or objects with the fields of ``RankedRoute``."""
         try:
-            routes = tuple(map(_ranked_route, islice(candidates, MAX_CANDIDATES + 1)))
+            routes = list(map(_known_fields, islice(candidates, MAX_CANDIDATES + 1)))
         except Exception:
             health.drop(
                 "routing_candidates", "unreadable", detail="Give a list of mappings with a route_key."
             )
-            routes = ()
+            routes = []
         if len(routes) > MAX_CANDIDATES:
             health.drop("routing_candidates", "limit", detail=f"A ranking keeps {MAX_CANDIDATES} routes.")
         self._report("ranked", candidates=routes[:MAX_CANDIDATES])
@@ -122,16 +125,12 @@ class Route:
         self._report("store-error", operation=label(operation), error_type=error_type)
 
     def _report(self, kind: str, **facts: Any) -> None:
-        fields = {**self._fields, **{key: value for key, value in facts.items() if value is not None}}
+        fields = {**self._fields, **given(facts, {})}
         builtin.routing_events_total.labels(fields["namespace"], kind).inc()
-        if _observer.callback is not None:
-            _observer.notify(RoutingEvent(kind, **fields))
-        if "candidates" in fields:
-            fields["candidates"] = [
-                {key: value for key, value in zip(route._fields, route) if value is not None}
-                for route in fields["candidates"]
-            ]
         record_event(f"routing.{kind}", fields)
+        if _observer.callback is not None:
+            candidates = tuple(RankedRoute(**route) for route in fields.get("candidates", ()))
+            _observer.notify(RoutingEvent(kind, **{**fields, "candidates": candidates}))
 
 
 def routing(namespace: object = "default", slice: object = "default", logical_model: object = None) -> Route:
@@ -144,19 +143,21 @@ def set_routing_observer(observer: Callable[[RoutingEvent], object] | None) -> N
     _observer.set(observer)
 
 
-def _ranked_route(candidate: Any) -> RankedRoute:
+def _known_fields(candidate: Any) -> dict[str, Any]:
+    """Those of ``RankedRoute`` that the candidate has, as text and finite numbers."""
     if type(candidate) is str:
-        return RankedRoute(candidate)
-    key, *figures = (
-        map(candidate.get, RankedRoute._fields)
-        if isinstance(candidate, Mapping)
-        else [getattr(candidate, name, None) for name in RankedRoute._fields]
-    )
-    return RankedRoute(label(key), *map(_finite, figures))
+        return {"route_key": candidate}
+    if type(candidate) is not dict and not isinstance(candidate, Mapping):
+        candidate = {name: getattr(candidate, name, None) for name in RankedRoute._fields}
+    known: dict[str, Any] = {"route_key": label(candidate.get("route_key"))}
+    for name in _FIGURES:
+        if name in candidate and (figure := _finite(candidate[name])) is not None:
+            known[name] = figure
+    return known
 
 
 def _finite(value: object) -> float | None:
-    figure = math.nan if value is None else number(value)
+    figure = value if type(value) is float else math.nan if value is None else number(value)
     return figure if math.isfinite(figure) else None
 
 

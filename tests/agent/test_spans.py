@@ -127,6 +127,13 @@ def test_an_exception_object_that_is_raised_anew_counts_anew(seen):
     assert seen.metric("errors_total") == 3
 
 
+def test_each_handled_error_that_is_recorded_counts(seen):
+    with ct.tool_execution("flaky") as tool:
+        for _ in range(3):
+            tool.record_exception(LookupError())
+    assert seen.metric("errors_total") == len(seen.span("tool_execution").events) == 3
+
+
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="needs TaskGroup")
 def test_a_task_groups_errors_count_under_their_own_classes(seen):
     async def tool():

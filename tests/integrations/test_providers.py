@@ -155,6 +155,16 @@ def test_a_known_provider_is_asked_for_stream_usage(mock, seen, given, sent, usa
     assert len(seen.usage) == sent["include_usage"]
 
 
+@pytest.mark.parametrize(("version", "asked"), [("2024-06-01", False), ("2024-10-21", True)])
+def test_azure_is_asked_for_stream_usage_if_its_version_allows(mock, seen, version, asked):
+    client = subjects.package("openai").AzureOpenAI(
+        azure_endpoint=mock.url, api_key="test", api_version=version
+    )
+    ask("openai", ct.instrument(client, provider="azure"), stream=True, model="gpt-4o")
+    assert ("stream_options" in mock.requests[0].body) == asked
+    assert [ct.cost_of(event) > 0 for event in seen.usage] == [True] * asked
+
+
 def test_embeddings_are_billed_and_other_requests_are_not(mock, seen):
     client, gemini = acme_client("openai", mock), acme_client("gemini", mock)
     client.models.list()

@@ -182,7 +182,7 @@ class _Exchange:
 def _asks_for_usage(client: Any, setup: Setup, host: str) -> bool:
     if setup.stream_usage is not None:
         return setup.stream_usage
-    is_old_azure = getattr(client, "_api_version", _AZURE_USAGE_SINCE) < _AZURE_USAGE_SINCE
+    is_old_azure = (getattr(client, "_api_version", None) or _AZURE_USAGE_SINCE) < _AZURE_USAGE_SINCE
     return setup.provider_for(host) in NEED_ASKING_FOR_USAGE and not is_old_azure
 
 
