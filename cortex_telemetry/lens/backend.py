@@ -90,7 +90,7 @@ class LensBackend(Backend):
 
     def _complete_main_file(self) -> None:
         """Leave everything in the main file, so that a copy of it alone is complete."""
-        if self._needs_checkpoint:
+        if self._needs_checkpoint and os.path.exists(self._path):
             self._needs_checkpoint = False
             try:
                 self._patiently(_Checkpoint(), _CHECKPOINT_PATIENCE_SECONDS)

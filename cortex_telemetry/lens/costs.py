@@ -6,12 +6,14 @@ import csv
 import io
 import sqlite3
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timezone, tzinfo
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..records import UsageEvent
+from ..records import Tokens, UsageEvent
 from ..redaction import printable
 from ..settings import did_you_mean
 from . import filters, rows, spend, times
@@ -113,18 +115,8 @@ def sum_by(
     timed = [field for field in by if field in TIME_FORMATS]
     tariffs = {row[0]: row[1:] for row in connection.execute("SELECT * FROM tariffs")}
     slot_ns = _slot_seconds(timed, tz) * times.SECOND_NS
-    keys = [
-        Sql("tariff"),
-        Sql(_price_band(connection, prices, tariffs, max(first, period[0]), min(last, period[1]))),
-        *map(filters.ledger_value, stored),
-        *([Sql(f"time_ns / {slot_ns}")] if timed else []),
-    ]
-    groups = connection.execute(
-        f"SELECT {', '.join(key.text for key in keys)}, count(*), count(incomplete), min(id), "
-        f"{', '.join(f'sum({count})' for count in rows.COUNTS)} FROM usage WHERE {condition.text} "
-        f"GROUP BY {', '.join(str(number + 1) for number in range(len(keys)))}",
-        (*(parameter for key in keys for parameter in key.parameters), *condition.parameters),
-    )
+    band = _price_band(connection, prices, tariffs, max(first, period[0]), min(last, period[1]))
+    keys = [*map(filters.ledger_value, stored), *([Sql(f"time_ns / {slot_ns}")] if timed else [])]
 
     @lru_cache(maxsize=1024)
     def labels(slot: int) -> list[str]:
@@ -132,30 +124,40 @@ def sum_by(
 
     in_order = _picker([*rows.TARIFF_FIELDS, *stored, *timed], by)
     totals: dict[Key, Spend] = {}
-    example_of, example = None, None
-    for group in groups:
-        calls, incomplete, some_id, *counts = group[len(keys) :]
-        if group[:2] != example_of or example is None:
-            example_of, example = group[:2], _call(connection, some_id)
-        if group[1] < 0:
-            amount = spend.of_event(example, prices)
-        else:
-            tokens = rows.to_tokens(counts, None)
-            amount = spend.of_calls(
-                calls, incomplete, tokens, tokens and prices.cost_of_group(example, tokens, calls)
-            )
-        values = (
-            *tariffs[group[0]],
-            *group[2 : 2 + len(stored)],
-            *(labels(group[len(keys) - 1]) if timed else ()),
-        )
-        key = in_order(values)
+    for tariff, values, amount in _priced_groups(connection, prices, band, keys, condition):
+        key = in_order((*tariffs[tariff], *values[: len(stored)], *(labels(values[-1]) if timed else ())))
         totals[key] = totals.get(key, NOTHING).plus(amount)
 
     period_of = _picker(by, timed)
     ranked = [CostRow(key, amount) for key, amount in totals.items()]
     ranked.sort(key=lambda row: (period_of(row.key), -row.spend.cost_usd, [value or "" for value in row.key]))
     return ranked
+
+
+def _priced_groups(
+    connection: sqlite3.Connection, prices: PriceTable, band: str, keys: list[Sql], condition: Sql
+) -> Iterator[tuple[int, rows.Row, Spend]]:
+    """The tariff, the keys and the spend of each group of calls that share those and a band."""
+    grouping = ["tariff", band, *(key.text for key in keys)]
+    sums = ["count(*)", "count(incomplete)", "min(id)", *(f"sum({count})" for count in rows.COUNTS)]
+    positions = ", ".join(str(position + 1) for position in range(len(grouping)))
+    groups = connection.execute(
+        f"SELECT {', '.join(grouping + sums)} FROM usage WHERE {condition.text} GROUP BY {positions}",
+        (*(parameter for key in keys for parameter in key.parameters), *condition.parameters),
+    )
+    for (tariff, band_number), alike in groupby(groups, itemgetter(0, 1)):
+        example = None
+        for group in alike:
+            calls, incomplete, some_id, *counts = group[len(grouping) :]
+            example = example or _call(connection, some_id)
+            if band_number < 0:
+                amount = spend.of_event(example, prices)
+            else:
+                tokens = Tokens(*counts)
+                amount = spend.of_calls(
+                    calls, incomplete, tokens, prices.cost_of_group(example, tokens, calls)
+                )
+            yield tariff, group[2 : len(grouping)], amount
 
 
 def _picker(names: Sequence[str], wanted: Sequence[str]) -> Callable[[Key], Key]:

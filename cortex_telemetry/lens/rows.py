@@ -179,7 +179,7 @@ def to_usage(row: Row) -> UsageEvent:
     if attributes:
         context["attributes"] = json.loads(attributes)
     return UsageEvent(
-        tokens=to_tokens(counts, other_models),
+        tokens=_to_tokens(counts, other_models),
         context=frozen(context),
         streamed=bool(streamed),
         time=times.from_ns(time_ns),
@@ -187,7 +187,7 @@ def to_usage(row: Row) -> UsageEvent:
     )
 
 
-def to_tokens(counts: Row, other_models: str | None) -> Tokens | None:
+def _to_tokens(counts: Row, other_models: str | None) -> Tokens | None:
     if counts[0] is None:
         return None
     parts = json.loads(other_models).items() if other_models else ()

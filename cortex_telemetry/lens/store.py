@@ -50,12 +50,12 @@ class Lens:
         progress: Progress | None = None,
     ) -> None:
         given = chain.from_iterable(
-            [path] if isinstance(path, (str, os.PathLike)) else path for path in paths
+            [path] if isinstance(path, (str, os.PathLike)) else path
+            for path in paths or [settings.active.lens_path]
         )
-        real = [
-            os.path.realpath(os.path.expanduser(path)) for path in list(given) or [settings.active.lens_path]
-        ]
-        self.paths = tuple(dict.fromkeys(real))
+        self.paths = tuple(dict.fromkeys(os.path.realpath(os.path.expanduser(path)) for path in given))
+        if not self.paths:
+            raise QueryError("The list of stores is empty. Give at least one path.")
         chosen = prices or settings.active.prices
         self.prices = chosen if isinstance(chosen, pricing.PriceTable) else pricing.load_prices(chosen)
         self._merged = Merged(self.paths, progress) if len(self.paths) > 1 else None
@@ -186,15 +186,15 @@ class Lens:
     def store_id(self) -> str:
         """Random, and set when the file is created. A copy of the file has the same."""
         with connections.reading(self._only_path("store_id")) as connection:
-            return str(connection.execute("SELECT id FROM store").fetchall()[0][0])
+            [(store_id,)] = connection.execute("SELECT id FROM store")
+        return str(store_id)
 
     def count(self, table: Literal["spans", "usage"], after: int = 0) -> int:
         if table not in _BOTH:
             raise QueryError(f"Count spans or usage, not {table!r}.")
         with self._reading([table]) as connection:
-            return int(
-                connection.execute(f"SELECT count(*) FROM {table} WHERE id > ?", (after,)).fetchall()[0][0]
-            )
+            [(total,)] = connection.execute(f"SELECT count(*) FROM {table} WHERE id > ?", (after,))
+        return int(total)
 
     def read_spans(self, after: int = 0, limit: int = 1000) -> list[Stored]:
         """Spans in the order in which they were stored. Cursors only rise, even across a prune."""

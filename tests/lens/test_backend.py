@@ -252,6 +252,14 @@ def test_a_store_that_is_deleted_while_open_is_made_again():
     assert [stored.record.name for stored in ct.Lens().read_spans()] == ["span-2"]
 
 
+def test_closing_does_not_bring_back_a_deleted_store():
+    writer = backend("gone/lens.db")
+    writer.write_spans([span(1)])
+    shutil.rmtree("gone")
+    writer.close()
+    assert os.listdir() == []
+
+
 def test_each_flush_leaves_everything_in_the_main_file():
     ct.configure()
     for total in (3, 6, 9):

@@ -121,6 +121,8 @@ def test_reading_neither_creates_nor_changes_a_store(lens):
     assert not list(Path().glob("absent*"))
     with pytest.raises(StoreError, match="is a folder"):
         ct.Lens(".").cost()
+    with pytest.raises(QueryError, match="at least one path"):
+        ct.Lens(Path().glob("absent*"))
     with pytest.raises(QueryError, match="reading only"):
         lens.sql("DELETE FROM usage")
     assert lens.count("usage") == 2
