@@ -150,8 +150,8 @@ def _known_fields(candidate: Any) -> dict[str, Any]:
     if type(candidate) is not dict and not isinstance(candidate, Mapping):
         candidate = {name: getattr(candidate, name, None) for name in RankedRoute._fields}
     known: dict[str, Any] = {"route_key": label(candidate.get("route_key"))}
-    for name in _FIGURES:
-        if name in candidate and (figure := _finite(candidate[name])) is not None:
+    for name, value in candidate.items():
+        if name in _FIGURES and (figure := _finite(value)) is not None:
             known[name] = figure
     return known
 

@@ -45,8 +45,8 @@ class Watch:
         self._wants_text = True
         self._has_token = False
         self._hides = hides
-        # A class of chunk that says nothing new unless it has usage or extra fields. The wrappers only count
-        # those: OpenAI's SDK parses a chunk so fast that a call to see() would add 4%. See the benchmarks.
+        # A class of chunk that says nothing new unless it has usage. The wrappers only count such
+        # chunks: OpenAI's SDK parses a chunk so fast that a call to see() would add 4%. See the benchmarks.
         self.quiet_type: Any = None
         self._held = list(outward(call))
         for frame in self._held:
@@ -64,7 +64,7 @@ class Watch:
         self.reader.feed(chunk)
         if self._wants_text:
             self._read_text(reply_text(chunk))
-        elif type(chunk).__name__ == "ChatCompletionChunk" and _is_plain_openai_chunk(chunk):
+        if not self._wants_text and _is_openai_chat_chunk(chunk):
             self.quiet_type = type(chunk)
         return self._hides is None or not self._hides(chunk)
 
@@ -86,6 +86,12 @@ class Watch:
                 self.call.end_stream(self, incomplete, error)
             finally:
                 self._release()
+
+    def finish(self, last_chunk: Any) -> None:
+        """End for a source that is exhausted. Groq puts its usage elsewhere, in a chunk that looks quiet."""
+        if type(last_chunk) is self.quiet_type:
+            self.reader.feed(last_chunk)
+        self.end()
 
     def interrupt(self, error: BaseException) -> None:
         """End for an exception from the source."""
@@ -134,8 +140,8 @@ class Watch:
             FRAME.set(previous)
 
 
-def _is_plain_openai_chunk(chunk: Any) -> bool:
-    return type(chunk).__module__.startswith("openai.") and hasattr(chunk, "__pydantic_extra__")
+def _is_openai_chat_chunk(chunk: object) -> bool:
+    return type(chunk).__name__ == "ChatCompletionChunk" and type(chunk).__module__.startswith("openai.")
 
 
 def _abandon_all(deadline: float, exiting: bool) -> None:
@@ -165,25 +171,28 @@ def _pump(source: Iterable[Any], lease: Lease, see: Callable[[Any], bool]) -> It
     with watch.opening():
         iterator = iter(source)
         first = list(islice(iterator, 1))
+    chunk: Any = None
+    quiet_type: Any = None
     try:
         for chunk in chain(first, iterator):
             watch.pulling = False
-            if type(chunk) is watch.quiet_type and chunk.usage is None and not chunk.__pydantic_extra__:
+            if type(chunk) is quiet_type and chunk.usage is None:
                 watch.chunks += 1
                 yield chunk
             elif see(chunk):
+                quiet_type = watch.quiet_type
                 yield chunk
             watch.pulling = True
     except BaseException as error:
         watch.interrupt(error)
         raise
-    watch.end()
+    watch.finish(chunk)
 
 
 class _Proxy:
     """The stream in every way but iteration and closing."""
 
-    __slots__ = ("__weakref__", "_iterator", "_lease", "_manager", "_see", "_source", "_watch")
+    __slots__ = ("__weakref__", "_iterator", "_last", "_lease", "_manager", "_see", "_source", "_watch")
 
     def __init__(self, source: Any, watch: Watch, see: Callable[[Any], bool] | None = None) -> None:
         # They differ once a manager, such as an SDK's stream helper, has been entered.
@@ -192,6 +201,7 @@ class _Proxy:
         self._lease = Lease(watch)
         self._see = see or watch.see
         self._iterator: Any = None
+        self._last: Any = None
 
     def __getattr__(self, name: str) -> Any:
         if name in _Proxy.__slots__:  # On a copy that is still empty.
@@ -241,15 +251,17 @@ class AsyncStream(_Proxy):
         while True:
             watch.pulling = True
             try:
-                chunk = await (self._first_async() if self._iterator is None else self._iterator.__anext__())
+                chunk = self._last = await (
+                    self._first_async() if self._iterator is None else self._iterator.__anext__()
+                )
             except StopAsyncIteration:
-                watch.end()
+                watch.finish(self._last)
                 raise
             except BaseException as error:
                 watch.interrupt(error)
                 raise
             watch.pulling = False
-            if type(chunk) is watch.quiet_type and chunk.usage is None and not chunk.__pydantic_extra__:
+            if type(chunk) is watch.quiet_type and chunk.usage is None:
                 watch.chunks += 1
                 return chunk
             if self._see(chunk):

@@ -1,5 +1,6 @@
 import asyncio
 import http.client
+import io
 import json
 import pickle
 import socket
@@ -61,7 +62,7 @@ def caused_by(cause):
 @pytest.mark.parametrize(
     ("reason", "category"),
     [
-        (urllib.error.HTTPError("url", 503, "busy", {}, None), "status"),
+        (urllib.error.HTTPError("url", 503, "busy", {}, io.BytesIO()), "status"),
         (ConnectionRefusedError(), "network"),
         (socket.timeout(), "timeout"),
         (asyncio.TimeoutError(), "timeout"),

@@ -12,7 +12,7 @@ from cortex_telemetry.integrations.sdks.hosts import provider_at
 from tests.support import subjects
 from tests.support.billing import use_acme_prices
 from tests.support.clients import MESSAGES, PROMPT, acme_client, ask, plain_client, send
-from tests.support.providers import MockProvider, Reply
+from tests.support.providers import MockProvider, Reply, chat_events
 
 SDKS = ("openai", "responses", "anthropic", "gemini")
 each_sdk = pytest.mark.parametrize("sdk", SDKS)
@@ -163,6 +163,26 @@ def test_azure_is_asked_for_stream_usage_if_its_version_allows(mock, seen, versi
     ask("openai", ct.instrument(client, provider="azure"), stream=True, model="gpt-4o")
     assert ("stream_options" in mock.requests[0].body) == asked
     assert [ct.cost_of(event) > 0 for event in seen.usage] == [True] * asked
+
+
+@sync_and_async
+def test_groqs_usage_is_found_in_the_openai_sdks_last_chunk(seen, asynchronous):
+    chunk_type = subjects.package("openai.types.chat").ChatCompletionChunk
+    *events, counts, _ = chat_events(Reply(), "acme-1")
+    events[-1]["x_groq"] = {"usage": counts["usage"]}
+    chunks = [chunk_type.construct(**event) for event in events]
+
+    async def produce():
+        for chunk in chunks:
+            yield chunk
+
+    async def consume(stream):
+        return [chunk async for chunk in stream]
+
+    with ct.llm_call("acme", "acme-1") as call:
+        received = asyncio.run(consume(call.stream(produce()))) if asynchronous else list(call.stream(chunks))
+    assert received == chunks and billed(seen) == [(1000, 100)]
+    assert seen.span("llm_call").events[-1].attributes["chunks"] == len(chunks)
 
 
 def test_embeddings_are_billed_and_other_requests_are_not(mock, seen):
