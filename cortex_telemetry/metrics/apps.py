@@ -38,11 +38,11 @@ class Response(NamedTuple):
 def respond(registry: Any, request: Request, compress: bool = True) -> Response:
     """The answer to ``request``. Any path but the favicon's gives the metrics."""
     if request.method == "OPTIONS":
-        status, headers, body = HTTPStatus.OK, [_ALLOW], b""
+        status, headers, body = HTTPStatus.OK, [_ALLOW, _PLAIN], b""
     elif request.method not in ("GET", "HEAD"):
         status, headers, body = HTTPStatus.METHOD_NOT_ALLOWED, [_ALLOW, _PLAIN], b"Use GET.\n"
     elif request.path == "/favicon.ico":
-        status, headers, body = HTTPStatus.OK, [], b""
+        status, headers, body = HTTPStatus.OK, [_PLAIN], b""
     else:
         try:
             status, headers, body = politely(partial(_scrape, registry, request, compress))

@@ -144,9 +144,9 @@ class _Speller:
 
     def labels_pattern(self, names: tuple[str, ...]) -> str:
         """A ``str.format`` pattern that takes escaped values, and gives the labels sorted by name."""
-        spelled = list(naming.label_names(names, self.style.escaping))
-        if self.family.type == "stateset" and self.scheme == "values" and self.family.name in names:
-            spelled[names.index(self.family.name)] = self._name(self.family.name)
+        own = self.family.name
+        fixed = (own, self._name(own)) if self.family.type == "stateset" else None
+        spelled = naming.label_names(names, self.style.escaping, fixed)
         places = sorted(range(len(names)), key=names.__getitem__)
         return ",".join(
             spelled[place].replace("{", "{{").replace("}", "}}") + f'="{{{place}}}"' for place in places
@@ -192,7 +192,7 @@ def _fill_template(table: Table, speller: _Speller) -> Iterator[bytes]:
         template = []
         fields: list[Sequence[Any]] = []
         for head, place, takes_exemplar in lines:
-            placeholder, numbers = _numbers(columns[place])
+            placeholder, numbers = _numbers(columns[place], signed=shape.type != "counter")
             fields += (labels, numbers)
             if takes_exemplar and exemplars:
                 placeholder += b"%b"
@@ -233,15 +233,16 @@ def _label_texts(pattern: str, keys: Sequence[Sequence[str]]) -> list[bytes]:
     return [pattern.format(*key).encode() for key in keys]
 
 
-def _numbers(column: Sequence[Any]) -> tuple[bytes, Sequence[Any]]:
+def _numbers(column: Sequence[Any], signed: bool) -> tuple[bytes, Sequence[Any]]:
     """A placeholder and its arguments. Integers print several times faster than floats."""
     if type(column[0]) is int:
         return b"%d.0", column
-    if not math.isfinite(sum(column)):
+    total = sum(column)
+    if not math.isfinite(total):
         return b"%b", [number_text(number).encode() for number in column]
-    # -0.0 has no integer, and a huge float would print hundreds of digits.
-    if all(map(float.is_integer, column)) and max(column) < 1e16:
-        least = min(column)
+    # A huge float would print hundreds of digits, and -0.0 has no integer.
+    if total < 1e16 and all(map(float.is_integer, column)):
+        least = min(column) if signed else 1
         if least > 0 or (least == 0 and min(map(math.copysign, repeat(1), column)) > 0):
             return b"%d.0", list(map(float.__trunc__, column))
     return b"%a", column

@@ -6,14 +6,15 @@ An instrument with no labels is its own one series, so that a write to it is a s
 from __future__ import annotations
 
 from .. import health
-from .labels import MAX_VALUE_LENGTH, check_name, checked_names, encodable, finder, key_of
+from .generated import combiner, finder
+from .labels import MAX_VALUE_LENGTH, check_name, checked_names, encodable, key_of
 from .pacing import CALLS_FUNCTIONS, chunks
 from .registry import REGISTRY, CollectorRegistry
 from .tables import CUMULATIVE, MAX_SERIES, OVERFLOW, Shape, Table, TableCollector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Callable, Iterable, Mapping
     from typing import Any, Generic, NoReturn, Self, TypeVar
 
     from .families import Metric
@@ -55,6 +56,7 @@ class Family(_Generic[S], TableCollector):
     _reserved_labels: tuple[str, ...] = ()
     _default_mode = "sum"
     _empty_row: tuple[Any, ...]
+    _combine: Callable[[list[Any]], tuple[Any, ...]]
     _state_numbers: dict[Any, int]
     _declared = _has_exemplars = _has_functions = False
 
@@ -87,6 +89,8 @@ class Family(_Generic[S], TableCollector):
     ) -> None:
         name = self._full_name(name, namespace, subsystem, unit)
         self._declare(name, documentation, labelnames, unit, registry, max_series, mode=self._default_mode)
+
+    __new__.__wrapped__ = __init__  # type: ignore[attr-defined]  # for inspect.signature and help
 
     @classmethod
     def _full_name(cls, name: str, namespace: str, subsystem: str, unit: str) -> str:
@@ -142,7 +146,8 @@ class Family(_Generic[S], TableCollector):
 
     def _take_shape(self, shape: Shape) -> None:
         self._shape, self._name, self._labelnames = shape, shape.name, shape.labelnames
-        if shape.type in CUMULATIVE:
+        if shape.type in ("histogram", "summary"):
+            self._combine = combiner(shape.layout)
             self._empty_row = (0,) * (len(shape.layout) + 1) + (0.0,)
 
     def _shadow(self, attributes: dict[str, Any]) -> None:
@@ -153,7 +158,7 @@ class Family(_Generic[S], TableCollector):
         """The series with these label values, all by position or all by name. Each goes through ``str``."""
         if self._labelnames and type(self).labels is Family.labels:
             # From the second call on, a function made for this family does the work.
-            fast = finder(self._labelnames, self._series.get, self._add, self._find)
+            fast = finder(self._labelnames, self._series, self._add, self._find)
             vars(self).setdefault("labels", fast)
         return self._find(list(labelvalues), labelkwargs)
 

@@ -6,7 +6,7 @@ from .. import health
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+    from collections.abc import Iterable, Mapping
     from typing import Any
 
     from .tables import Key
@@ -69,53 +69,3 @@ def _exposed(value: Any) -> str:
     # The digest keeps values apart that differ only past the cut.
     digest = blake2b(text.encode(), digest_size=6).hexdigest()
     return f"{text[: MAX_VALUE_LENGTH - len(digest) - 1]}~{digest}"
-
-
-# Written out for each number of labels, as namedtuple does. A loop over the values takes twice as
-# long: see labels().inc() in the benchmarks. Only numbers go into the source, never a name.
-_FINDER = """
-def bind(find, add, mend, missing, {names}):
-    def labels({parameters}, /, *extra, **named):
-        try:
-            if not named:
-                if not extra and {last} is not missing:
-                    key = {by_position}
-                    return find(key) or add(key)
-            elif v0 is missing and len(named) == {count}:
-                key = {by_name}
-                return find(key) or add(key)
-        except Exception:
-            pass
-        return mend([value for value in ({values}, *extra) if value is not missing], named)
-    return labels
-"""
-_binders: dict[int, Callable[..., Any]] = {}
-_MISSING = object()
-
-
-def finder(
-    names: tuple[str, ...],
-    find: Callable[[Key], Any],
-    add: Callable[[Key], Any],
-    mend: Callable[[list[Any], dict[str, Any]], Any],
-) -> Any:
-    """A fast ``labels`` function, which leaves every unusual call to ``mend(values, named)``."""
-    count = len(names)
-    if count not in _binders:
-
-        def listed(pattern: str) -> str:
-            return ", ".join([pattern.format(index) for index in range(count)])
-
-        source = _FINDER.format(
-            names=listed("n{0}"),
-            parameters=listed("v{0}=missing"),
-            values=listed("v{0}"),
-            last=f"v{count - 1}",
-            by_position=listed("str(v{0})") + ",",
-            by_name=listed("str(named[n{0}])") + ",",
-            count=count,
-        )
-        namespace: dict[str, Any] = {}
-        exec(source, namespace)
-        _binders[count] = namespace["bind"]
-    return _binders[count](find, add, mend, _MISSING, *names)

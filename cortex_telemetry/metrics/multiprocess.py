@@ -60,6 +60,7 @@ def start(directory: str | None = _UNCHANGED) -> None:
             _join(os.path.abspath(named))
             return
         if isinstance(_group, str) or (_is_host() and not _servers):
+            publish()
             _leave()
         if (_member is None or _informal) and (master := masters.find()):
             _join(master)
@@ -134,6 +135,7 @@ def _join(group: str | int, informal: bool = False) -> None:
         )
         return
     if _member is not None:
+        _member.publish()
         _member.pause()
     if group not in _members:
         _members[group] = Member(Folder(group) if isinstance(group, str) else PrivateFolder(group), _snapshot)
@@ -170,9 +172,11 @@ def _snapshot() -> Snapshot:
     from .group.snapshots import Entry, Snapshot
 
     def own_part(table: Table) -> Table:
-        return _guest.own_part(table) if _guest else table
+        return guest.own_part(table) if guest else table
 
-    registries = list(_registries.items())
+    if _guest is not None and _guest.is_orphan():  # The program has become a daemon, and this is it.
+        _release_guest()
+    guest, registries = _guest, list(_registries.items())
     entries = [
         Entry(slot, False, own_part(table)) for slot, registry in registries for table in registry._tables()
     ]

@@ -43,24 +43,24 @@ def escaped_name(name: str, scheme: str, label: bool = False) -> str:
 
 
 @lru_cache(maxsize=4096)
-def label_names(names: tuple[str, ...], scheme: str) -> tuple[str, ...]:
-    """The labels of one sample, ready to write.
+def label_names(names: tuple[str, ...], scheme: str, fixed: tuple[str, str] | None = None) -> tuple[str, ...]:
+    """The labels of one sample, ready to write. ``fixed`` is a name whose spelling is settled.
 
     Where escaping would make two alike, or give one the reserved prefix ``__``, the "values" scheme
     spells it instead, since that one loses nothing.
     """
     if scheme == ALLOW_UTF8:
         return tuple(name if is_legacy(name, True) else quoted(name) for name in names)
-    taken = {name for name in names if escaped_name(name, scheme, True) == name}
-    spelled = []
-    for name in names:
+    spelled = dict([fixed] if fixed else [])
+    # Names that need no escaping have the first claim.
+    for name in sorted(set(names) - spelled.keys(), key=lambda name: (not is_legacy(name, True), name)):
         escaped = escaped_name(name, scheme, True)
-        if escaped != name:
-            if escaped in taken or escaped.startswith("__"):
-                escaped = escaped_name(name, "values", True)
-            taken.add(escaped)
-        spelled.append(escaped)
-    return tuple(spelled)
+        if escaped in spelled.values() or (escaped.startswith("__") and escaped != name):
+            escaped = escaped_name(name, "values", True)
+        while escaped in spelled.values():
+            escaped += "_"
+        spelled[name] = escaped
+    return tuple(map(spelled.__getitem__, names))
 
 
 def number_text(number: float) -> str:

@@ -62,7 +62,8 @@ class CollectorRegistry:
             self._left_out.discard(collector)
             return
         describe = getattr(collector, "describe", collector.collect if self._auto_describe else list)
-        self._add(collector, [name for family in describe() for name in names_of(family)])
+        families = self._ask_others(lambda: list(describe()))
+        self._add(collector, [name for family in families for name in names_of(family)])
 
     def unregister(self, collector: Collector) -> None:
         """Remove ``collector``. Raises KeyError if it is not registered."""
@@ -178,20 +179,16 @@ class CollectorRegistry:
 
     def _read(self, names: Set[str] | None = None, local: bool = False) -> list[Reading]:
         """Read what can have a sample in ``names``. Unless ``local``, a group's processes are merged."""
-        outer = _reading.get()
-        if self in outer:
+        if self in _reading.get():
             return []
         readings: list[Any] = []
         if self._target_info:
             readings.append(Table(Shape("target", "Target metadata", "info"), [()], [self._target_info]))
-        foreign = [collector for collector in self._collectors(names) if not _is_ours(collector)]
-        if foreign:
-            _reading.set((*outer, self))
-            try:
-                for collector in foreign:
-                    readings += read_safely(collector, lambda each: list(each.collect()))
-            finally:
-                _reading.set(outer)
+        for collector in self._collectors(names):
+            if not _is_ours(collector):
+                readings += read_safely(
+                    collector, lambda each: self._ask_others(lambda: list(each.collect()))
+                )
         merged = self._merged
         tables = self._tables(names) if local or merged is None else merged()
         if taken := {name for each in readings for name in names_of(family_of(each))}:
@@ -202,6 +199,14 @@ class CollectorRegistry:
                 if _is_ours(own.get(each.shape.name)) or taken.isdisjoint(names_of(each.shape))
             ]
         return [*tables, *readings]
+
+    def _ask_others(self, ask: Callable[[], list[Any]]) -> list[Any]:
+        outer = _reading.get()
+        _reading.set((*outer, self))
+        try:
+            return ask()
+        finally:
+            _reading.set(outer)
 
     def _tables(self, names: Set[str] | None = None) -> list[Table]:
         """This process's share of what a group merges: the instruments and the library's own families."""

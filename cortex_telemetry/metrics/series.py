@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from itertools import repeat
 from operator import add
 from time import time
@@ -11,7 +11,7 @@ from .. import health
 from ..context import SPAN
 from . import labels
 from .blocks import ExceptionCounter, GaugeTimer, InProgress, Timer
-from .stripes import fold, new_ticks, read_ticks
+from .stripes import fold, new_ticks, read_ticks, steady
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _SUM_CELLS = 64
 _HISTOGRAM_CELLS = 256
 # A scrape leaves a sum of this few cells as it is.
-_RESTING_CELLS = 4
+_RESTING_CELLS = 6
 _ONE = 1
 _NOT_A_NUMBER = (TypeError, ValueError, OverflowError)
 _current_span = SPAN.get
@@ -79,7 +79,7 @@ def _sums(series: list[Any]) -> list[float]:
         for cells in buffers:
             if len(cells) > _RESTING_CELLS:
                 fold(cells, _total)
-    return [sum([*cells], -0.0) for cells in buffers]
+    return list(map(sum, steady(buffers), repeat(-0.0)))
 
 
 class CounterSeries(Series):
@@ -209,24 +209,13 @@ class _Distribution(Series):
         """Observe the seconds that the block or the decorated function took."""
         return Timer(self)
 
-    def _combine(self, cells: list[Any]) -> tuple[Any, ...]:
-        row = cells.pop(0)
-        total = sum(cells, row[-1])
-        bounds = self._family._shape.layout
-        if not bounds:
-            return row[0] + len(cells), total
-        # One sort and a search for each bound cost less than a search for each observation.
-        cells.sort()
-        return (*map(add, row, map(bisect_right, repeat(cells), bounds)), row[-2] + len(cells), total)
-
     @staticmethod
     def _rows(series: list[Any]) -> list[Any]:
+        combine = series[0]._family._combine
         rows = []
         for each in series:
             cells = [*each._cells]
-            rows.append(
-                cells[0] if len(cells) == 1 else fold(each._cells, each._combine) or each._combine(cells)
-            )
+            rows.append(cells[0] if len(cells) == 1 else fold(each._cells, combine) or combine(cells))
         return rows
 
 
@@ -244,7 +233,7 @@ class SummarySeries(_Distribution):
         cells = self._cells
         cells.append(number)
         if len(cells) > _SUM_CELLS:
-            fold(cells, self._combine)
+            fold(cells, self._family._combine)
 
 
 class HistogramSeries(_Distribution):
@@ -266,7 +255,7 @@ class HistogramSeries(_Distribution):
         cells = self._cells
         cells.append(number)
         if len(cells) > _HISTOGRAM_CELLS:
-            fold(cells, self._combine)
+            fold(cells, self._family._combine)
 
     def _keep_exemplar(self, number: float, exemplar: Mapping[str, Any] | None) -> None:
         family = self._family

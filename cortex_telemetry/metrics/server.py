@@ -78,9 +78,7 @@ class MetricsServer(socketserver.ThreadingMixIn, socketserver.TCPServer):
 
     def listen(self) -> None:
         both = self._address[0] == "::" and socket.has_dualstack_ipv6()
-        self.socket = socket.create_server(
-            self._address, family=self.address_family, backlog=MAX_CONNECTIONS, dualstack_ipv6=both
-        )
+        self.socket = socket.create_server(self._address, family=self.address_family, dualstack_ipv6=both)
         self.server_address = self.socket.getsockname()
         self.server_port = self.socket.getsockname()[1]
         self._listening = True

@@ -14,13 +14,13 @@ from __future__ import annotations
 import sys
 from _thread import allocate_lock
 from itertools import count, repeat
-from operator import length_hint
+from operator import sub
 
 from .. import lifecycle
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
 # A prime, so that aligned addresses spread evenly.
@@ -44,23 +44,30 @@ def fold(cells: list[Any], combine: Callable[[list[Any]], Any]) -> Any:
     return folded
 
 
-# A bare inc() only advances an iterator, which is atomic and needs no fold. repeat() is the faster
-# one to advance and to read, but it needs the GIL, and on a 32-bit build it would run out.
-if sys.maxsize > 2**32 and "t" not in getattr(sys, "abiflags", "t"):
+# A bare inc() only advances an iterator, which is atomic and needs no fold.
+if sys.implementation.name == "cpython" and sys.maxsize > 2**32 and "t" not in getattr(sys, "abiflags", "t"):
+    # Under the GIL, sum() sees a list at one instant. repeat() is faster than count() to advance and
+    # to read, though on a 32-bit build it would run out.
 
     def new_ticks() -> Iterator[Any]:
         return repeat(None, sys.maxsize)
 
-    def read_ticks(ticks: list[Iterator[Any]]) -> list[int]:
-        start = sys.maxsize
-        return [start - left for left in map(length_hint, ticks)]
+    def read_ticks(ticks: list[Any]) -> Iterator[int]:
+        return map(sub, repeat(sys.maxsize), map(repeat.__length_hint__, ticks))
+
+    def steady(buffers: list[list[float]]) -> Iterable[list[float]]:
+        return buffers
+
 else:
 
     def new_ticks() -> Iterator[Any]:
         return count()
 
-    def read_ticks(ticks: list[Iterator[Any]]) -> list[int]:
-        return [int(text[len("count(") : -1]) for text in map(repr, ticks)]
+    def read_ticks(ticks: list[Any]) -> Iterator[int]:
+        return (int(text[len("count(") : -1]) for text in map(repr, ticks))
+
+    def steady(buffers: list[list[float]]) -> Iterable[list[float]]:
+        return map(list, buffers)
 
 
 def _unlock() -> None:

@@ -184,7 +184,7 @@ class _Parser:
     def _read_numbers(self, text: str) -> tuple[float, float | None]:
         before, *numbers = text.split(" ")
         self._require(
-            not before and 1 <= len(numbers) <= 2,
+            not before and all(numbers) and 1 <= len(numbers) <= 2,
             "A value must follow, and at most a time, each after one space.",
         )
         value, *times = map(self._float, numbers)

@@ -28,9 +28,10 @@ class Guest:
             [table] = family._tables()
             self._unchanged[table.shape] = dict(zip(table.keys, table.rows))
 
+    def is_orphan(self) -> bool:
+        return os.getppid() != self._host
+
     def own_part(self, table: Table) -> Table:
-        if os.getppid() != self._host:  # The program has turned itself into a daemon, and this is it.
-            self.release()
         unchanged = self._unchanged.get(table.shape)
         if not unchanged:
             return table
@@ -43,4 +44,3 @@ class Guest:
         """Make the gauges this process's own."""
         for series, function in self._functions:
             series._function = series._function or function
-        self._functions, self._unchanged = [], {}

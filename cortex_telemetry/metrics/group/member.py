@@ -53,10 +53,8 @@ class Member:
         lifecycle.start_thread(self._new_loop(), "metrics")
 
     def pause(self) -> None:
-        """Publish for the last time, until ``start`` is called again."""
-        self._wake()
+        """Publish no more, until ``start`` is called again."""
         self._alarm = None
-        self.publish()
 
     def stop(self, exiting: bool) -> None:
         self.publish()
