@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # With no text in this many chunks, the stream has a shape that we do not know.
 _MAX_CHUNKS_BEFORE_TEXT = 32
+_STREAM_HELPERS = ("openai.lib.streaming", "anthropic.lib.streaming")
 # Taking a watch out of this set is what ends it, so that happens once, and never in a forked child.
 _open: set[Watch] = set()
 
@@ -196,12 +197,22 @@ class _Proxy:
 
     def __init__(self, source: Any, watch: Watch, see: Callable[[Any], bool] | None = None) -> None:
         # They differ once a manager, such as an SDK's stream helper, has been entered.
-        self._manager = self._source = source
+        self._manager = source
         self._watch = watch
         self._lease = Lease(watch)
         self._see = see or watch.see
         self._iterator: Any = None
         self._last: Any = None
+        self._read_from(source)
+
+    def _read_from(self, source: Any) -> None:
+        self._source = source
+        # An SDK's stream helper can be read past us, through text_stream or get_final_message(), so we
+        # stand inside it.
+        if type(source).__module__.startswith(_STREAM_HELPERS) and hasattr(source, "_iterator"):
+            if not isinstance(source._iterator, _Proxy):
+                source._iterator = type(self)(source._iterator, self._watch)
+            self._see = lambda chunk: True
 
     def __getattr__(self, name: str) -> Any:
         if name in _Proxy.__slots__:  # On a copy that is still empty.
@@ -226,7 +237,7 @@ class Stream(_Proxy):
     def __enter__(self) -> Stream:
         if hasattr(self._manager, "__enter__"):
             with self._watch.opening():
-                self._source = self._manager.__enter__()
+                self._read_from(self._manager.__enter__())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> Any:
@@ -275,7 +286,7 @@ class AsyncStream(_Proxy):
     async def __aenter__(self) -> AsyncStream:
         if hasattr(self._manager, "__aenter__"):
             with self._watch.opening():
-                self._source = await self._manager.__aenter__()
+                self._read_from(await self._manager.__aenter__())
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> Any:

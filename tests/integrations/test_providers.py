@@ -273,6 +273,25 @@ def test_stream_helpers_read_to_the_end_or_left(mock, seen, sdk):
     assert [event.incomplete for event in seen.incomplete] == ["abandoned"] * 2
 
 
+@pytest.mark.parametrize("sdk", ["responses", "anthropic"])
+def test_a_helper_given_to_call_stream_is_billed_however_it_is_read(mock, seen, sdk):
+    helper, final = HELPERS[sdk]
+
+    async def use_async():
+        client = plain_client(sdk, mock, asynchronous=True)
+        async with ct.llm_call("acme", "acme-1") as call, call.stream(helper(client)) as stream:
+            await getattr(stream, final)()
+
+    client = plain_client(sdk, mock)
+    with ct.llm_call("acme", "acme-1") as call, call.stream(helper(client)) as stream:
+        getattr(stream, final)()
+    with helper(client) as entered, ct.llm_call("acme", "acme-1") as call, call.stream(entered) as stream:
+        events = list(stream)
+    assert seen.spans[-1].events[-1].attributes["chunks"] == len(events)
+    asyncio.run(use_async())
+    assert billed(seen) == [(1000, 100)] * 3
+
+
 @pytest.mark.parametrize("sdk", HELPERS)
 def test_parse_is_billed_even_when_the_reply_does_not_fit(mock, seen, sdk):
     pydantic = subjects.package("pydantic")
