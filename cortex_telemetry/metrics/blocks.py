@@ -33,9 +33,7 @@ class Timer(_Block):
 
     __slots__ = ("_start", "duration")
 
-    def __init__(self, series: Any) -> None:
-        self._series = series
-        self.duration: float | None = None
+    duration: float | None
 
     def labels(self, *labelvalues: object, **labelkwargs: object) -> None:
         """Choose the series inside the block, for labels that are known only then."""
@@ -50,9 +48,8 @@ class Timer(_Block):
         self._series.observe(seconds)
 
     def _opener(self) -> Callable[[], Any]:
-        from functools import partial
-
-        return partial(type(self), self._series)
+        opener: Callable[[], Timer] = self._series.time
+        return opener
 
 
 class GaugeTimer(Timer):
@@ -73,7 +70,7 @@ class InProgress(_Block):
         self._series.inc(1.0)
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._series.inc(-1.0)
+        self._series.dec(1.0)
 
 
 class ExceptionCounter(_Block):

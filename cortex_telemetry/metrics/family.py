@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from .. import health
 from .generated import combiner, finder
-from .labels import MAX_VALUE_LENGTH, check_name, checked_names, encodable, key_of
+from .labels import check_name, checked_names, encodable, key_of
 from .pacing import CALLS_FUNCTIONS, chunks
 from .registry import REGISTRY, CollectorRegistry
 from .tables import CUMULATIVE, MAX_SERIES, OVERFLOW, Shape, Table, TableCollector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+    from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Any, Generic, NoReturn, Self, TypeVar
 
     from .families import Metric
@@ -62,15 +62,9 @@ class Family(_Generic[S], TableCollector):
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         """Declaring a metric again gives the first one, and ``__init__`` then checks that they agree."""
-        given = dict(zip(("name", "", "labelnames", "namespace", "subsystem", "unit", "registry"), arguments))
-        given.update(options)
-        registry = given.get("registry", REGISTRY)
         # A subclass may give its arguments another meaning.
-        if isinstance(registry, CollectorRegistry) and cls.__init__.__module__.startswith(__package__):
-            name = cls._full_name(
-                *[given.get(part, "") for part in ("name", "namespace", "subsystem", "unit")]
-            )
-            first = registry._declared_as(name, given.get("labelnames", ()))
+        if cls.__init__.__module__.startswith(__package__):
+            first = cls._declared_before(*arguments, **options)
             if type(first) is cls:
                 return first
         return _new(cls)
@@ -93,16 +87,34 @@ class Family(_Generic[S], TableCollector):
     __new__.__wrapped__ = __init__  # type: ignore[attr-defined]  # for inspect.signature and help
 
     @classmethod
+    def _declared_before(
+        cls,
+        name: str = "",
+        documentation: str = "",
+        labelnames: Iterable[str] = (),
+        namespace: str = "",
+        subsystem: str = "",
+        unit: str = "",
+        registry: Any = REGISTRY,
+        *_: object,
+        **__: object,
+    ) -> Any:
+        if isinstance(registry, CollectorRegistry):
+            return registry._declared_as(cls._full_name(name, namespace, subsystem, unit), labelnames)
+        return None
+
+    @classmethod
     def _full_name(cls, name: str, namespace: str, subsystem: str, unit: str) -> str:
         check_name(name, "A metric's name")
-        full = "_".join(filter(None, (namespace, subsystem, name)))
+        full = "_".join(filter(None, (namespace, subsystem, name))) if namespace or subsystem else name
         if cls._type == "counter":
             full = full.removesuffix("_total")
         if unit and cls._type in ("info", "stateset"):
             raise ValueError(f"{cls.__name__} {full!r} cannot have a unit. Leave out unit=.")
         if unit and not full.endswith(f"_{unit}"):
             full += f"_{unit}"
-        check_name(full, "A metric's name")
+        if full is not name:
+            check_name(full, "A metric's name")
         return full
 
     def _declare(
@@ -128,7 +140,8 @@ class Family(_Generic[S], TableCollector):
             return
         self._take_shape(shape)
         self._series: dict[Key, S] = {}
-        # One item for each series. Its length is a count that racing threads keep exact.
+        self._overflow_key = (OVERFLOW,) * len(names)
+        # One item for each series but the overflow. Racing threads keep its length exact.
         self._places: list[None] = []
         if names:
             self._shadow(dict.fromkeys(self._writers, self._require_labels))
@@ -146,6 +159,7 @@ class Family(_Generic[S], TableCollector):
 
     def _take_shape(self, shape: Shape) -> None:
         self._shape, self._name, self._labelnames = shape, shape.name, shape.labelnames
+        self._is_stamped = shape.mode.endswith("mostrecent")
         if shape.type in ("histogram", "summary"):
             self._combine = combiner(shape.layout)
             self._empty_row = (0,) * (len(shape.layout) + 1) + (0.0,)
@@ -160,13 +174,13 @@ class Family(_Generic[S], TableCollector):
             # From the second call on, a function made for this family does the work.
             fast = finder(self._labelnames, self._series, self._add, self._find)
             vars(self).setdefault("labels", fast)
-        return self._find(list(labelvalues), labelkwargs)
+        return self._find(labelvalues, labelkwargs)
 
-    def _find(self, values: list[Any], named: dict[str, Any]) -> S:
+    def _find(self, values: Sequence[Any], named: dict[str, Any]) -> S:
         key = self._key(values, named, "labels")
         return self._series.get(key) or self._add(key)
 
-    def _key(self, values: list[Any], named: dict[str, Any], method: str) -> Key:
+    def _key(self, values: Sequence[Any], named: dict[str, Any], method: str) -> Key:
         names = self._labelnames
         if not names:
             raise ValueError(f"Metric {self._name!r} has no labels. Declare it with labelnames=[...] first.")
@@ -190,11 +204,9 @@ class Family(_Generic[S], TableCollector):
         )
 
     def _add(self, key: Key) -> S:
-        joined = "".join(key)
-        if not joined.isascii() or len(joined) > MAX_VALUE_LENGTH:
-            key = key_of(key)
-            if key in self._series:
-                return self._series.get(key) or self._add(key)
+        key = key_of(key)
+        if key in self._series:  # Its values were cut or mended.
+            return self._series.get(key) or self._add(key)
         places = self._places
         places.append(None)
         if len(places) > self._shape.max_series:
@@ -203,7 +215,7 @@ class Family(_Generic[S], TableCollector):
         series = _new(self._series_type)
         series._start(self)
         first = self._series.setdefault(key, series)
-        if first is not series or key[0] == OVERFLOW == max(key) == min(key):
+        if first is not series or key == self._overflow_key:
             places.pop()
         return first
 
@@ -211,7 +223,7 @@ class Family(_Generic[S], TableCollector):
         """Where the writes to a series past the limit go. Unless they add up, that is nowhere."""
         limit = f"Metric {self._name!r} is full. Give it fewer label values, or raise max_series."
         health.drop("series", "limit", detail=limit)
-        key = (OVERFLOW,) * len(self._labelnames)
+        key = self._overflow_key
         series = self._series.get(key)
         if series is None:
             series = _new(self._series_type)
@@ -220,7 +232,7 @@ class Family(_Generic[S], TableCollector):
 
     def remove(self, *labelvalues: object) -> None:
         """Forget the series with these label values, if there is one."""
-        self._forget([self._key(list(labelvalues), {}, "remove")])
+        self._forget([self._key(labelvalues, {}, "remove")])
 
     def remove_by_labels(self, labels: Mapping[str, object]) -> None:
         """Forget every series that has all of these label values."""
@@ -240,13 +252,13 @@ class Family(_Generic[S], TableCollector):
     def clear(self) -> None:
         """Forget every labelled series."""
         if self._labelnames:
-            self._forget(self._series.copy())
+            self._forget(list(self._series.copy()))
 
     def _forget(self, keys: Iterable[Key]) -> None:
-        overflow = (OVERFLOW,) * len(self._labelnames)
+        take, overflow, free = self._series.pop, self._overflow_key, self._places.pop
         for key in keys:
-            if self._series.pop(key, None) is not None and key != overflow:
-                self._places.pop()
+            if take(key, None) is not None and key != overflow:
+                free()
 
     def describe(self) -> list[Metric]:
         from .families import metric_of
@@ -256,12 +268,15 @@ class Family(_Generic[S], TableCollector):
     def _tables(self) -> list[Table]:
         current = self._series.copy()
         series = list(current.values())
-        table = Table(self._shape, list(current), [])
-        for chunk in chunks(len(series)):
-            table.rows += self._series_type._rows(series[chunk])
+        if self._labelnames:
+            table = Table(self._shape, list(current), [])
+            for chunk in chunks(len(series)):
+                table.rows += self._series_type._rows(series[chunk])
+        else:
+            table = Table(self._shape, [()], [series[0]._row()])
         if self._has_exemplars:
             table.exemplars = {key: {**slots} for key, each in current.items() if (slots := each._exemplars)}
-        if _with_created if self._type in CUMULATIVE else self._shape.mode.endswith("mostrecent"):
+        if self._is_stamped or (_with_created and self._type in CUMULATIVE):
             table.times = [each._time for each in series]
         if self._has_functions and CALLS_FUNCTIONS.get():
             self._call_functions(table, series)

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 MAX_VALUE_LENGTH = 1024
 MAX_EXEMPLAR_LENGTH = 128
+# Names that passed the checks, so that an exemplar on every write stays cheap.
+_good_names: set[str] = set()
+_MAX_GOOD_NAMES = 1000
 
 
 def encodable(text: str) -> str:
@@ -20,8 +23,12 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def is_name(name: object) -> bool:
+    return isinstance(name, str) and name != "" and (name.isascii() or encodable(name) == name)
+
+
 def check_name(name: object, role: str) -> None:
-    if not isinstance(name, str) or not name or encodable(name) != name:
+    if not is_name(name):
         raise ValueError(f"{role} must be valid text that is not empty, such as 'jobs', not {name!r}.")
 
 
@@ -30,7 +37,8 @@ def checked_names(names: Iterable[str], metric: str, reserved: tuple[str, ...] =
         raise ValueError(f"The label names of metric {metric!r} must be a list. Pass [{names!r}].")
     checked = tuple(names)
     for name in checked:
-        check_name(name, f"A label name of metric {metric!r}")
+        if not is_name(name):
+            check_name(name, f"A label name of metric {metric!r}")
         if name.startswith("__") or name in reserved:
             raise ValueError(f"Metric {metric!r} cannot have the reserved label {name!r}. Rename the label.")
         if checked.count(name) > 1:
@@ -38,9 +46,27 @@ def checked_names(names: Iterable[str], metric: str, reserved: tuple[str, ...] =
     return checked
 
 
+def checked_labels(labels: Mapping[str, Any], metric: str) -> dict[str, str]:
+    """A copy of an info's or an exemplar's labels, as they are exposed."""
+    copied = {**labels}
+    for name, value in copied.items():
+        if not (
+            name in _good_names and type(value) is str and value.isascii() and len(value) <= MAX_VALUE_LENGTH
+        ):
+            names = checked_names(copied, metric)
+            if None in copied.values():
+                raise ValueError(f"Metric {metric!r} got None for a label of {list(names)}. Pass text.")
+            if len(_good_names) < _MAX_GOOD_NAMES:
+                _good_names.update(names)
+            return dict(zip(names, key_of(copied.values())))
+    return copied
+
+
 def checked_exemplar(labels: Mapping[str, Any], metric: str) -> dict[str, str]:
-    checked = dict(zip(checked_names(labels, metric), key_of(labels.values())))
-    length = sum(map(len, checked)) + sum(map(len, checked.values()))
+    checked = checked_labels(labels, metric)
+    length = 0
+    for name in checked:
+        length += len(name) + len(checked[name])
     if length > MAX_EXEMPLAR_LENGTH:
         raise ValueError(
             f"An exemplar of metric {metric!r} has {length} characters in its labels. "
@@ -51,7 +77,11 @@ def checked_exemplar(labels: Mapping[str, Any], metric: str) -> dict[str, str]:
 
 def key_of(values: Iterable[Any]) -> Key:
     """Label values as they are exposed. No value raises."""
-    return tuple([_exposed(value) for value in values])
+    key = tuple(values)
+    for value in key:
+        if not (type(value) is str and value.isascii() and len(value) <= MAX_VALUE_LENGTH):
+            return tuple(map(_exposed, key))
+    return key
 
 
 def _exposed(value: Any) -> str:

@@ -17,11 +17,10 @@ from typing import TYPE_CHECKING, Any
 
 from .. import health, lifecycle
 from .group import masters
-from .registry import REGISTRY, CollectorRegistry, metrics_of
+from .registry import REGISTRY, CollectorRegistry
 from .tables import CUMULATIVE, Table
 
 if TYPE_CHECKING:
-    from .families import Metric
     from .group.guests import Guest
     from .group.member import Member
     from .group.snapshots import Snapshot
@@ -86,11 +85,6 @@ def publish() -> None:
     """Publish this process's snapshot now, if it is in a group."""
     if _member is not None:
         _member.publish()
-
-
-def collect_local(registry: CollectorRegistry = REGISTRY) -> list[Metric]:
-    """The families of this process alone."""
-    return list(metrics_of(registry._read(local=True)))
 
 
 def may_stand_by() -> bool:

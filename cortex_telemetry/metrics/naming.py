@@ -20,7 +20,9 @@ def quoted(text: str) -> str:
 
 
 def escaped_text(text: str) -> str:
-    return text.replace("\\", "\\\\").replace("\n", "\\n").replace('"', '\\"')
+    if "\\" in text or "\n" in text or '"' in text:
+        return text.replace("\\", "\\\\").replace("\n", "\\n").replace('"', '\\"')
+    return text
 
 
 def escaped_name(name: str, scheme: str, label: bool = False) -> str:

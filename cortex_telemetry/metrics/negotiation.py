@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .exposition import CONTENT_TYPE_OPENMETRICS, CONTENT_TYPE_PLAIN_0_0_4, CONTENT_TYPE_PLAIN_1_0_0, Format
+from .exposition import CONTENT_TYPE_OPENMETRICS, CONTENT_TYPE_PLAIN_0_0_4, CONTENT_TYPE_PLAIN_1_0_0
 from .naming import SCHEMES, UNDERSCORES
+from .speller import Format
 
 # Whatever a header holds past this is ignored.
 MAX_HEADER_LENGTH = 8192

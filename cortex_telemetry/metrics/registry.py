@@ -49,7 +49,7 @@ class CollectorRegistry:
         self._target_info: dict[str, str] | None = None
         # In a group of processes, gives the whole group's tables in place of ours.
         self._merged: Callable[[], list[Table]] | None = None
-        # The built-in instruments that were made so far, by name. Only REGISTRY has any.
+        # The built-in instruments that were made so far, by each of their names. Only REGISTRY has any.
         self._built_in: dict[str, Family[Any]] = {}
         self._left_out: set[Any] = set()
         self.set_target_info(target_info)
@@ -78,7 +78,7 @@ class CollectorRegistry:
 
     def collect(self) -> Iterator[Metric]:
         """Every family. One collector's failure is counted and logged, and costs only its own."""
-        return metrics_of(self._read(), self._held_by_peer())
+        return _metrics(self._read(), self._held_by_peer())
 
     def describe(self) -> list[Metric]:
         """The application's own families, for a registry that this one is registered with."""
@@ -112,20 +112,22 @@ class CollectorRegistry:
             self._names_to_collectors.update(dict.fromkeys(names, collector))
 
     def _check_free(self, names: list[str]) -> None:
-        taken = self._names_to_collectors.keys() & names
-        for built_in in self._built_in.copy().values():
-            shared = set(names_of(built_in._shape)).intersection(names)
-            if shared and built_in._is_used() and built_in not in self._left_out:
-                taken |= shared
+        own, built_in = self._names_to_collectors, self._built_in
+        taken = [
+            name for name in names if name in own or (name in built_in and self._is_in_use(built_in[name]))
+        ]
         if self._target_info and "target_info" in names:
-            taken.add("target_info")
+            taken.append("target_info")
         if taken:
-            holder = self._names_to_collectors.get(min(taken)) or self._built_in.get(names[0])
-            held = _summary(holder._shape) if hasattr(holder, "_shape") else "another collector"  # type: ignore[union-attr]
+            holder: Any = own.get(taken[0]) or built_in.get(taken[0])
+            held = _summary(holder._shape) if hasattr(holder, "_shape") else "another collector"
             raise ValueError(
                 f"Duplicated timeseries in CollectorRegistry: {sorted(taken)} already belong to {held}. "
                 "Choose another name, or declare it in the same way."
             )
+
+    def _is_in_use(self, built_in: Family[Any]) -> bool:
+        return built_in._is_used() and built_in not in self._left_out
 
     def _declared_as(self, name: str, labelnames: Iterable[str]) -> Any:
         """The collector that a new declaration of ``name`` would repeat, if any."""
@@ -166,7 +168,9 @@ class CollectorRegistry:
                 family._labelnames,
             ):
                 return own
-            return self._built_in.setdefault(family._name, family)
+            if family._name not in self._built_in:
+                self._built_in.update(dict.fromkeys(names_of(family._shape), family))
+            return self._built_in[family._name]
 
     def _is_default(self, collector: Any) -> bool:
         return self is REGISTRY and (
@@ -186,9 +190,7 @@ class CollectorRegistry:
             readings.append(Table(Shape("target", "Target metadata", "info"), [()], [self._target_info]))
         for collector in self._collectors(names):
             if not _is_ours(collector):
-                readings += read_safely(
-                    collector, lambda each: self._ask_others(lambda: list(each.collect()))
-                )
+                readings += self._collect_safely(collector)
         merged = self._merged
         tables = self._tables(names) if local or merged is None else merged()
         if taken := {name for each in readings for name in names_of(family_of(each))}:
@@ -199,6 +201,15 @@ class CollectorRegistry:
                 if _is_ours(own.get(each.shape.name)) or taken.isdisjoint(names_of(each.shape))
             ]
         return [*tables, *readings]
+
+    def _collect_safely(self, collector: Collector) -> list[Any]:
+        try:
+            families = self._ask_others(lambda: list(collector.collect()))
+            for family in families:
+                names_of(family)  # Raises for what is no family.
+        except Exception as error:
+            return _left_out(collector, error)
+        return families
 
     def _ask_others(self, ask: Callable[[], list[Any]]) -> list[Any]:
         outer = _reading.get()
@@ -213,7 +224,7 @@ class CollectorRegistry:
         tables = []
         for collector in self._collectors(names):
             if _is_ours(collector):
-                tables += read_safely(collector, lambda each: each._tables())
+                tables += tables_safely(collector)
         if self is REGISTRY:
             from . import standard
 
@@ -222,11 +233,13 @@ class CollectorRegistry:
 
     def _collectors(self, names: Set[str] | None) -> list[Any]:
         registered = self._collector_to_names.copy()
+        if names is None:
+            return list(registered)
         # Only an instrument is sure to keep to the names that it was registered with.
         return [
             collector
             for collector, own in registered.items()
-            if names is None or not own or not names.isdisjoint(own) or not hasattr(collector, "_shape")
+            if not own or not names.isdisjoint(own) or not hasattr(collector, "_shape")
         ]
 
     def _held_by_peer(self) -> Set[str]:
@@ -246,7 +259,7 @@ class Restricted:
         self._names = set(names)
 
     def collect(self) -> Iterator[Metric]:
-        return metrics_of(self._read())
+        return _metrics(self._read())
 
     def _read(self) -> list[Reading]:
         from .families import restricted
@@ -265,16 +278,22 @@ def read(collector: Any) -> list[Reading]:
     return readings
 
 
-def read_safely(collector: Any, reader: Callable[[Any], list[Any]]) -> list[Any]:
+def read_local(registry: CollectorRegistry) -> list[Reading]:
+    """The families of this process alone, also in a group."""
+    return registry._read(local=True)
+
+
+def tables_safely(collector: TableCollector) -> list[Table]:
     try:
-        readings = reader(collector)
-        for reading in readings:
-            names_of(family_of(reading))  # Raises for what is no family.
+        return collector._tables()
     except Exception as error:
-        kind = type(collector).__name__
-        health.fail("collector", kind, f"Collector {kind} failed, so a scrape left it out: {error!r}")
-        return []
-    return readings
+        return _left_out(collector, error)
+
+
+def _left_out(collector: object, error: Exception) -> list[Any]:
+    kind = type(collector).__name__
+    health.fail("collector", kind, f"Collector {kind} failed, so a scrape left it out: {error!r}")
+    return []
 
 
 def _is_ours(collector: Any) -> bool:
@@ -282,7 +301,7 @@ def _is_ours(collector: Any) -> bool:
     return getattr(type(collector), "collect", None) is TableCollector.collect
 
 
-def metrics_of(readings: list[Reading], without: Set[str] = frozenset()) -> Iterator[Metric]:
+def _metrics(readings: list[Reading], without: Set[str] = frozenset()) -> Iterator[Metric]:
     from .families import metric_of
 
     for reading in readings:

@@ -30,6 +30,7 @@ _RESTING_CELLS = 6
 _ONE = 1
 _NOT_A_NUMBER = (TypeError, ValueError, OverflowError)
 _current_span = SPAN.get
+_new = object.__new__
 
 
 class Series:
@@ -44,10 +45,14 @@ class Series:
         """Begin, or begin again, with nothing recorded."""
         raise NotImplementedError
 
+    def _row(self) -> Any:
+        """Its value, as ``Table`` describes it."""
+        return self._cells[0]
+
     @staticmethod
     def _rows(series: list[Any]) -> list[Any]:
-        """The row of each, as ``Table`` describes it. Reading many at once saves a call for each."""
-        return [each._cells[0] for each in series]
+        """The row of each. Counters and gauges read many at once, with no call for each."""
+        return [each._row() for each in series]
 
     def labels(self, *labelvalues: object, **labelkwargs: object) -> Any:
         raise ValueError(
@@ -105,7 +110,7 @@ class CounterSeries(Series):
         if number >= 0.0:
             if exemplar:
                 checked = labels.checked_exemplar(exemplar, self._family._name)
-                self._exemplar_slots()[0] = checked, number, time()
+                (self._exemplars or self._exemplar_slots())[0] = checked, number, time()
             cells = self._cells
             cells.append(number)
             if len(cells) > _SUM_CELLS:
@@ -126,6 +131,9 @@ class CounterSeries(Series):
         """Add 1 when such an exception leaves the block or the decorated function."""
         return ExceptionCounter(self, exception)
 
+    def _row(self) -> float:
+        return _total([*self._cells]) + next(read_ticks([self._ticks]))
+
     @staticmethod
     def _rows(series: list[Any]) -> list[Any]:
         return list(map(add, _sums(series), read_ticks([each._ticks for each in series])))
@@ -139,7 +147,7 @@ class GaugeSeries(Series):
         self._family = family
         self._cells = [0.0]
         self._function: Callable[[], SupportsFloat] | None = None
-        self._stamped = family._shape.mode.endswith("mostrecent")
+        self._stamped = family._is_stamped
         self._time = 0.0
 
     def set(self, value: SupportsFloat) -> None:
@@ -151,12 +159,7 @@ class GaugeSeries(Series):
             self._time = time()
 
     def inc(self, amount: SupportsFloat = 1) -> None:
-        if self._stamped:
-            raise RuntimeError(
-                f"Gauge {self._family._name!r} shows the most recent value of any process, so it cannot "
-                "add. Call set(), or choose multiprocess_mode='livesum'."
-            )
-        cells = self._cells
+        cells = self._refuse_to_add() if self._stamped else self._cells
         try:
             cells.append(float(amount))
         except _NOT_A_NUMBER as error:
@@ -165,11 +168,14 @@ class GaugeSeries(Series):
             fold(cells, _total)
 
     def dec(self, amount: SupportsFloat = 1) -> None:
+        # Calling inc() would make this half as slow again.
+        cells = self._refuse_to_add() if self._stamped else self._cells
         try:
-            opposite = -float(amount)
+            cells.append(-float(amount))
         except _NOT_A_NUMBER as error:
             self._refuse(amount, error)
-        self.inc(opposite)
+        if len(cells) > _SUM_CELLS:
+            fold(cells, _total)
 
     def set_to_current_time(self) -> None:
         """Set to the Unix time, in seconds."""
@@ -190,7 +196,18 @@ class GaugeSeries(Series):
 
     def time(self) -> Timer:
         """Set to the seconds that the block or the decorated function took."""
-        return GaugeTimer(self)
+        timer = _new(GaugeTimer)
+        timer._series, timer.duration = self, None
+        return timer
+
+    def _refuse_to_add(self) -> NoReturn:
+        raise RuntimeError(
+            f"Gauge {self._family._name!r} shows the most recent value of any process, so it cannot "
+            "add. Call set(), or choose multiprocess_mode='livesum'."
+        )
+
+    def _row(self) -> float:
+        return _total([*self._cells])
 
     _rows = staticmethod(_sums)
 
@@ -207,16 +224,13 @@ class _Distribution(Series):
 
     def time(self) -> Timer:
         """Observe the seconds that the block or the decorated function took."""
-        return Timer(self)
+        timer = _new(Timer)  # With no __init__, which would be one more call.
+        timer._series, timer.duration = self, None
+        return timer
 
-    @staticmethod
-    def _rows(series: list[Any]) -> list[Any]:
-        combine = series[0]._family._combine
-        rows = []
-        for each in series:
-            cells = [*each._cells]
-            rows.append(cells[0] if len(cells) == 1 else fold(each._cells, combine) or combine(cells))
-        return rows
+    def _row(self) -> Any:
+        cells, combine = [*self._cells], self._family._combine
+        return cells[0] if len(cells) == 1 else fold(self._cells, combine) or combine(cells)
 
 
 class SummarySeries(_Distribution):
@@ -280,12 +294,11 @@ class InfoSeries(Series):
 
     def info(self, val: Mapping[str, Any]) -> None:
         """Replace the facts that this series shows as labels."""
-        shape = self._family._shape
-        names = labels.checked_names(val, shape.name, shape.labelnames)
-        values = list(val.values())
-        if None in values:
-            raise ValueError(f"Info {shape.name!r} got None for {names[values.index(None)]!r}. Pass text.")
-        self._cells = [dict(zip(names, labels.key_of(values)))]
+        family = self._family
+        facts = labels.checked_labels(val, family._name)
+        if family._labelnames and not facts.keys().isdisjoint(family._labelnames):
+            labels.checked_names(facts, family._name, reserved=family._labelnames)
+        self._cells = [facts]
         self._time = time()
 
 

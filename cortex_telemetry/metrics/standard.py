@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import health, lifecycle
 from . import builtin, process
-from .registry import REGISTRY, read_safely
+from .registry import REGISTRY, tables_safely
 from .tables import Shape, Table, TableCollector, names_of
 
 # A shorter window gives noise, so a scrape inside it repeats the last figure.
@@ -190,7 +190,7 @@ def default_tables(left_out: Set[Any], taken: Set[str], wanted: Set[str] | None)
             tables += family._tables()
     for collector in _COLLECTORS:
         if collector not in left_out:
-            own = read_safely(collector, lambda each: each._tables())
+            own = tables_safely(collector)
             tables += [table for table in own if taken.isdisjoint(names_of(table.shape))]
     return tables
 

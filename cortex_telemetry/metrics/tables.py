@@ -34,7 +34,8 @@ SUFFIXES = {
 
 def names_of(family: Any) -> list[str]:
     """Every name that a family, given as a Shape or a Metric, keeps other families from using."""
-    return [family.name, *[family.name + suffix for suffix in SUFFIXES[family.type]]]
+    name = family.name
+    return [name, *map(name.__add__, SUFFIXES[family.type])]
 
 
 def family_of(reading: Any) -> Any:

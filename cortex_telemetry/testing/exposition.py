@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from typing import Any
+from typing import Any, NoReturn
 
 from ..metrics.families import Exemplar, Metric, Sample
 from ..metrics.labels import MAX_EXEMPLAR_LENGTH, encodable
@@ -19,6 +19,7 @@ _NUMBER = re.compile(
     r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf(?:inity)?)|nan", re.I | re.A
 )
 _ESCAPE = re.compile(r"\\(.?)")
+_TEXT_SUFFIXES = ("_bucket", "_count", "_sum")
 _TEXT_TYPES = ("counter", "gauge", "histogram", "summary", "untyped")
 
 
@@ -79,7 +80,10 @@ class _Parser:
         self._title = title
         self._first_line = self._number
         self._metadata: dict[str, str] = {}
+        self._suffixes = self._sample_names()
         self._family: Metric | None = None
+        # The label that tells the samples of one series apart, where they have no suffix.
+        self._own_label: str | None = None
         # By the labels of a series, its samples and their lines.
         self._series: dict[Any, list[tuple[int, Sample]]] = {}
         self._latest: Any = None
@@ -87,7 +91,10 @@ class _Parser:
 
     def _require(self, condition: object, cause: str, line: int = 0) -> None:
         if not condition:
-            raise ExpositionError(line or self._number, cause)
+            self._refuse(cause, line)
+
+    def _refuse(self, cause: str, line: int = 0) -> NoReturn:
+        raise ExpositionError(line or self._number, cause)
 
     def feed(self, line: str) -> None:
         self._number += 1
@@ -129,6 +136,7 @@ class _Parser:
         else:
             text = self._unescaped(text, quotes=self._openmetrics)
         self._metadata[keyword] = text
+        self._suffixes = self._sample_names()
 
     def _name(self, token: str) -> str:
         if not token.startswith('"'):
@@ -144,7 +152,7 @@ class _Parser:
             self._require(known, f"{escape[0]!r} is not an escape. Double the backslash.")
             return "\n" if character == "n" else character
 
-        return _ESCAPE.sub(meaning, text) if "\\" in text else text
+        return _ESCAPE.sub(meaning, text)
 
     def _read_sample(self, line: str) -> Sample:
         match: Any = _LEADING_NAME.match(line)
@@ -171,13 +179,14 @@ class _Parser:
             position += 1
         while not line.startswith("}", position):
             match: Any = line.startswith(separator, position) and _LABEL.match(line, position + 1)
-            self._require(
-                match, f'Column {position + 1} needs a label like name="value", or a closing brace.'
-            )
-            name = self._name(match[1])
-            self._require(name not in labels, f"The label {name!r} is given twice.")
-            self._require(not name.startswith("__"), f"The label {name!r} has the reserved prefix __.")
-            labels[name] = self._unescaped(match[2][1:-1])
+            if not match:
+                self._refuse(f'Column {position + 1} needs a label like name="value", or a closing brace.')
+            name, value = match.groups()
+            if name[0] == '"':
+                name = self._name(name)
+            if name in labels or name.startswith("__"):
+                self._refuse(f"The label {name!r} is given twice, or has the reserved prefix __.")
+            labels[name] = self._unescaped(value[1:-1]) if "\\" in value else value[1:-1]
             position, separator = match.end(), ","
         return labels, line[position + 1 :]
 
@@ -197,20 +206,17 @@ class _Parser:
         return value, times[0] if self._openmetrics else times[0] / 1000
 
     def _float(self, text: str) -> float:
-        self._require(_NUMBER.fullmatch(text), f"{text[:40]!r} is not a number.")
+        if not _NUMBER.fullmatch(text):
+            self._refuse(f"{text[:40]!r} is not a number.")
         return float(text)
 
-    def _suffix(self, name: str) -> str | None:
-        """What ``name`` adds to the open family's name, or None if it is not of that family."""
+    def _sample_names(self) -> dict[str, str]:
+        """The names that the open family's samples may have, each with its suffix."""
         kind = self._metadata.get("TYPE", "unknown")
-        if self._openmetrics:
-            allowed = (*SUFFIXES[kind], "") if kind == "summary" else SUFFIXES[kind] or ("",)
-        else:
-            allowed = {"histogram": ("_bucket", "_sum", "_count"), "summary": ("", "_sum", "_count")}.get(
-                kind, ("",)
-            )
-        suffix = name[len(self._title) :]
-        return suffix if name.startswith(self._title) and suffix in allowed else None
+        suffixes = [each for each in SUFFIXES.get(kind, ()) if self._openmetrics or each in _TEXT_SUFFIXES]
+        if kind == "summary" or not suffixes:
+            suffixes.append("")
+        return {self._title + suffix: suffix for suffix in suffixes}
 
     def _open(self) -> Metric:
         if self._family is None:
@@ -227,31 +233,31 @@ class _Parser:
                 names = {each for each in names_of(family) if self._openmetrics or each != f"{name}_created"}
             self._require(self._taken.isdisjoint(names), f"{name!r} clashes with an earlier family.", line)
             self._taken |= names
+            self._own_label = {"summary": "quantile", "stateset": name}.get(kind)
             self._scrape.append(family)
         return self._family
 
     def _add(self, sample: Sample) -> None:
-        if self._suffix(sample.name) is None:
-            self._require(sample.name != self._title, f"A sample of {self._title!r} needs its type's suffix.")
+        name, labels = sample.name, sample.labels
+        if name not in self._suffixes:
+            self._require(name != self._title, f"A sample of {self._title!r} needs its type's suffix.")
             self._close()
-            self._begin(sample.name)
-        family, suffix = self._open(), self._suffix(sample.name) or ""
-        identity = (
-            sample.name,
-            frozenset(pair for pair in sample.labels.items() if pair[1]),
-            sample.timestamp,
+            self._begin(name)
+        family, suffix = self._family or self._open(), self._suffixes[name]
+        # An empty value is the same as no label.
+        series = frozenset(
+            [pair for pair in labels.items() if pair[1]] if "" in labels.values() else labels.items()
         )
-        self._require(identity not in self._seen, "An earlier sample has the same name and labels.")
-        self._seen.add(identity)
-        own = {"_bucket": "le", "": {"summary": "quantile", "stateset": family.name}.get(family.type)}.get(
-            suffix
-        )
-        self._require(own is None or own in sample.labels, f"The sample needs the label {own!r}.")
-        series = frozenset(pair for pair in sample.labels.items() if pair[0] != own)
-        if self._openmetrics:
-            self._require(
-                series == self._latest or series not in self._series, "A series' samples are apart."
-            )
+        if (name, series, sample.timestamp) in self._seen:
+            self._refuse("An earlier sample has the same name and labels.")
+        self._seen.add((name, series, sample.timestamp))
+        own = "le" if suffix == "_bucket" else None if suffix else self._own_label
+        if own is not None:
+            if own not in labels:
+                self._refuse(f"The sample needs the label {own!r}.")
+            series -= {(own, labels[own])}
+        if self._openmetrics and series != self._latest and series in self._series:
+            self._refuse("A series' samples are apart.")
         self._check_value(family.type, suffix, sample)
         self._latest = series
         self._series.setdefault(series, []).append((self._number, sample))
@@ -285,7 +291,7 @@ class _Parser:
         totals = {}
         for line, sample in samples:
             if not sample.name.endswith("_bucket"):
-                totals[self._suffix(sample.name)] = sample.value
+                totals[self._suffixes[sample.name]] = sample.value
                 continue
             below, bound = bound, float(sample.labels["le"])
             self._require(below is None or below < bound, "Bounds must rise.", line)

@@ -170,7 +170,7 @@ def test_wrong_labels_name_the_metric_and_the_call(registry, warm, values, named
         (lambda: ct.Histogram("h", "", buckets=[math.inf], registry=None), "at least one"),
         (lambda: ct.Summary("s", "", ["quantile"], registry=None), "reserved"),
         (lambda: ct.Info("i", "", unit="bytes", registry=None), "unit"),
-        (lambda: ct.Info("i", "", registry=None).info({"a": None}), "None for 'a'"),
+        (lambda: ct.Info("i", "", registry=None).info({"a": None}), "got None"),
         (lambda: ct.Info("i", "", ["a"], registry=None).labels(1).info({"a": "2"}), "reserved"),
         (lambda: ct.Enum("e", "", states=["a", "a"], registry=None), "distinct"),
         (lambda: ct.Enum("e", "", ["e"], states=["a"], registry=None), "reserved"),

@@ -61,7 +61,7 @@ from cortex_telemetry.metrics import builtin
         ]
         assert (seen.value("build_info", version="1"), seen.value("qm_accuracy", signal="s")) == (1, 0.4)
         assert seen.value("cortex_telemetry_dropped_total", kind="span", reason="test") == 2
-    local = "{m.name: m.samples[0].value for m in ct.metrics.multiprocess.collect_local() if m.samples}"
+    local = "{t.shape.name: t.rows[0] for t in ct.metrics.registry.read_local(ct.REGISTRY) if t.rows}"
     own = [each.value(local) for each in (first, second)]
     assert [each["jobs"] for each in own] == [1, 2]
     assert seen.value("memory_mb") == pytest.approx(sum(each["memory_mb"] for each in own), rel=0.25)
