@@ -22,10 +22,11 @@ from .tracing import finishing, propagation, span
 from .tracing.sampling import Sampler
 from .usage import attribution, events
 
-# By name, the module and the class. Each takes the settings.
+# By name, the module and what in it makes the backend from the settings.
 _BACKENDS = {
     "lens": (".lens.backend", "LensBackend"),
     "otlp": (".backends.otlp.backend", "OtlpBackend"),
+    "otlp_metrics": (".backends.otlp.metrics", "backend_for"),
     "stdout": (".backends.stdout", "StdoutBackend"),
 }
 
@@ -85,6 +86,9 @@ def _apply(chosen: Settings) -> None:
         raise SettingsError(f"Setting 'usageContext' is wrong. {error}") from None
     with _lock:
         backends = [_build(name, chosen) if isinstance(name, str) else name for name in chosen.backend]
+        has_metrics = find_spec(".metrics", __package__)  # A vendored copy may leave them out.
+        if has_metrics and "otlp" in chosen.backend and backends[chosen.backend.index("otlp")]:
+            backends.append(_build("otlp_metrics", chosen))
         _use_prices(chosen.prices)
         deadline = time.monotonic() + lifecycle.STOP_SECONDS
         _pipeline.flush(deadline)
@@ -95,7 +99,7 @@ def _apply(chosen: Settings) -> None:
         # A backend of the user's own may not pickle, so a spawned child gets only the built-in ones.
         named = tuple(name for name in chosen.backend if isinstance(name, str))
         lifecycle.pass_to_children(partial(_inherit, chosen._replace(backend=named)))
-        if find_spec(".metrics", __package__):  # A vendored copy may leave it out.
+        if has_metrics:
             import_module(".metrics.multiprocess", __package__).start(chosen.multiprocess_dir)
 
 
@@ -105,9 +109,9 @@ def _inherit(chosen: Settings) -> None:
 
 
 def _build(name: str, chosen: Settings) -> Backend | None:
-    module, class_name = _BACKENDS[name]
+    module, maker = _BACKENDS[name]
     try:
-        backend: Backend = getattr(import_module(module, __package__), class_name)(chosen)
+        backend: Backend | None = getattr(import_module(module, __package__), maker)(chosen)
     except ImportError as error:
         health.fail(name, "unavailable", f"The {name} backend is off: {error}. Choose another with backend=.")
         return None

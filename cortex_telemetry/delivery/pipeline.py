@@ -64,6 +64,7 @@ class Pipeline:
         return {
             (worker.backend.name,): max(outbox.last_success for outbox in worker.outboxes)
             for worker in self._workers
+            if worker.backend.kinds
         }
 
 

@@ -52,7 +52,7 @@ class Worker:
         self.spans = Outbox(spans, backend.name, backend.write_spans, size, self._wake)
         self.usage = Outbox(usage, backend.name, backend.write_usage, size, self._wake)
         self.outboxes = (self.usage, self.spans)  # The bill goes first.
-        self._delay = delay
+        self._delay = delay if backend.kinds else _TICK_SECONDS
         # After SIGTERM the process may end at any moment, so nothing waits for a batch to fill.
         self.eager = False
         # Once the process is exiting, no later chance comes: whoever adds a record waits for it.

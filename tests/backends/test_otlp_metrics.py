@@ -5,7 +5,7 @@ import pytest
 import cortex_telemetry as ct
 from cortex_telemetry import health
 from cortex_telemetry.backends.otlp import metrics
-from tests.support.otlp import JSON, SILENCE, attributes_of, official_message, real_collector
+from tests.support.otlp import JSON, attributes_of, official_message, real_collector
 from tests.support.processes import run_script, wait_for
 from tests.support.recording import dropped
 
@@ -260,29 +260,27 @@ def test_refused_deltas_are_counted_as_lost(export, receiver, jobs):
     assert dropped("metric", "rejected") == 1
 
 
-def test_a_silent_metrics_endpoint_does_not_hold_spans_back(export, receiver, jobs, monkeypatch):
-    monkeypatch.setattr(metrics, "_REQUEST_SECONDS", 0.1)
-    monkeypatch.setattr(metrics, "_FINISH_SECONDS", 0.1)
-    receiver.answer = lambda request: SILENCE if request.signal == "metrics" else 200
+def test_a_silent_metrics_endpoint_does_not_hold_spans_back(export, receiver, jobs):
+    answering = threading.Event()
+    receiver.answer = lambda request: (request.signal != "metrics" or answering.wait()) and 200
     export(otlp_timeout=0)
     for count in (1, 2, 3):
         jobs.labels("mail").inc()
         ct.span("work").end()
-        assert ct.flush(30)
-        assert len(receiver.spans()) == count
+        assert not ct.flush(0.05)
+        receiver.wait_for("traces", count)
+    answering.set()
     assert ct.shutdown(30)
-    assert len(receiver.requests_for("metrics")) == 1
 
 
-def test_counts_made_during_a_slow_export_still_go_at_the_end(export, receiver, jobs, monkeypatch):
-    monkeypatch.setattr(metrics, "_REQUEST_SECONDS", 0)
-    answering = threading.Event()
-    receiver.answer = lambda request: answering.wait() and 200
+def test_counts_made_during_a_slow_export_still_go_at_the_end(export, receiver, jobs):
+    arrived, answering = threading.Event(), threading.Event()
+    receiver.answer = lambda request: arrived.set() or (answering.wait() and 200)
     export()
-    for _ in range(2):
-        jobs.labels("mail").inc()
-        assert ct.flush()
-    threading.Timer(0.1, answering.set).start()
+    jobs.labels("mail").inc()
+    wait_for(lambda: ct.flush(0.05) or arrived.is_set())
+    jobs.labels("mail").inc()
+    answering.set()
     assert ct.shutdown(30)
     assert values(receiver, "jobs_total") == [1, 2]
 

@@ -1,10 +1,9 @@
-"""The OTLP backend: spans, usage as log records, and metrics, each to its own endpoint."""
+"""The OTLP backend: spans, and usage as log records. Metrics have a backend of their own."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ... import health
 from ...delivery.backend import Backend, Rejected
@@ -13,9 +12,6 @@ from ...settings import Settings
 from . import resource
 from .client import Client
 from .endpoints import endpoints
-
-if TYPE_CHECKING:
-    from .metrics import MetricsExporter
 
 SIGNAL_BY_KIND = {"span": "traces", "usage": "logs"}
 
@@ -28,7 +24,8 @@ class OtlpBackend(Backend):
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._clients = {signal: Client(endpoint) for signal, endpoint in endpoints(settings).items()}
+        wanted = endpoints(settings)
+        self._clients = {signal: Client(wanted[signal]) for signal in wanted if signal != "metrics"}
         self.kinds = tuple(kind for kind, signal in SIGNAL_BY_KIND.items() if signal in self._clients)
         if "traces" in settings.otlp_signals and "traces" not in self._clients:
             health.warn_once(
@@ -36,16 +33,7 @@ class OtlpBackend(Backend):
                 "Spans are not sent over OTLP, because only another signal has an endpoint. "
                 "Set OTEL_EXPORTER_OTLP_TRACES_ENDPOINT, or OTEL_TRACES_EXPORTER=none.",
             )
-        self._start()
-
-    def _start(self) -> None:
-        self._resource = resource.of_process(self._settings)
-        self._metrics: MetricsExporter | None = None
-        # A vendored copy may have left the metrics out.
-        if "metrics" in self._clients and find_spec("...metrics", __package__):
-            from .metrics import MetricsExporter
-
-            self._metrics = MetricsExporter(self._clients["metrics"], self._resource, self._settings)
+        self._resource = resource.of_process(settings)
 
     def write_spans(self, spans: Sequence[SpanRecord]) -> None:
         self._send("traces", spans)
@@ -56,20 +44,14 @@ class OtlpBackend(Backend):
     def _send(self, signal: str, records: Sequence[Any]) -> None:
         self._clients[signal].send([(self._resource, records)])
 
-    def tick(self, flushing: bool) -> None:
-        if self._metrics:
-            self._metrics.tick(flushing)
-
     def after_fork(self) -> None:
         for client in self._clients.values():
             client.connection.abandon()
-        self._start()
+        self._resource = resource.of_process(self._settings)
 
     def close(self) -> None:
-        for kind in self.kinds:
-            self._clients[SIGNAL_BY_KIND[kind]].connection.close()
-        if self._metrics:
-            self._metrics.finish()
+        for client in self._clients.values():
+            client.connection.close()
 
 
 def probe(settings: Settings) -> str:
