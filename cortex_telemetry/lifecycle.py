@@ -13,7 +13,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import threading
     from collections.abc import Callable
-    from types import FrameType
 
 STOP_SECONDS = 5.0
 _SHUTDOWN_SECONDS = 30.0
@@ -24,6 +23,9 @@ _wants_sigterm = False
 # Set when the process begins to exit. Every later stop shares it, so that exit stays bounded.
 _exit_deadline: float | None = None
 _gave_up_at = float("-inf")
+_fork_registrations = 0
+# Run in a forked child once the hooks of all our modules have run.
+after_child_hooks: list[Callable[[], object]] = []
 
 
 def on_fork(
@@ -33,9 +35,18 @@ def on_fork(
     child: Callable[[], object] | None = None,
 ) -> None:
     """Run callbacks around every fork. They cannot be removed, so register them once per module."""
+    global _fork_registrations
+    _fork_registrations = number = _fork_registrations + 1
+
+    def finish() -> None:
+        if number == _fork_registrations:
+            for callback in after_child_hooks:
+                callback()
+
     if hasattr(os, "register_at_fork"):
         hooks = {"before": before, "after_in_parent": parent, "after_in_child": child}
         os.register_at_fork(**{moment: hook for moment, hook in hooks.items() if hook})
+        os.register_at_fork(after_in_child=finish)
 
 
 def on_stop(callback: Callable[[float, bool], object]) -> None:
@@ -83,18 +94,14 @@ def watch(sigterm: bool | None = None) -> None:
 
 def watch_sigterm() -> None:
     """Put our handler in front of the current one. Servers replace it in their workers, so repeat it."""
-    if not _wants_sigterm:
-        return
-    import signal
+    if _wants_sigterm:
+        from . import sigterm
 
-    previous = signal.getsignal(signal.SIGTERM)
-    # None is a handler set outside Python, which we could not pass the signal on to.
-    if previous is None or previous == signal.SIG_IGN or isinstance(previous, _SigtermHandler):
-        return
-    try:
-        signal.signal(signal.SIGTERM, _SigtermHandler(previous if callable(previous) else None))
-    except ValueError:  # Only the main thread may set handlers.
-        pass
+        sigterm.install()
+
+
+def wants_sigterm() -> bool:
+    return _wants_sigterm
 
 
 def pass_to_children(set_up: Callable[[], object] | None, key: str = "settings") -> None:
@@ -142,7 +149,7 @@ def start_thread(target: Callable[[], object], name: str) -> threading.Thread | 
 
     def run() -> None:
         # An application that restored SIGPIPE's default must not die of a socket that we write to.
-        if hasattr(signal, "pthread_sigmask") and not _threads_are_greenlets():
+        if hasattr(signal, "pthread_sigmask") and not threads_are_greenlets():
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
         target()
 
@@ -164,66 +171,25 @@ def start_thread(target: Callable[[], object], name: str) -> threading.Thread | 
     return thread
 
 
-def _threads_are_greenlets() -> bool:
+def threads_are_greenlets() -> bool:
     monkey = sys.modules.get("gevent.monkey")
     return monkey is not None and bool(monkey.is_module_patched("threading"))
-
-
-class _SigtermHandler:
-    def __init__(self, previous: Callable[[int, FrameType | None], object] | None) -> None:
-        self._previous = previous
-
-    def __call__(self, number: int, frame: FrameType | None) -> None:
-        if _threads_are_greenlets():
-            # The handler may be running in gevent's hub, where nothing can wait.
-            sys.modules["gevent"].spawn(self._stop_and_pass_on, number, frame)
-        else:
-            self._stop_and_pass_on(number, frame)
-
-    def _stop_and_pass_on(self, number: int, frame: FrameType | None) -> None:
-        import signal
-
-        if _wants_sigterm:
-            stop()
-        if self._previous:
-            if _wants_sigterm and not isinstance(signal.raise_signal, _RaiseAfterStopping):
-                signal.raise_signal = _RaiseAfterStopping(signal.raise_signal)
-            self._previous(number, frame)
-        elif signal.getsignal(number) is self:
-            # Otherwise a later handler chained to us, and it would not have called the default.
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-            # Still here: process 1 of a container ignores the default action, and lives on.
-            signal.signal(number, self)
-
-
-class _RaiseAfterStopping:
-    """Stands in for ``signal.raise_signal`` once SIGTERM has gone to a server's own handler.
-
-    uvicorn finishes its requests, puts the default action back and raises the signal again. No handler
-    of ours would see that, and no exit hook runs after it.
-    """
-
-    def __init__(self, raise_signal: Callable[[int], None]) -> None:
-        self._raise_signal = raise_signal
-
-    def __call__(self, number: int, /) -> None:
-        import signal
-
-        if number == signal.SIGTERM and signal.getsignal(number) == signal.SIG_DFL:
-            stop()
-        self._raise_signal(number)
 
 
 def _watch_multiprocessing() -> None:
     """Its children leave through ``os._exit``, and run only the finalizers made after the fork."""
     try:
-        from multiprocessing import parent_process, util
+        from multiprocessing import current_process, parent_process, util
     except ImportError:  # A build without sockets has no children to watch.
         return
 
     def finalize(_: object) -> None:
         util.Finalize(None, stop, args=(True,), exitpriority=-100)
+        # Pool workers are daemons. A spawned child that is still "inheriting" may turn out to be one.
+        if _wants_sigterm and (current_process().daemon or hasattr(current_process(), "_inheriting")):
+            from . import sigterm
+
+            sigterm.start_backstop()
 
     util.register_after_fork(sys.modules[__name__], finalize)
     if "multiprocessing.spawn" in sys.modules or parent_process():

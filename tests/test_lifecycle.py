@@ -170,3 +170,82 @@ def test_a_pool_left_through_with_delivers_every_finished_task(receiver, tmp_pat
     """
     run(body, receiver, tmp_path, method)
     assert arrived(receiver) == {"parent": 1, "task": 40}
+
+
+def test_a_child_does_not_miss_a_sigterm_sent_as_it_is_forked(receiver, tmp_path):
+    body = """
+        configure()
+        for _ in range(10):
+            child = os.fork()
+            if child == 0:
+                time.sleep(30)
+                os._exit(0)
+            os.kill(child, signal.SIGTERM)
+            assert os.waitpid(child, 0)[1] == signal.SIGTERM
+        assert signal.SIGTERM not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    """
+    run(body, receiver, tmp_path)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_pool_ends_a_worker_that_is_stuck_outside_python(receiver, tmp_path, method):
+    body = """
+        import hashlib
+
+        def stuck():
+            make("finished")
+            open("started", "w").close()
+            hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
+
+        if __name__ == "__main__":
+            configure()
+            with multiprocessing.get_context(sys.argv[2]).Pool(1) as pool:
+                pool.apply_async(stuck)
+                while not os.path.exists("started"):
+                    time.sleep(0.05)
+                time.sleep(0.05)
+    """
+    run(body, receiver, tmp_path, method)
+    assert arrived(receiver) == {"finished": 1}
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("parent", ["configured", "bare"])
+def test_a_child_may_call_configure_itself(receiver, tmp_path, method, parent):
+    body = """
+        if __name__ == "__main__":
+            if sys.argv[3] == "configured":
+                configure()
+            with multiprocessing.get_context(sys.argv[2]).Pool(2, configure) as pool:
+                pool.map(make, ["task"] * 10)
+    """
+    run(body, receiver, tmp_path, method, parent)
+    assert arrived(receiver) == {"task": 10}
+
+
+def test_sigterm_flushes_two_copies_and_still_ends_the_process(receiver, tmp_path):
+    body = """
+        configure()
+        make("first")
+        os.symlink(ct.__path__[0], "second_copy")
+        import second_copy as ct
+        configure()
+        make("second")
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(30)
+    """
+    assert run(body, receiver, tmp_path, check=False).returncode == -signal.SIGTERM
+    assert arrived(receiver) == {"first": 1, "second": 1}
+
+
+def test_final_metrics_go_even_if_spans_are_stuck(receiver, tmp_path):
+    receiver.answer = lambda request: SILENCE if request.signal == "traces" else 200
+    body = """
+        from cortex_telemetry import lifecycle
+        lifecycle.STOP_SECONDS = 2
+        configure(otlp_timeout=0)
+        ct.Counter("jobs", "Jobs.").inc()
+        make("stuck")
+    """
+    run(body, receiver, tmp_path)
+    assert "jobs_total" in [metric["name"] for metric in receiver.metrics()]
