@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .. import health
+from .. import health, lifecycle
 from .backend import Rejected, RetryLater, TooLarge
 
 FIRST_BACKOFF_SECONDS = 0.25
@@ -16,6 +16,10 @@ MAX_RETRY_AFTER_SECONDS = 300.0
 # A batch that keeps failing must not hold up the rest for ever.
 GIVE_UP_SECONDS = 3600.0
 MAX_BATCH_BYTES = 4 * 2**20
+# A tight loop can outrun a healthy backend, because their threads share the interpreter. Once the queue
+# is three quarters full, a producer steps aside for this long after every few records. It never
+# waits for the backend.
+_PAUSE_SECONDS, _RECORDS_PER_PAUSE = 0.001, 32
 _NEVER = 2**30 - 1  # the largest int that CPython compares on its fast path
 _jitter = random.SystemRandom()
 
@@ -49,6 +53,7 @@ class Outbox:
         self.full_batch = min(self._batch_size, kind.max_items // 2)
         self._wake = wake
         self._max_items = kind.max_items
+        self._crowded = kind.max_items - kind.max_items // 4
         self.last_success = 0.0
         self.drops = health.Tally()
         self.reset()
@@ -79,8 +84,14 @@ class Outbox:
             self._bytes_in += size
         items.append(item)
         if length >= self.wake_at:
-            self.wake_at = _NEVER
-            self._wake()
+            self._call_worker(length)
+
+    def _call_worker(self, length: int) -> None:
+        self.wake_at = max(self._crowded, length + _RECORDS_PER_PAUSE)
+        self._wake()
+        # Under gevent a sleep would switch greenlets where the application expects none.
+        if length >= self._crowded and not self._failures and not lifecycle.threads_are_greenlets():
+            time.sleep(_PAUSE_SECONDS)
 
     def drop(self, reason: str, count: int, detail: str) -> None:
         self.drops.add((self.kind.name, reason), count)
@@ -140,6 +151,7 @@ class Outbox:
     def _settle(self, count: int) -> int:
         self._byte_limit += sum(map(self.kind.weigh, self.items[:count]))
         del self.items[:count]
+        self.wake_at = min(self.wake_at, self._crowded)
         self._failures = 0
         self._backoff_until = 0.0
         return count
@@ -168,6 +180,5 @@ class Outbox:
 
 def backoff_seconds(failures: int) -> float:
     """How long to wait after ``failures`` earlier tries: exponential, with jitter."""
-    return min(FIRST_BACKOFF_SECONDS * 2.0 ** min(failures, 10), MAX_BACKOFF_SECONDS) * _jitter.uniform(
-        0.5, 1
-    )
+    longest = min(FIRST_BACKOFF_SECONDS * 2.0 ** min(failures, 10), MAX_BACKOFF_SECONDS)
+    return _jitter.uniform(longest / 2, longest)

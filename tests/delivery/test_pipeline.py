@@ -1,5 +1,6 @@
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -213,3 +214,13 @@ def test_a_second_configure_flushes_the_first_and_a_bad_one_changes_nothing(reco
     make_spans(1)
     assert ct.shutdown()
     assert [span.name for span in second.spans] == ["straddling", "0"]
+
+
+def test_a_tight_loop_steps_aside_before_the_queue_is_full(recorder, monkeypatch):
+    # How far the worker gets in a real pause depends on the machine.
+    monkeypatch.setattr(outbox, "time", SimpleNamespace(**{**vars(time), "sleep": lambda _: ct.flush(60)}))
+    monkeypatch.setattr(outbox.lifecycle, "threads_are_greenlets", lambda: False)
+    ct.configure(backend=recorder, max_queue_size=400)
+    make_spans(10_000)
+    assert ct.flush(60)
+    assert len(recorder.spans) == 10_000
