@@ -15,16 +15,22 @@ MASK = "[masked]"
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 _KEY_KINDS = (
     "api|access|secret|private|signing|encryption|licen[sc]e|subscription|master|account|client|app|auth|"
-    "session|admin|service|ssh|openai|anthropic|gemini|google|groq|mistral|cohere|azure|aws|stripe"
+    "session|admin|service|ssh|openai|anthropic|gemini|google|groq|mistral|cohere|azure|aws|stripe|"
+    "deepseek|openrouter|together|perplexity|xai"
 )
-# These two match a key's words, joined and framed by underscores.
+# These three match a key's words, joined and framed by underscores.
 _SECRET_KEY = re.compile(
-    r"(?:pass_?(?:word|wd|phrase)s?|secrets?|credentials?|authorization|cookies?|connection_?string)_"
+    r"(?:pass_?(?:word|wd|phrase|code)s?|secrets?|credentials?|authorization|cookies?|connection_?string)_"
     rf"|api_?keys?_|_(?:{_KEY_KINDS})_?keys?_$|_private_key_"
-    r"|_(?:pwd|pass|auth|bearer|jwt|dsn)_$"
+    r"|_(?:pwd|auth|auth_headers?|bearer|jwt|dsn)_$"
     r"|_(?:access|auth|api|refresh|bearer)_?tokens_$"
 )
-_TOKEN_KEY = re.compile(r"token_(?:(?:value|\d+)_)?$")
+# Under these, a number is a count or a score.
+_TOKEN_KEY = re.compile(r"token_(?:(?:value|\d+)_)?$|_pass_$")
+# A fact about a credential, or a model's token.
+_HARMLESS_KEY = re.compile(
+    r"_(?:count|length|size|ms|seconds|name|type|(?:per|first|eos|bos|stop|pad|unk)_token)_$"
+)
 
 # Well-known key shapes, as (prefix, the rest).
 _SHAPES = [
@@ -61,10 +67,18 @@ _HEADER = "(?i:(?:proxy-)?authorization|(?:x-(?:goog-)?)?api-key|(?:set-)?cookie
 _PHRASES = [
     (character, substring, re.compile(pattern))
     for character, substring, pattern in (
-        ("B", "Bearer ", r"(Bearer +)[\w.~+/=-]{3,}"),
+        (
+            "B",
+            "Bearer ",
+            r"(Bearer +)(?!(?:[Tt]okens?|auth[a-z]*|header|scheme)(?![\w~+/=-]|\.\w))[\w.~+/=-]{3,}",
+        ),
         ("B", "BEARER ", r"(BEARER +)[\w.~+/=-]{3,}"),
         ("b", "bearer ", r"(bearer +)(?![a-z]{1,15}(?![\w~+/=-]))[\w.~+/=-]{6,}"),
-        ("@", "://", r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}(?=@)"),
+        ("B", "Basic ", r"(Basic )(?=[A-Za-z+/]*[0-9=])[A-Za-z0-9+/]{12,}={0,2}"),
+        # Digits that end like a port are one. A password with a slash in it ends at the first @.
+        ("@", "://", r'(://[^\s/:\["]{0,256}:)(?!\d{1,5}[/?"])(?:[^\s/"]{1,1024}|[^\s@"]{1,128})(?=@)'),
+        ("-", "--", r"(--(?:[a-z]{1,12}-)?(?:api-?key|password|token|secret)(?:', '| ))[^\s'-][^\s']*"),
+        ("A", "API key", r"(API key:? )(?=[A-Za-z_-]*\d)[\w-]{8,}"),
         # A provider's refusal, and a header in a printed list of pairs.
         (":", " provided: ", r"((?:[Kk]ey|[Tt]oken) provided: )[\w*-]+"),
         (",", "', ", rf"('{_HEADER}', b?')[^'\n]+"),
@@ -79,11 +93,14 @@ _NAME_BEFORE = {
     separator: re.compile(rf"{separator}[ \t]{{0,4}}(?:[\"']\\?)?([\w.-]{{3,64}})") for separator in ":="
 }
 _ASSIGNED = re.compile(
-    r"[ \t]{0,8}(?:b?(?P<quote>\\?[\"'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n]))+)"
+    r">?[ \t]{0,8}(?:b?(?P<quote>\\?[\"'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n]))+)"
     r"|(?P<bare>(?i:(?:bearer|basic|token|digest|api-?key) +)?[^\s,;&\"'\\(){}\[\]=:][^\s,;&\"'(){}\[\]]*))"
 )
 _REST_OF_LINE = re.compile(r"[ \t]*(?P<bare>[^\s\"'{\[][^\r\n]*)")
-_NOT_A_SECRET = re.compile(r"(?i)none|null|true|false|\[masked\]")
+_NOT_A_SECRET = re.compile(r"(?i)none|null|true|false|bearer|\[masked\]")
+_NUMBER = re.compile(r"\d+(?:\.\d*)?")
+# As in "Unexpected token: end" and "second pass: done".
+_WORDS_OF_PROSE = ("token", "pass", "auth")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _MAX_CACHED_KEYS = 10_000
@@ -113,9 +130,12 @@ class Redactor:
 
     def _judge(self, key: str) -> int:
         words = _words(key)
-        verdict = 1 if _TOKEN_KEY.search(words) else 0
-        if _SECRET_KEY.search(words) or any(custom in words for custom in self._keys):
+        if any(custom in words for custom in self._keys):
             verdict = 2
+        elif _HARMLESS_KEY.search(words):
+            verdict = 0
+        else:
+            verdict = 2 if _SECRET_KEY.search(words) else 1 if _TOKEN_KEY.search(words) else 0
         if len(self._verdicts) >= _MAX_CACHED_KEYS:
             self._verdicts = {}
         self._verdicts[key] = verdict
@@ -168,20 +188,24 @@ class Redactor:
             if assigned:
                 part = "bare" if assigned["bare"] else "quoted"
                 value = assigned[part]
-                is_count = value.rstrip(".").isdigit() and not self.is_secret(name, 0)
-                kept = is_count or _NOT_A_SECRET.fullmatch(value)
+                is_count = _NUMBER.fullmatch(value) and not self.is_secret(name, 0)
+                is_prose = part == "bare" and found[0][0] == ":" and name in _WORDS_OF_PROSE
+                kept = is_count or (is_prose and is_word(value.rstrip("."))) or _NOT_A_SECRET.fullmatch(value)
                 pieces += text[done : assigned.start(part)], value if kept else MASK
                 done = assigned.end(part)
         return "".join(pieces) + text[done:]
+
+
+def is_word(value: object) -> bool:
+    """Whether ``value`` is a short plain word, which is more likely data than a credential."""
+    return isinstance(value, str) and len(value) < 10 and value.isalpha()
 
 
 def quotable(value: object) -> list[str]:
     """The parts of a credential that are distinctive enough to look for in other text."""
     if isinstance(value, str):
         secret = value.rpartition(" ")[2]  # without a scheme such as Bearer
-        # A short plain word under a key such as "token" is more likely a model's output.
-        distinctive = len(secret) >= 10 or (len(secret) >= 6 and not secret.isalpha())
-        return [secret] if distinctive and len(secret) <= 4096 and secret != MASK else []
+        return [secret] if 6 <= len(secret) <= 4096 and not is_word(secret) and secret != MASK else []
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return [secret for item in items for secret in quotable(item)]
 

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any
 
 from . import health
-from .redaction import MASK, Redactor, quotable
+from .redaction import MASK, Redactor, is_word, quotable
 from .values import text_of
 
 MAX_NAME_LENGTH = 1024
@@ -131,12 +131,21 @@ class Scrubber:
             return masked, secrets
         return [value if self.is_clean([value]) else self._fit(value, ()) for value in masked], secrets
 
-    def _mask_by_key(self, value: Any, found: list[str]) -> Any:
+    def credentials_in(self, value: Any) -> list[str]:
+        """What ``scrub`` would mask for its key, and then look for in text."""
+        found: list[str] = []
+        self._mask_by_key(value, found)
+        return found
+
+    def _mask_by_key(self, value: Any, found: list[str], in_list: bool = False) -> Any:
         if type(value) is list:
-            if self._is_secret_pair(value):
+            # On its own, ["auth", "login"] is two tags and no header.
+            if self._is_secret_pair(value) and (in_list or not is_word(value[1])):
                 found += quotable(value[1])
                 return [value[0], MASK]
-            return [self._mask_by_key(item, found) if type(item) in _CONTAINERS else item for item in value]
+            return [
+                self._mask_by_key(item, found, True) if type(item) in _CONTAINERS else item for item in value
+            ]
         if type(value) is not dict:
             return value
         masked = value.copy()

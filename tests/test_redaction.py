@@ -39,11 +39,24 @@ TEXTS = {
     "Cookie: a=1; b=2\nHost: x": "Cookie: [masked]\nHost: x",
     "DB_PASSWORD = 1234": "DB_PASSWORD = [masked]",
     "Incorrect API key provided: fake-key-4471.": "Incorrect API key provided: [masked].",
+    "Invalid API key: fake-key-4471": "Invalid API key: [masked]",
+    "Authorization: Bearer abc": "Authorization: Bearer [masked]",
+    "sent Basic dXNlcjpwYXNzd29yZA== today": "sent Basic [masked] today",
+    "postgres://app:pa/ss@db/x": "postgres://app:[masked]@db/x",
+    "smtp://me@example.com:hunter2@mail": "smtp://me@example.com:[masked]@mail",
+    "Command '['mysql', '--password', 'abc']'": "Command '['mysql', '--password', '[masked]']'",
+    "curl --api-key abc -v": "curl --api-key [masked] -v",
+    "api_key => 'abc'": "api_key => '[masked]'",
+    "token: abc123": "token: [masked]",
 }
 HARMLESS = [
     "max_tokens=256, token: 12, tokens_in: 7",
     "the bearer of bad news took a risk-free-and-very-long-winded task-oriented-approach-to-it",
     "api_key=None",
+    "Missing Bearer token. Basic authentication is off.",
+    "time_to_first_token: 120ms, pass=0.9",
+    "Unexpected token: end, second pass: done.",
+    '{"url":"http://host:80","mail":"a@b"} http://host:8080?mail=a@b http://[::1]:80?a@b',
     "https://example.com:8443/a@b",
     "route_key=eu-1 if token == other",
     "Missing API key: set it in the environment",
@@ -75,7 +88,7 @@ def test_credential_keys(key):
 @pytest.mark.parametrize(
     "key",
     "max_tokens tokens_in token_count gen_ai.usage.input_tokens gen_ai.token.type route_key key author "
-    "time_to_first_token_ms session_id app.key_3 monkey bypass secretary".split(),
+    "time_to_first_token_ms session_id app.key_3 monkey bypass secretary secret_count eos_token".split(),
 )
 def test_harmless_keys(key):
     assert not Redactor().is_secret(key, "value")
@@ -111,6 +124,22 @@ def test_each_of_many_tenants_keys_is_masked_in_its_own_error(recorder):
             raise OSError(f"refused {key}")
     ct.flush()
     assert len(recorder.spans) == 200 and "own-key" not in repr(recorder.spans)
+
+
+def test_an_error_is_masked_for_a_credential_on_a_span_that_is_still_open(recorder):
+    with ct.span("turn", {"client": {"api_key": "fake-key-4471"}}), ct.span("step"):
+        with contextlib.suppress(OSError), ct.span("call"):
+            raise OSError("refused fake-key-4471")
+        with ct.span("note") as note:
+            note.event("sent", {"url": "/fake-key-4471"})
+        assert ct.flush(60)
+        assert len(recorder.spans) == 2 and "fake-key" not in repr(recorder.spans)
+
+
+def test_two_words_are_no_header_and_a_score_is_no_password():
+    data = {"tags": ["auth", "login"], "pass": 18, "first_pass": 0.9}
+    assert Scrubber(Redactor(), 99).scrub(data) == data
+    assert Scrubber(Redactor(), 99).scrub([["auth", "login"]]) == [["auth", "[masked]"]]
 
 
 def test_names_keys_and_the_ledger_are_masked_too(recorder):
@@ -161,6 +190,9 @@ def test_users_add_rules():
         "Bearer ",
         "?key",
         "cookie:",
+        "Basic ",
+        "--token ",
+        "API key ",
         "-----BEGIN ",
     ],
 )

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import health
+from ..context import SPAN, nodes
 from ..settings import Settings
 from ..values import Copier
 from .span import ATTRIBUTE_BYTES, SCALARS, SHORT, SPAN_BYTES
@@ -20,12 +21,19 @@ class Details:
     dropped_attributes = dropped_events = dropped_links = 0
     # An estimate of the bytes that this adds to its span.
     size = 0
+    # The attributes of the spans around this one. They end later, and may name a credential that
+    # its message or its events quote.
+    enclosing: Sequence[dict[str, Any]] = ()
 
     def __init__(self, limits: Settings) -> None:
         self._limits = limits
         # Each ends with its attributes and how many of those were dropped.
         self.events: list[tuple[str, int, dict[str, Any], int]] = []
         self.links: list[tuple[LinkTarget, dict[str, Any], int]] = []
+        self._sizes_by_key: dict[str, int] = {}
+
+    def note_enclosing(self) -> None:
+        self.enclosing = [span.attributes for span in nodes(SPAN) if span.end_ns >= 0]
 
     def add_event(self, name: str, at_ns: int, attributes: Mapping[str, Any] | None) -> None:
         if len(self.events) >= self._limits.max_events:
@@ -35,6 +43,8 @@ class Details:
             if name != "exception" or not self.events:
                 return
             self.events.pop()
+        if attributes and not self.enclosing:
+            self.note_enclosing()
         copied, dropped = self._copy_all(attributes, self._limits.max_event_attributes)
         self.events.append((name, at_ns, copied, dropped))
 
@@ -58,6 +68,13 @@ class Details:
         copier = Copier(limits.max_value_length, limits.max_depth)
         value = copier.copy(value)
         self.size += copier.size
+        return value
+
+    def copy_attribute(self, key: str, value: Any) -> Any:
+        """As ``copy``, but what was last set under ``key`` no longer counts toward the size."""
+        before = self.size = self.size - self._sizes_by_key.get(key, 0)
+        value = self.copy(value)
+        self._sizes_by_key[key] = self.size - before
         return value
 
     def copy_large_values(self, attributes: dict[str, Any]) -> None:

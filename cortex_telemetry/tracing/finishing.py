@@ -64,7 +64,7 @@ class _Notes:
     """A batch's events, links and status messages.
 
     Error text may quote a credential of any shape, so it is searched for those that its own trace
-    named, and for the latest ones from other traces.
+    named, in this batch or on a span that is still open, and for the latest ones from other traces.
     """
 
     def __init__(self, spans: Sequence[Span], scrubber: Scrubber, secrets: dict[int, list[str]]) -> None:
@@ -73,6 +73,16 @@ class _Notes:
         self._by_trace: dict[int, list[str]] = {}
         for position, found in secrets.items() if detailed else ():
             self._by_trace.setdefault(spans[position].trace_number, []).extend(found)
+        enclosing = {
+            id(attributes): (span.trace_number, attributes)
+            for span in (spans if detailed else ())
+            if span.details is not None
+            for attributes in span.details.enclosing
+        }
+        for trace_number, attributes in enclosing.values():
+            # A copy, because the application may still be adding to them.
+            if found := scrubber.credentials_in(attributes.copy()):
+                self._by_trace.setdefault(trace_number, []).extend(found)
         notes: list[Any] = [each.message for each in detailed]
         notes += [event[2] for each in detailed for event in each.events]
         notes += [link[1] for each in detailed for link in each.links if link[1]]

@@ -147,7 +147,7 @@ class Span(Identified):
         elif type(value) in SCALARS or (type(value) is str and len(value) <= _short):
             attributes[key] = value
         else:
-            attributes[key] = self._details().copy(value)
+            attributes[key] = self._details().copy_attribute(key, value)
 
     def update(self, attributes: Mapping[str, Any]) -> None:
         """``set`` each item."""
@@ -178,6 +178,8 @@ class Span(Identified):
             details = self._details()
             details.status = status
             details.message = details.copy(message or "")
+            if message:
+                details.note_enclosing()
 
     def record_exception(self, error: BaseException) -> None:
         """Mark the span as failed by ``error``, as leaving its ``with`` block would."""

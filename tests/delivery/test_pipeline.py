@@ -90,6 +90,14 @@ def test_the_queue_is_bounded_in_bytes_and_frees_them(stuck):
     assert len(stuck.spans) == 20
 
 
+def test_an_attribute_that_is_set_again_is_weighed_once(recorder):
+    text = "x" * 60_000
+    with ct.span("streaming") as span:
+        for _ in range(5000):
+            span.set("text so far", text)
+    assert ct.flush(60) and len(recorder.spans) == 1
+
+
 def test_usage_is_not_dropped_to_make_room_for_spans(stuck):
     ct.configure(backend=stuck, max_queue_size=5)
     for _ in range(50):
