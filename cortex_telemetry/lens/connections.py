@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from . import rows, schema
@@ -14,12 +15,17 @@ from .forking import no_fork
 
 OLDEST_SQLITE = (3, 24)  # for ON CONFLICT DO UPDATE
 PATIENCE_SECONDS = 30.0
+_SHM_BYTES = 32_768
 
 SALVAGE = "Move it aside. The sqlite3 shell's .recover can salvage its rows."
 # (words in the error, reason, fix)
 _CAUSES = (
     (("locked", "locking protocol"), "locked", "Another program holds it. End that program's transaction."),
-    (("is full", "no space", "quota"), "disk_full", "Free some space, run prune, or set retentionDays."),
+    (
+        ("is full", "no space", "quota"),
+        "disk_full",
+        "Free some space. After that, prune or set retentionDays.",
+    ),
     (
         ("readonly", "read-only", "permission", "not permitted"),
         "read_only",
@@ -61,14 +67,15 @@ def reading(path: str) -> Iterator[sqlite3.Connection]:
     with using(path):
         require_file(path)
         modified = os.stat(path).st_mtime_ns
-        # A reader of a WAL database makes two files beside it. Where it may not, it does without locks.
-        unlocked = not os.path.exists(f"{path}-shm") and bool(unwritable_parts(path))
+        if not os.path.exists(f"{path}-wal"):  # Otherwise a foreign file would gain one.
+            _refuse_if_not_ours(path, PATIENCE_SECONDS)
+        unlocked = not _can_lock(path)
         with closing(_open_unlocked(path) if unlocked else _connect(path, "mode=ro")) as connection:
             connection.execute("BEGIN")
             version = schema.version_of(connection, path)
             if version == 0:
-                with closing(_connect(path, "mode=memory")) as empty:
-                    schema.migrate(empty, path)
+                with closing(temporary_store()) as empty:
+                    empty.execute("PRAGMA query_only = ON")
                     yield empty
                 return
             if version < len(schema.MIGRATIONS):
@@ -87,6 +94,13 @@ def changing(path: str) -> Iterator[sqlite3.Connection]:
     require_file(path)
     with using(path), closing(open_for_writing(path, PATIENCE_SECONDS)) as connection:
         yield connection
+
+
+def temporary_store() -> sqlite3.Connection:
+    """An empty store. What outgrows memory goes to a file with no name, which no kill leaves behind."""
+    connection = _connect("", "")
+    schema.migrate(connection, "")
+    return connection
 
 
 def require_file(path: str) -> None:
@@ -170,6 +184,8 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
 
 def _refuse_if_not_ours(path: str, patience: float) -> None:
     """Look without the right to write: merely closing a writable connection can rewrite a WAL database."""
+    if os.path.getsize(path) == 1:  # SQLite takes any file of one byte for an empty database.
+        raise schema.foreign(path)
     in_use = os.path.exists(f"{path}-wal") or os.path.exists(f"{path}-journal")
     with closing(_connect(path, "mode=ro" if in_use else "immutable=1", patience)) as connection:
         try:
@@ -178,6 +194,14 @@ def _refuse_if_not_ours(path: str, patience: float) -> None:
             # Any other error may come of a write in progress, which the next, locked look waits for.
             if "not a database" in str(error):
                 raise
+
+
+def _can_lock(path: str) -> bool:
+    """A reader of a WAL database locks it through a file beside it, which it may have to make."""
+    with suppress(FileNotFoundError):
+        if os.path.getsize(f"{path}-shm") >= _SHM_BYTES:
+            return True
+    return not unwritable_parts(path) and shutil.disk_usage(path).free >= _SHM_BYTES
 
 
 def _open_unlocked(path: str) -> sqlite3.Connection:
@@ -191,7 +215,7 @@ def _open_unlocked(path: str) -> sqlite3.Connection:
 
 def _connect(path: str, options: str, patience: float = PATIENCE_SECONDS) -> sqlite3.Connection:
     connection = sqlite3.connect(
-        f"{Path(path).as_uri()}?{options}",
+        path and f"{Path(path).as_uri()}?{options}",
         uri=True,
         timeout=patience,
         isolation_level=None,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import sqlite3
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timezone, tzinfo
 from functools import lru_cache
 from itertools import groupby
@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..records import Tokens, UsageEvent
 from ..redaction import printable
 from ..settings import did_you_mean
-from . import filters, rows, spend, times
+from ..usage.rates import Rates
+from . import filters, merging, rows, spend, times
 from .errors import QueryError
 from .filters import Sql
 from .spend import NOTHING, Spend
@@ -77,21 +78,22 @@ def checked_fields(by: str | Sequence[str]) -> tuple[str, ...]:
     return fields
 
 
-def require_known(connection: sqlite3.Connection, field: str) -> None:
+def _require_known(stores: merging.Stores, field: str) -> None:
     """Refuse a bare name that no call has: it is likely a slip, and would give a misleading bill."""
     if field in filters.LEDGER_FIELDS or filters.attribute_key(field) != field:
         return
-    [(has_calls, is_attribute)] = connection.execute(
-        "SELECT EXISTS (SELECT 1 FROM usage), EXISTS (SELECT 1 FROM usage WHERE instr(attributes, ?))",
-        (f"{rows.to_json(field)}:",),
-    )
-    if has_calls and not is_attribute:
+
+    def any_call(condition: str, *parameters: str) -> bool:
+        query = f"SELECT 1 FROM usage WHERE {condition} LIMIT 1"
+        return any(store.execute(query, parameters).fetchall() for store in stores)
+
+    if any_call("1") and not any_call("instr(attributes, ?)", f"{rows.to_json(field)}:"):
         hint = did_you_mean(field, FIELDS) or f" The fields are {', '.join(FIELDS)}."
         raise QueryError(f"{field!r} is no field, and no call has an attribute of that name.{hint}")
 
 
 def sum_by(
-    connection: sqlite3.Connection,
+    stores: merging.Stores,
     prices: PriceTable,
     by: tuple[str, ...],
     period: tuple[int, int],
@@ -99,23 +101,42 @@ def sum_by(
     tz: tzinfo | None,
 ) -> list[CostRow]:
     for field in (*(field for field in by if field not in TIME_FORMATS), *where):
-        require_known(connection, field)
+        _require_known(stores, field)
+    condition = filters.joined("AND", [merging.without_repeated_calls(stores), filters.calls_where(where)])
+    totals: dict[Key, Spend] = {}
+    for store in stores:
+        for key, amount in _parts(store, prices, by, period, condition, tz):
+            totals[key] = totals.get(key, NOTHING).plus(amount)
+
+    period_of = _picker(by, [field for field in by if field in TIME_FORMATS])
+    ranked = [CostRow(key, amount) for key, amount in totals.items()]
+    ranked.sort(key=lambda row: (period_of(row.key), -row.spend.cost_usd, [value or "" for value in row.key]))
+    return ranked
+
+
+def _parts(
+    connection: sqlite3.Connection,
+    prices: PriceTable,
+    by: tuple[str, ...],
+    period: tuple[int, int],
+    condition: Sql,
+    tz: tzinfo | None,
+) -> Iterator[tuple[Key, Spend]]:
+    """One store's part of the bill. A key may come several times."""
     [(first, last)] = connection.execute(
         "SELECT (SELECT min(time_ns) FROM usage), (SELECT max(time_ns) FROM usage)"
     )
     if first is None:
-        return []
-    conditions = [filters.calls_where(where)]
+        return
     if period[0] > first or period[1] <= last:  # Over everything, a plain scan beats the index.
-        conditions.append(Sql("time_ns >= ? AND time_ns < ?", period))
-    condition = filters.joined("AND", conditions)
+        condition = filters.joined("AND", [Sql("time_ns >= ? AND time_ns < ?", period), condition])
 
     # The tariff stands in for its five fields, and one slot of time for all the fields of time.
     stored = [field for field in by if field not in TIME_FORMATS and field not in rows.TARIFF_FIELDS]
     timed = [field for field in by if field in TIME_FORMATS]
     tariffs = {row[0]: row[1:] for row in connection.execute("SELECT * FROM tariffs")}
     slot_ns = _slot_seconds(timed, tz) * times.SECOND_NS
-    band = _price_band(connection, prices, tariffs, max(first, period[0]), min(last, period[1]))
+    band = _price_band(prices, tariffs, max(first, period[0]), min(last, period[1]))
     keys = [*map(filters.ledger_value, stored), *([Sql(f"time_ns / {slot_ns}")] if timed else [])]
 
     @lru_cache(maxsize=1024)
@@ -123,15 +144,9 @@ def sum_by(
         return [times.from_ns(slot * slot_ns, tz).strftime(TIME_FORMATS[field]) for field in timed]
 
     in_order = _picker([*rows.TARIFF_FIELDS, *stored, *timed], by)
-    totals: dict[Key, Spend] = {}
     for tariff, values, amount in _priced_groups(connection, prices, band, keys, condition):
         key = in_order((*tariffs[tariff], *values[: len(stored)], *(labels(values[-1]) if timed else ())))
-        totals[key] = totals.get(key, NOTHING).plus(amount)
-
-    period_of = _picker(by, timed)
-    ranked = [CostRow(key, amount) for key, amount in totals.items()]
-    ranked.sort(key=lambda row: (period_of(row.key), -row.spend.cost_usd, [value or "" for value in row.key]))
-    return ranked
+        yield key, amount
 
 
 def _priced_groups(
@@ -174,28 +189,34 @@ def _slot_seconds(timed: Sequence[str], tz: tzinfo | None) -> int:
     return 3600 if "hour" in timed else 86_400
 
 
-def _price_band(
-    connection: sqlite3.Connection, prices: PriceTable, tariffs: Mapping[int, rows.Row], first: int, last: int
-) -> str:
+def _price_band(prices: PriceTable, tariffs: Mapping[int, rows.Row], first: int, last: int) -> str:
     """SQL for a number that two calls of a tariff share only if they can be priced as one.
 
     A call that must be priced alone gets a negative number of its own.
     """
-    changes: dict[int, list[int]] = {}
-    cases = []
+    by_band = defaultdict(list)
     for tariff, (provider, model, requested_model, *_) in tariffs.items():
-        moments, thresholds = prices.breakpoints(provider, model, requested_model)
-        terms = [f"(input > {threshold:d})" for threshold in thresholds]
-        changes[tariff] = [moment for moment in map(times.to_ns, moments) if first < moment <= last]
-        if changes[tariff]:
-            terms.append(f"{len(thresholds) + 1} * price_changes_by(tariff, time_ns)")
-        if terms:
-            cases.append(f"WHEN {tariff} THEN {' + '.join(terms)}")
-    connection.create_function(
-        "price_changes_by", 2, lambda tariff, moment: bisect_right(changes[tariff], moment)
-    )
-    band = f"CASE tariff {' '.join(cases)} ELSE 0 END" if cases else "0"
-    return f"CASE WHEN additive THEN {band} ELSE -id END"
+        rates = [Rates(row) for _, row, _ in prices.matches(provider, model, requested_model)]
+        starts = {times.to_ns(each.start) for each in rates if each.start}
+        clocks = {clock for each in rates for clock in each.hours or ()}
+        edges = {
+            "input": {each.above + 1 for each in rates if each.above >= 0},
+            "time_ns": {start for start in starts if first < start <= last},
+            f"time_ns % {times.DAY_NS}": {times.since_midnight_ns(clock) for clock in clocks},
+        }
+        band = "0"
+        for value, its_edges in edges.items():
+            if its_edges:
+                band = f"({band}) * {len(its_edges) + 1} + {_edges_reached(value, its_edges)}"
+        by_band[band].append(str(tariff))
+    by_band.pop("0", None)
+    cases = " ".join(f"WHEN tariff IN ({', '.join(ids)}) THEN {band}" for band, ids in by_band.items())
+    return f"CASE WHEN NOT additive THEN -id {cases} ELSE 0 END"
+
+
+def _edges_reached(value: str, edges: Collection[int]) -> str:
+    cases = " ".join(f"WHEN {value} < {edge:d} THEN {count}" for count, edge in enumerate(sorted(edges)))
+    return f"CASE {cases} ELSE {len(edges)} END"
 
 
 def _call(connection: sqlite3.Connection, number: int) -> UsageEvent:

@@ -98,26 +98,23 @@ def page(
     if limit is not None and not 0 <= limit <= times.LATEST_NS:
         raise QueryError(f"The limit must be a number of traces, not {limit}.")
     if after:
-        position = re.fullmatch(r"([0-9]{1,19}):([0-9]{1,18})", after)
+        position = re.fullmatch(r"([0-9]{1,19}):([0-9a-f]+)", after)
         if not position or int(position[1]) > times.LATEST_NS:
             raise QueryError(f"{after!r} is no cursor. Take it from the last trace of the page before.")
-        following = Sql(f"({rank}, id) < (?, ?)", (int(position[1]), int(position[2])))
+        following = Sql(f"({rank}, trace_id) < (?, ?)", (int(position[1]), position[2]))
         condition = filters.joined("AND", [following, condition])
     found = connection.execute(
         f"SELECT id, trace_id, start_ns, end_ns, span_count, error_count, {rank} FROM traces "
-        f"WHERE {condition.text} ORDER BY {rank} DESC, id DESC LIMIT ?",
+        f"WHERE {condition.text} ORDER BY {rank} DESC, trace_id DESC LIMIT ?",
         (*condition.parameters, -1 if limit is None else limit),
     )
     return [_summary(connection, prices, *row) for row in found]
 
 
-def finished_after(span_position: int) -> Sql:
+def finished_after(connection: sqlite3.Connection, span_position: int) -> set[str]:
     """The traces whose root, or a span that continued a remote trace, was stored after a position."""
-    return Sql(
-        "id IN (SELECT trace FROM spans NOT INDEXED "
-        f"WHERE id > ? AND (parent_id IS NULL OR flags & {rows.REMOTE_PARENT}))",
-        (span_position,),
-    )
+    query = f"SELECT trace_id FROM spans WHERE id > ? AND (parent_id IS NULL OR flags & {rows.REMOTE_PARENT})"
+    return {trace_id for (trace_id,) in connection.execute(query, (span_position,))}
 
 
 def spans_of(connection: sqlite3.Connection, trace_id: str) -> Iterator[SpanRecord]:
@@ -172,5 +169,5 @@ def _summary(
         missing_parent=bool(missing_parent),
         attributes=json.loads(attributes),
         spend=total,
-        cursor=f"{rank}:{number}",
+        cursor=f"{rank}:{trace_id}",
     )

@@ -47,12 +47,13 @@ def delete_traces(connection: sqlite3.Connection, before_ns: int, condition: Sql
         (position, *old.parameters),
     ).fetchall():
         position = found[-1][0]
-        # The search ran without the lock, so a trace may have gained a recent span since.
-        chosen = f"FROM traces WHERE id IN ({','.join('?' * len(found))}) AND end_ns < ?"
-        parameters = (*(number for _, number in found), before_ns)
+        # The search ran without the lock. Since then a trace may have grown, or its id have been reused.
+        chosen = f"FROM traces NOT INDEXED WHERE id IN ({','.join('?' * len(found))}) AND {old.text}"
+        parameters = (*(number for _, number in found), *old.parameters)
         with transaction(connection):
-            spans = connection.execute(f"DELETE FROM spans WHERE trace IN (SELECT id {chosen})", parameters)
-            traces = connection.execute(f"DELETE {chosen}", parameters)
+            ids = ",".join(str(number) for (number,) in connection.execute(f"SELECT id {chosen}", parameters))
+            spans = connection.execute(f"DELETE FROM spans WHERE trace IN ({ids})")
+            traces = connection.execute(f"DELETE FROM traces WHERE id IN ({ids})")
         yield Pruned(traces.rowcount, spans.rowcount)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sqlite3
 from collections.abc import Iterable
 
@@ -40,7 +39,8 @@ CREATE TABLE usage (
     input INTEGER, output INTEGER, cache_read INTEGER, cache_write INTEGER, cache_write_1h INTEGER,
     reasoning INTEGER, input_audio INTEGER, cache_read_audio INTEGER, output_audio INTEGER,
     input_image INTEGER, cache_read_image INTEGER, output_image INTEGER, input_video INTEGER,
-    output_video INTEGER, web_searches INTEGER, file_searches INTEGER, other_models TEXT, incomplete TEXT,
+    output_video INTEGER, web_searches INTEGER, file_searches INTEGER, tool_images INTEGER,
+    other_models TEXT, incomplete TEXT,
     tenant_id TEXT, user_id TEXT, request_id TEXT, run_id TEXT, parent_run_id TEXT, feature TEXT,
     attributes TEXT, typed_fields TEXT,
     provider TEXT NOT NULL, model TEXT NOT NULL, requested_model TEXT NOT NULL, service_tier TEXT,
@@ -81,8 +81,7 @@ def version_of(connection: sqlite3.Connection, path: str) -> int:
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
         "FROM pragma_application_id, pragma_user_version"
     )
-    # SQLite takes any file of one byte for an empty database.
-    if application != APPLICATION_ID and (application or version or objects or os.path.getsize(path) == 1):
+    if application != APPLICATION_ID and (application or version or objects):
         raise foreign(path)
     if version > len(MIGRATIONS):
         raise StoreError(

@@ -7,19 +7,18 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
 from functools import reduce
 from itertools import chain
 from typing import Any, Literal, NamedTuple, Union
 
 from .. import settings
-from ..records import SpanRecord, UsageEvent
 from ..usage import prices as pricing
-from . import appending, connections, costs, filters, listing, pruning, rows, schema, spend, times
+from . import appending, connections, costs, filters, listing, merging, pruning, rows, schema, spend, times
 from .costs import CostReport
 from .errors import QueryError, TraceNotFound
 from .listing import TraceSummary
-from .merging import Merged, Progress
+from .merging import Merged, Progress, Stores
 from .pruning import Pruned
 from .times import When
 from .tree import Trace
@@ -29,6 +28,8 @@ Path = Union[str, "os.PathLike[str]"]
 _BOTH = ("spans", "usage")
 # SQLite's lock is not fair: without a pause between its transactions, a prune would starve the writers.
 _WRITERS_TURN_SECONDS = 0.002
+# How many of the newest traces of several stores to try a page on, before all are merged.
+_RECENT_TRACES = (128, 1024)
 
 
 class Stored(NamedTuple):
@@ -38,7 +39,7 @@ class Stored(NamedTuple):
 
 
 class Lens:
-    """Reads one store, or several as one. It holds no connection, and any thread may use it.
+    """Reads one store, or several as one. It keeps none open, and any thread may use it.
 
     ``prices`` is a price file or a table. ``progress(done, total)`` follows the merging of stores.
     """
@@ -58,7 +59,7 @@ class Lens:
             raise QueryError("The list of stores is empty. Give at least one path.")
         chosen = prices or settings.active.prices
         self.prices = chosen if isinstance(chosen, pricing.PriceTable) else pricing.load_prices(chosen)
-        self._merged = Merged(self.paths, progress) if len(self.paths) > 1 else None
+        self._merged = Merged(progress)
 
     def __repr__(self) -> str:
         return f"Lens({', '.join(map(repr, self.paths))})"
@@ -71,46 +72,59 @@ class Lens:
         The filters are ``since``, ``until``, ``tz``, ``status``, ``name``, ``min_duration``,
         ``max_duration``, ``model``, ``where``, ``search``, and each field, such as ``tenant_id``.
         """
-        condition = listing.matching(**chosen)
-        with self._reading(_BOTH) as connection:
-            return listing.page(connection, self.prices, condition, limit, after, order)
+        with self._stores() as stores:
+            return self._page(stores, chosen, limit, after, order)
+
+    def _page(
+        self, stores: Stores, chosen: dict[str, Any], limit: int | None, after: str | None, order: str
+    ) -> list[TraceSummary]:
+        period = times.window(chosen.get("since"), chosen.get("until"), chosen.get("tz", "UTC"))
+        query = (self.prices, listing.matching(**chosen), limit, after, order)
+        for most in _RECENT_TRACES if len(stores) > 1 else ():
+            trace_ids, next_start = merging.newest(stores, period, most)
+            with merging.gathered(stores, trace_ids) as recent:
+                found = listing.page(recent, *query)
+            if next_start is None:
+                return found
+            if order == "newest" and sum(each.start_ns > next_start for each in found) == limit:
+                return found
+        with self._as_one(stores, _BOTH) as connection:
+            return listing.page(connection, *query)
 
     def follow(self, backlog: int | None = 0, interval: float = 0.5, **chosen: Any) -> Iterator[TraceSummary]:
         """The last ``backlog`` traces, then each new one as its root ends. It waits for a missing store."""
-        return self._follow(listing.matching(**chosen), backlog, interval)
+        return self._follow(chosen, listing.matching(**chosen), backlog, interval)
 
-    def _follow(self, condition: filters.Sql, backlog: int | None, interval: float) -> Iterator[TraceSummary]:
-        position = None
+    def _follow(
+        self, chosen: dict[str, Any], condition: filters.Sql, backlog: int | None, interval: float
+    ) -> Iterator[TraceSummary]:
+        positions = None
         while True:
             found = []
             if all(map(os.path.exists, self.paths)):
-                with self._reading(_BOTH) as connection:
-                    if position is None:
-                        found = listing.page(connection, self.prices, condition, backlog)
+                with self._stores() as stores:
+                    if positions is None:
+                        found = self._page(stores, chosen, backlog, None, "newest")
                     else:
-                        new = filters.joined("AND", [listing.finished_after(position), condition])
-                        found = listing.page(connection, self.prices, new)
-                    position = appending.last_id(connection, "spans")
+                        finished = set().union(*map(listing.finished_after, stores, positions))
+                        with merging.gathered(stores, finished) as new:
+                            found = listing.page(new, self.prices, condition)
+                    positions = [appending.last_id(store, "spans") for store in stores]
             else:
-                position = 0
+                positions = [0] * len(self.paths)
             yield from reversed(found)
             time.sleep(interval)
 
     def trace(self, trace_id: str = "last") -> Trace:
         """One trace, by its id or the start of it. ``last`` is the one that started last."""
-        trace_id = self._full_id(filters.checked_text(trace_id.strip().lower()))
-        records: dict[str, SpanRecord] = {}
-        calls: dict[str, UsageEvent] = {}
-        for path in self.paths:
-            with connections.reading(path) as connection:
-                records.update((span.span_id, span) for span in listing.spans_of(connection, trace_id))
-                calls.update((event.event_id, event) for event in listing.calls_of(connection, trace_id))
-        if not records:
-            raise TraceNotFound(f"The trace {trace_id} has just been pruned.")
-        spans = list(records.values())
-        period = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
-        amounts = [(event.span_id, spend.of_event(event, self.prices)) for event in calls.values()]
-        return Trace(spans, amounts, self.prices.version, spend.by_kind(self._dropped(period)))
+        with self._stores() as stores:
+            trace_id = self._full_id(stores, filters.checked_text(trace_id.strip().lower()))
+            spans, calls = merging.records_of(stores, trace_id)
+            dropped = _dropped(
+                stores, (min(span.start_ns for span in spans), max(span.end_ns for span in spans))
+            )
+        amounts = [(event.span_id, spend.of_event(event, self.prices)) for event in calls]
+        return Trace(spans, amounts, self.prices.version, spend.by_kind(dropped))
 
     def cost(
         self,
@@ -123,15 +137,16 @@ class Lens:
         """The bill, from the ledger, with each call priced as of its own time."""
         fields = costs.checked_fields(by)
         period = times.window(since, until, tz)
-        with self._reading(["usage"]) as connection:
-            groups = costs.sum_by(connection, self.prices, fields, period, where or {}, times.zone(tz))
+        with self._stores() as stores:
+            groups = costs.sum_by(stores, self.prices, fields, period, where or {}, times.zone(tz))
+            dropped = spend.by_kind(_dropped(stores, period)).get("usage", 0)
         total = reduce(spend.Spend.plus, (row.spend for row in groups), spend.NOTHING)
-        dropped = spend.by_kind(self._dropped(period)).get("usage", 0)
         return CostReport(self.prices.version, fields, groups, total, dropped)
 
     def dropped(self, since: When = None, until: When = None, tz: str = "UTC") -> dict[tuple[str, str], int]:
         """What the writers failed to store, by kind and reason."""
-        return self._dropped(times.window(since, until, tz))
+        with self._stores() as stores:
+            return _dropped(stores, times.window(since, until, tz))
 
     def prune(
         self,
@@ -159,6 +174,8 @@ class Lens:
         done = Pruned()
         with connections.changing(path) as connection:
             connection.execute("PRAGMA secure_delete = ON").fetchall()
+            # A short log, since the disk may be nearly full.
+            connection.execute("PRAGMA wal_autocheckpoint = 128").fetchall()
             steps = [pruning.delete_traces(connection, cutoff, traces)]
             if usage:
                 steps.append(pruning.delete_calls(connection, cutoff, calls))
@@ -176,7 +193,7 @@ class Lens:
 
     def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         """The rows of a read-only query."""
-        with self._reading(_BOTH) as connection:
+        with self._stores() as stores, self._as_one(stores, _BOTH) as connection:
             try:
                 return connection.execute(query, parameters).fetchall()
             except (sqlite3.OperationalError, sqlite3.ProgrammingError, sqlite3.Warning) as error:
@@ -192,7 +209,7 @@ class Lens:
     def count(self, table: Literal["spans", "usage"], after: int = 0) -> int:
         if table not in _BOTH:
             raise QueryError(f"Count spans or usage, not {table!r}.")
-        with self._reading([table]) as connection:
+        with self._stores() as stores, self._as_one(stores, [table]) as connection:
             [(total,)] = connection.execute(f"SELECT count(*) FROM {table} WHERE id > ?", (after,))
         return int(total)
 
@@ -212,7 +229,7 @@ class Lens:
         after: int,
         limit: int,
     ) -> list[Stored]:
-        with self._reading([table]) as connection:
+        with self._stores() as stores, self._as_one(stores, [table]) as connection:
             resources = {key: json.loads(text) for key, text in connection.execute("SELECT * FROM resources")}
             found = connection.execute(
                 f"SELECT id, {', '.join(columns)} FROM {table} WHERE id > ? ORDER BY id LIMIT ?",
@@ -220,48 +237,57 @@ class Lens:
             )
             return [Stored(row[0], to_record(row[1:]), resources[row[1]]) for row in found]
 
-    def _reading(self, tables: Collection[str]) -> AbstractContextManager[sqlite3.Connection]:
-        return connections.reading(self._merged.refreshed(tables) if self._merged else self.paths[0])
+    @contextmanager
+    def _stores(self) -> Iterator[Stores]:
+        with ExitStack() as stack:
+            stores = [stack.enter_context(connections.reading(path)) for path in self.paths]
+            with connections.using(" or ".join(self.paths)):
+                yield stores
 
-    def _in_each_store(self, query: str, parameters: Sequence[Any] = ()) -> set[Any]:
-        """The distinct rows of a query that is too small to be worth merging the stores for."""
-        found: set[Any] = set()
-        for path in self.paths:
-            with connections.reading(path) as connection:
-                found.update(connection.execute(query, parameters))
-        return found
+    @contextmanager
+    def _as_one(self, stores: Stores, tables: Collection[str]) -> Iterator[sqlite3.Connection]:
+        if len(stores) == 1:
+            yield stores[0]
+        else:
+            with self._merged.reading(stores, tables) as copy:
+                yield copy
 
     def _only_path(self, action: str) -> str:
         if len(self.paths) > 1:
             raise QueryError(f"{action} works on one store at a time. Make a Lens for each.")
         return self.paths[0]
 
-    def _dropped(self, period: tuple[int, int]) -> dict[tuple[str, str], int]:
-        counts: dict[tuple[str, str], int] = {}
-        for *_, kind, reason, count in sorted(
-            self._in_each_store("SELECT * FROM drops WHERE until_ns >= ? AND since_ns < ?", period)
-        ):
-            counts[kind, reason] = counts.get((kind, reason), 0) + count
-        return counts
-
-    def _full_id(self, start: str) -> str:
-        stores = " or ".join(self.paths)
+    def _full_id(self, stores: Stores, start: str) -> str:
+        names = " or ".join(self.paths)
         if start in ("last", "latest"):
-            newest = self._in_each_store(
-                "SELECT start_ns, trace_id FROM traces ORDER BY start_ns DESC, id DESC LIMIT 1"
+            newest = _in_each(
+                stores, "SELECT start_ns, trace_id FROM traces ORDER BY start_ns DESC, id DESC LIMIT 1"
             )
             if not newest:
-                raise TraceNotFound(f"There is no trace in {stores} yet. Run your application, or the demo.")
+                raise TraceNotFound(f"There is no trace in {names} yet. Run your application, or the demo.")
             return str(max(newest)[1])
         condition, parameters = schema.starting_with(start)
-        found = self._in_each_store(f"SELECT trace_id FROM traces WHERE {condition} LIMIT 5", parameters)
+        found = _in_each(stores, f"SELECT trace_id FROM traces WHERE {condition} LIMIT 5", parameters)
         ids: list[str] = sorted(trace_id for (trace_id,) in found if start)
         if not ids:
             raise TraceNotFound(
-                f"No trace in {stores} has an id that starts with {start!r}. List them with: traces"
+                f"No trace in {names} has an id that starts with {start!r}. List them with: traces"
             )
         if len(ids) > 1:
             raise TraceNotFound(
                 f"Several traces start with {start!r}, such as {', '.join(ids)}. Give more of the id."
             )
         return ids[0]
+
+
+def _in_each(stores: Stores, query: str, parameters: Sequence[Any] = ()) -> set[Any]:
+    """The distinct rows of a small query."""
+    return {row for store in stores for row in store.execute(query, parameters)}
+
+
+def _dropped(stores: Stores, period: tuple[int, int]) -> dict[tuple[str, str], int]:
+    counts: dict[tuple[str, str], int] = {}
+    query = "SELECT * FROM drops WHERE until_ns >= ? AND since_ns < ?"
+    for *_, kind, reason, count in sorted(_in_each(stores, query, period)):
+        counts[kind, reason] = counts.get((kind, reason), 0) + count
+    return counts

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from datetime import date, datetime, timedelta, timezone, tzinfo
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from typing import Union
 
 from .errors import QueryError
@@ -49,6 +49,10 @@ def to_ns(moment: datetime) -> int:
 
 def from_ns(nanoseconds: int, tz: tzinfo | None = timezone.utc) -> datetime:
     return (_EPOCH + nanoseconds // 1000 * _MICROSECOND).astimezone(tz)
+
+
+def since_midnight_ns(clock: time) -> int:
+    return to_ns(datetime.combine(_EPOCH, clock, timezone.utc))
 
 
 def iso(nanoseconds: int) -> str:

@@ -177,7 +177,7 @@ def test_a_newer_or_foreign_file_is_refused_and_left_untouched(make, reason, wor
     for action in (ct.Lens().traces, lambda: ct.Lens().prune("now"), ct.Lens().vacuum):
         with pytest.raises(StoreError, match=words):
             action()
-    assert folder_contents()["lens.db"] == before["lens.db"]
+    assert folder_contents() == before
 
 
 def test_a_writer_upgrades_an_older_store_and_a_failed_upgrade_changes_nothing(monkeypatch):

@@ -87,7 +87,9 @@ def random_call(choices):
         provider=provider,
         model=model,
         service_tier=choices.choice([None, None, "flex"]),
-        at=MARCH + timedelta(hours=choices.randrange(-60, 60)),
+        # Also long before and after the moment at which the report is run.
+        at=MARCH.replace(year=choices.choice([2019, 2026, 2026, 2090]))
+        + timedelta(minutes=30 * choices.randrange(-120, 120), microseconds=choices.choice([0, -1])),
         context={"tenant_id": choices.choice("ab")},
     )
 
@@ -98,6 +100,7 @@ def test_summing_in_sql_equals_pricing_every_call_alone():
     tiers = [
         {**ACME, "input": 4, "above_input_tokens": 200_000},
         {**ACME, "input": 1, "service_tier": "flex"},
+        {**ACME, "input": 0.5, "hours": "16:30-00:30"},
     ]
     lens = priced(calls, ACME, *tiers, {**ACME, "input": 1.5, "from": "2026-03-01"})
     expected = defaultdict(lambda: NOTHING)
@@ -167,6 +170,8 @@ def test_several_stores_give_one_bill_with_shared_events_once():
     assert (amounts(lens.cost()), lens.cost().dropped_calls) == ([("0.03",)], 3)
     store(calls=[call(model="acme-1-2026-01-01")], path="a.db")
     assert amounts(lens.cost()) == [("0.04",)]
+    store(calls=[call(context={"attributes": {"plan": "pro"}})], path=copies[-1])
+    assert amounts(lens.cost("plan")) == [(None, "0.04"), ("pro", "0.01")]
 
 
 def test_dropped_calls_show_only_in_the_period_that_they_affect():

@@ -253,6 +253,34 @@ def test_a_read_only_copy_can_be_read_and_gains_no_file(tmp_path, open_folder, s
     assert len(os.listdir(open_folder)) == len(suffixes)
 
 
+def test_a_store_on_a_full_disk_can_be_read_since_that_makes_no_file(monkeypatch):
+    store([span(1)])
+    full = shutil.disk_usage(".")._replace(free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: full)
+    assert ct.Lens().count("spans") == 1
+    assert os.listdir() == ["lens.db"]
+
+
+def test_a_prune_beside_a_writer_takes_only_what_was_asked(tmp_path):
+    source = """
+ct.configure(batch_delay=0.001)
+for _ in range(30):
+    for tenant in ("north", "south"):
+        with ct.usage_context(tenant_id=tenant):
+            make_spans(20)
+    assert ct.flush(60)
+"""
+    lens, pruned = ct.Lens(store()), 0
+    with start(source, tmp_path) as writer:
+        while writer.poll() is None:
+            pruned += lens.prune(where={"tenant_id": "north"}).spans
+        assert (writer.returncode, writer.stderr.read()) == (0, "")
+    assert pruned + lens.prune(where={"tenant_id": "north"}).spans == 600
+    assert lens.sql("SELECT attribute(attributes, 'tenant_id'), count(*) FROM spans GROUP BY 1") == [
+        ("south", 600)
+    ]
+
+
 def test_the_store_works_under_gevent_and_across_its_fork(tmp_path):
     subjects.package("gevent")
     source = """

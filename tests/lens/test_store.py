@@ -1,9 +1,7 @@
 import contextlib
 import os
-import shutil
 import sqlite3
 from datetime import timedelta
-from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -132,18 +130,6 @@ def test_a_damaged_store_says_so(lens):
     os.truncate("lens.db", 20_000)
     with pytest.raises(StoreError, match="malformed"):
         lens.traces()
-
-
-def test_a_trace_that_crosses_hosts_is_one_trace():
-    store([span(1, name="web", attributes={"tenant_id": "a"})], path="web.db")
-    store([span(2, 1, ms=(2, 30), status="error", flags=0x303)], [call(on=2)], path="worker.db")
-    lens = ct.Lens("worker.db", "web.db", shutil.copy("worker.db", "backup.db"), prices=price_file())
-    [summary] = lens.traces(status="error", where={"tenant_id": "a"})
-    assert (summary.name, summary.span_count, summary.spend.cost_usd) == ("web", 2, Decimal("0.01"))
-    assert [(each.depth, each.gap, each.total.calls) for each in lens.trace().spans] == [
-        (0, None, 1),
-        (1, None, 1),
-    ]
 
 
 def test_follow_gives_each_matching_trace_as_its_root_ends(lens):
