@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import health
+from . import multiprocess
 from .families import Metric, metric_of
 from .labels import encodable
 from .naming import ALLOW_UTF8, SCHEMES, UNDERSCORES, escaped_name, escaped_text, is_legacy, number_text
@@ -36,6 +37,8 @@ def generate_latest(
 
 def render(collector: Any, style: Format) -> Iterator[bytes]:
     """A scrape, in pieces that each took a short time to make."""
+    if collector is REGISTRY:
+        multiprocess.start_late()
     readings = _without_repeats(read(collector))
     # The names in use. They are listed only if some name needs escaping.
     taken: set[str] = set()

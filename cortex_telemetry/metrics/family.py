@@ -153,7 +153,9 @@ class Family(_Generic[S], TableCollector):
         if isinstance(registry, CollectorRegistry):
             first = registry._declare(self)
             if first is not self:  # Another thread won, or this is a subclass that __new__ left alone.
-                self._shadow({**vars(first), **{writer: getattr(first, writer) for writer in self._writers}})
+                self._shadow(
+                    {**vars(first), **{each: getattr(first, each) for each in ("labels", *self._writers)}}
+                )
         elif registry is not None:
             registry.register(self)
 

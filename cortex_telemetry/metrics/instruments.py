@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import health
 from .family import Family
-from .labels import key_of
+from .labels import checked_names, key_of
 from .registry import REGISTRY
 from .series import CounterSeries, EnumSeries, GaugeSeries, HistogramSeries, InfoSeries, SummarySeries
 from .tables import GAUGE_MODES, MAX_SERIES
@@ -165,6 +165,7 @@ class Enum(Family[EnumSeries], EnumSeries):
     ) -> None:
         self._reserved_labels = name, self._full_name(name, namespace, subsystem, unit)
         name = self._reserved_labels[1]
+        checked_names([name], name)  # Its name is also the label of its states.
         given = [] if states is None or isinstance(states, str) else list(states)
         shown = key_of(given)
         if not shown or len(set(shown)) < len(shown):

@@ -45,6 +45,7 @@ _parent_ports: set[int] = set()
 # Guards joining and leaving.
 _lock = threading.RLock()
 _UNCHANGED: Any = object()
+_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
 def start(directory: str | None = _UNCHANGED) -> None:
@@ -54,7 +55,7 @@ def start(directory: str | None = _UNCHANGED) -> None:
         _started = True
         if directory is not _UNCHANGED:
             _directory = directory
-        named = _directory or os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+        named = _directory or os.environ.get(_VARIABLE)
         if named:
             _join(os.path.abspath(named))
             return
@@ -63,6 +64,12 @@ def start(directory: str | None = _UNCHANGED) -> None:
             _leave()
         if (_member is None or _informal) and (master := masters.find()):
             _join(master)
+
+
+def start_late() -> None:
+    """At a scrape through the application's own route. It shows the workers that have answered one."""
+    if not _started and (os.environ.get(_VARIABLE) or masters.find()):
+        start()
 
 
 def share(registry: Any, server: object) -> None:

@@ -1,6 +1,7 @@
 import os
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -54,6 +55,7 @@ def test_the_manual_lists_every_built_in_metric():
     assert all(name.startswith(("python_gc_", "process_")) for name in listed.keys() - actual.keys())
 
 
+@pytest.mark.skipif(sys.implementation.name != "cpython", reason="PyPy's contextvars imports collections")
 def test_one_counter_loads_nothing_heavy(tmp_path):
     source = """
         import sys

@@ -187,6 +187,11 @@ ct.flush()
     assert [member.scrape(f"registries[{index}]").value("calls_total") for index in range(3)] == [2, 4, 3]
 
 
+def test_a_scrape_through_generate_latest_alone_joins_the_group(console):
+    members = [console("ct.Counter('jobs', '').inc()", PROMETHEUS_MULTIPROC_DIR="group") for _ in range(2)]
+    assert [member.scrape().value("jobs_total") for member in members * 2] == [1, 2, 2, 2]
+
+
 def test_leaving_and_coming_back_counts_nothing_twice(console):
     member, _ = console(JOIN + "jobs.inc()"), console(JOIN + "jobs.inc(10); ct.flush()")
     member.run("ct.configure(backend='none')")

@@ -78,9 +78,11 @@ class Member:
         """In a forked child: its own member. It touches no file yet, since it may soon change user."""
         child = Member(self.folder, self._read_own)
         child._parent, self._parent = self, None
-        # Thread.start() would wait for the thread, and under gevent nothing may run yet.
-        with contextlib.suppress(RuntimeError):
+        if lifecycle.threads_are_greenlets():
+            # Thread.start() would run the hub, which gevent has yet to reset.
             _thread.start_new_thread(child._new_loop(), ())
+        else:
+            lifecycle.start_thread(child._new_loop(), "metrics")
         return child
 
     def publish(self) -> None:

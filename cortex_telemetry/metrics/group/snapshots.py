@@ -131,6 +131,7 @@ def _rows_fit(shape: Shape, rows: list[Any]) -> bool:
     layout = shape.layout
     if shape.type == "stateset":
         distinct = _is_text(layout) and len(set(layout)) == len(layout)
+        checked_names([shape.name], shape.name)
         return distinct and _are(rows, int) and min(rows) >= 0 and max(rows) < len(layout)
     if bool(layout) != (shape.type == "histogram"):
         return False
