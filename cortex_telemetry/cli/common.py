@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ..usage.prices import PriceTable
 
 DEFAULT_STORE = "./lens.db"
+# One very long value overflows its own row, and does not widen all the others.
+_MOST_PADDING = 120
 
 
 class CommandError(Exception):
@@ -81,7 +83,7 @@ def print_json(value: object) -> None:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[str] = ()) -> None:
     """Print aligned columns of plain text. ``right`` names those that hold figures."""
     table = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(width_of, column)) for column in zip(*table)]
+    widths = [min(max(map(width_of, column)), _MOST_PADDING) for column in zip(*table)]
     to_the_right = [title in right for title in header]
     titles, *lines = ["  ".join(map(padded, row, widths, to_the_right)).rstrip() for row in table]
     print("\n".join([paint(titles, "bold", use_colour()), *lines]))

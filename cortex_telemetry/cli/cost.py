@@ -20,7 +20,8 @@ _FIGURES = ("calls", "tokens in", "tokens out", "cost", "unpriced", "incomplete"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--by",
-        action="append",
+        action="extend",
+        nargs="+",
         metavar="FIELDS",
         help=f"comma-separated, from {', '.join(FIELDS)} and your attributes (default provider,model)",
     )
@@ -36,15 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     by = ",".join(args.by or ["provider", "model"])
     report = common.open_lens(args).cost(by, args.since, args.until, selection.chosen_fields(args), args.tz)
+    tz = args.tz if args.since or args.until or set(report.by) & set(TIME_FORMATS) else None
     if args.json:
         common.print_json(report.to_dict())
     elif args.csv:
         print(report.to_csv(), end="")
-        if report.dropped_calls:
-            common.note(describe_drops({"usage": report.dropped_calls}))
+        for footnote in _footnotes(report, tz):
+            common.note(footnote)
     else:
-        is_dated = args.since or args.until or set(report.by) & set(TIME_FORMATS)
-        print_report(report, args.tz if is_dated else None)
+        print_report(report, tz)
     return 0
 
 

@@ -27,6 +27,7 @@ STALE_PRICE_DAYS = 90
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "red"}
 _NAMES_SHOWN = 5
 _LOW_DISK_BYTES = 100 * 10**6
+_FULL_DISK_BYTES = 10**6
 
 
 class Finding(NamedTuple):
@@ -159,7 +160,10 @@ def _check_surroundings(path: str) -> Iterator[Finding]:
     if os.name == "posix" and os.stat(path).st_mode & 0o007:
         yield Finding("store", "warn", f"Any user of this machine can open it. Run: chmod 600 {path}")
     free = shutil.disk_usage(path).free
-    if free < _LOW_DISK_BYTES:
+    if free < _FULL_DISK_BYTES:
+        fix = "Free some space. After that, prune or set retentionDays."
+        yield Finding("store", "fail", f"Its disk is full, so recent records may be missing. {fix}")
+    elif free < _LOW_DISK_BYTES:
         yield Finding(
             "store", "warn", f"Its disk has {free / 1e6:,.0f} MB left. Run prune, or set retentionDays."
         )

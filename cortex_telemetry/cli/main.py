@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        code = _dispatch(_command_first(list(sys.argv[1:] if argv is None else argv)))
         sys.stdout.flush()
         return code
     except KeyboardInterrupt:
@@ -54,11 +54,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
 
 
+def _command_first(arguments: list[str]) -> list[str]:
+    """Options may stand before the command too, as in ``--db web.db cost``."""
+    if arguments[:1] == ["help"]:
+        return [*arguments[1:], "--help"]
+    if arguments and arguments[0].startswith("-"):
+        for place, word in enumerate(arguments):
+            if word in SUMMARIES and arguments[place - 1] not in ("--db", "--prices"):
+                return [word, *arguments[:place], *arguments[place + 1 :]]
+    return arguments
+
+
 def _dispatch(arguments: list[str]) -> int:
     try:
         if not arguments or arguments[0].startswith("-"):
             parser = _overview()
-            parser.parse_args(arguments[:1])
+            parser.parse_args(arguments)
             parser.print_help()
             return 0
         name = arguments[0]

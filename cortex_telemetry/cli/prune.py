@@ -18,12 +18,9 @@ cortex-telemetry prune --tenant-id acme
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--before",
-        "--older-than",
-        metavar="WHEN",
-        help="traces that ended before this, such as 30d or 2026-01-01",
-    )
+    cutoff = parser.add_mutually_exclusive_group()
+    cutoff.add_argument("--before", metavar="WHEN", help="traces that ended before this, such as 2026-01-01")
+    cutoff.add_argument("--older-than", dest="before", type=_age, metavar="AGE", help="likewise, such as 30d")
     selection.add_zone_option(parser)
     selection.add_field_options(parser)
     parser.add_argument(
@@ -33,6 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--vacuum", action="store_true", help="then give the free space back to the disk")
     common.add_db_option(parser)
     common.add_json_option(parser)
+
+
+def _age(text: str) -> str:
+    """As a date, 3650 is a year that is still to come, and would delete everything."""
+    if text.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"give a unit, such as {text.strip()}d for days")
+    return text
 
 
 def run(args: argparse.Namespace) -> int:

@@ -32,7 +32,7 @@ def add_field_options(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         help="only where a field or an attribute has this value; may be repeated",
     )
-    for field in (*ATTRIBUTION_FIELDS, "session_id"):
+    for field in (*ATTRIBUTION_FIELDS, "session_id", "provider"):
         parser.add_argument(
             f"--{field.replace('_', '-')}",
             dest="where",

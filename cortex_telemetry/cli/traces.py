@@ -11,6 +11,7 @@ from ..lens.listing import ORDERS, STATUSES, TraceSummary
 from ..lens.rows import as_text
 from ..lens.spend import by_kind, describe_drops
 from ..lens.text import clipped, duration, padded
+from ..redaction import printable
 from . import common, selection
 
 EXAMPLE = """
@@ -82,6 +83,8 @@ def run(args: argparse.Namespace) -> int:
         return 0
     if shown:
         common.print_table(header, [_cells(summary, tz) for summary in shown], _FIGURES)
+        if any(summary.spend.calls for summary in shown):
+            print(f"\nUS dollars, by price table {printable(lens.prices.version)}.")
     else:
         print("No trace matches.")
     if following:

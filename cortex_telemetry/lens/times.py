@@ -109,6 +109,8 @@ def _period(when: When, tz: tzinfo | None) -> tuple[int, int]:
             start = end = when
         elif isinstance(when, date):
             start, end = _days(when.year, when.month, when.day)
+        elif re.fullmatch(r"[\d. ]+M( ago)?", str(when)):
+            raise QueryError(f"{when!r} is ambiguous. Write min for minutes, or mo for months.")
         else:
             start, end = _parse(" ".join(str(when).lower().split()), now)
         return _stored(start, tz), _stored(end, tz)
@@ -134,7 +136,7 @@ def _seconds_in(text: str) -> float:
 def _parse(text: str, now: datetime) -> tuple[datetime, datetime]:
     if len(text) > _MAX_LENGTH:
         raise ValueError("it is too long")
-    ago = 0 if text == "now" else _seconds_in(text.removesuffix(" ago"))
+    ago = 0 if text == "now" else _seconds_in(re.sub(r"^(last|past) | ago$", "", text))
     if not math.isnan(ago):
         moment = now.astimezone(timezone.utc) - timedelta(seconds=ago)
         return moment, moment
@@ -170,13 +172,18 @@ def _at(day: datetime, clock: re.Match[str]) -> datetime:
 
 
 def _calendar(text: str, now: datetime) -> tuple[datetime, datetime]:
-    """The start and the end of the day, month or year that ``text`` names."""
+    """The start and the end of the day, week, month or year that ``text`` names."""
     if text in ("today", "yesterday", "tomorrow"):
         day = now.date() + timedelta(days={"yesterday": -1, "tomorrow": 1}.get(text, 0))
         return _days(day.year, day.month, day.day)
+    if text in ("this week", "last week"):
+        monday = datetime.combine(now, time()) - timedelta(days=now.weekday(), weeks=text == "last week")
+        return monday, monday + timedelta(weeks=1)
     if text in ("this month", "last month"):
         day = now.date() - timedelta(days=now.day if text == "last month" else 0)
         return _days(day.year, day.month)
+    if text in ("this year", "last year"):
+        return _days(now.year - (text == "last year"))
     if re.fullmatch(r"\d{8}", text):
         text = f"{text[:4]}-{text[4:6]}-{text[6:]}"
     parts = re.split(r"[-/., ]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b( of)?", "", text))

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import cortex_telemetry as ct
+from cortex_telemetry.cli.main import main
 from tests.support.processes import run_cli
 from tests.support.stores import call, command, command_json, price_file, store
 
@@ -43,6 +44,18 @@ def test_csv_and_filters(options, capsys):
     text = command(capsys, *options, "--csv", "--where", "model=acme-1", "--tenant-id", "north")
     assert text.splitlines()[1:] == ["north,1,1,0,0.000002,0,0"]
     assert command_json(capsys, *options, "--since", "2026-02-11")["rows"] == []
+
+
+def test_fields_may_be_parted_by_commas_or_spaces_and_csv_names_the_prices_on_stderr(options, capsys):
+    assert main([*options, "--by", "provider,model", "day", "--csv"]) == 0
+    printed = capsys.readouterr()
+    assert printed.out.startswith("tenant_id,provider,model,day,calls,")
+    assert "price table test-1" in printed.err
+
+
+def test_one_long_name_does_not_widen_every_row(options, capsys):
+    store(calls=[call(context={"tenant_id": "x" * 5000})])
+    assert len(command(capsys, *options)) < 7000
 
 
 def test_two_stores_give_one_bill_with_shared_events_once(options, capsys):

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 from datetime import date
 from pathlib import Path
@@ -57,6 +58,13 @@ def test_a_refused_key_and_a_wrong_path_are_named_without_showing_the_key(capsys
 def test_a_read_only_store_is_named(capsys):
     os.chmod(store([span(1)], path="kept.db"), 0o400)
     assert "kept.db is read-only" in problems(capsys, "store", lensPath="kept.db")
+
+
+@pytest.mark.parametrize(("free", "code", "words"), [(0, 1, "disk is full"), (5 * 10**7, 0, "50 MB left")])
+def test_a_full_disk_fails_and_a_nearly_full_one_warns(capsys, monkeypatch, free, code, words):
+    usage = shutil.disk_usage(store([span(1)]))._replace(free=free)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    assert words in problems(capsys, "store", code=code)
 
 
 def test_a_foreign_a_damaged_and_an_impossible_store_are_named(capsys):

@@ -24,6 +24,13 @@ def test_a_wrong_command_or_option_exits_with_2(capsys):
     assert command(capsys, "--version").startswith("cortex-telemetry ")
 
 
+def test_options_may_stand_before_the_command(capsys):
+    store([span(1)], path="cost")
+    expected = command(capsys, "trace", "last", "--db", "cost", "--json")
+    assert command(capsys, "--db", "cost", "--json", "trace", "last") == expected
+    assert command(capsys, "help", "cost") == command(capsys, "cost", "--help")
+
+
 @pytest.mark.parametrize("arguments", [["traces"], ["trace", "last"], ["cost"], ["prune", "--vacuum"]])
 def test_a_missing_store_is_one_line_and_is_not_created(arguments, capsys):
     message = command(capsys, *arguments, code=1)

@@ -15,7 +15,8 @@ def left():
 
 
 @pytest.mark.parametrize(
-    "options", ["", "--usage", "--usage --vacuum", "--older-than 30", "--before 01/02/2026"]
+    "options",
+    ["", "--usage", "--usage --vacuum", "--older-than 3650", "--older-than 3M", "--before 01/02/2026"],
 )
 def test_without_a_clear_request_nothing_is_deleted(left, capsys, options):
     command(capsys, "prune", *options.split(), code=2)

@@ -64,7 +64,15 @@ def test_a_day_follows_its_zone_through_a_change_of_clocks():
 
 @pytest.mark.parametrize(
     ("text", "hours"),
-    [("24h", 24), ("7d", 168), ("1h30m", 1.5), ("2 Weeks ago", 336), ("now", 0), (timedelta(hours=2), 2)],
+    [
+        ("24h", 24),
+        ("7d", 168),
+        ("1h30m", 1.5),
+        ("2 Weeks ago", 336),
+        ("last 2 days", 48),
+        ("now", 0),
+        (timedelta(hours=2), 2),
+    ],
 )
 def test_a_length_counts_back_from_now(text, hours):
     earliest = time.time() - 0.001
@@ -73,7 +81,9 @@ def test_a_length_counts_back_from_now(text, hours):
 
 def test_named_days_and_months_adjoin():
     assert period("yesterday")[1] == period("today")[0] == f"{datetime.now(timezone.utc):%Y-%m-%d}T00:00"
-    assert period("last month")[1] == period("this month")[0]
+    for unit in ("week", "month", "year"):
+        assert period(f"last {unit}")[1] == period(f"this {unit}")[0] <= period("today")[0]
+    assert datetime.fromisoformat(period("last week")[0]).weekday() == 0
 
 
 def test_an_ambiguous_date_gets_both_readings_and_no_guess():
