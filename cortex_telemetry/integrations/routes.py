@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -34,19 +34,23 @@ def _starlette_route(scope: Mapping[str, Any]) -> str | None:
     if "app_root_path" not in scope:
         return route.path_format if is_endpoint else None
     mounted = scope["root_path"].removeprefix(scope["app_root_path"])
-    own = route.param_convertors if is_endpoint else ()
-    parameters = {name: value for name, value in scope["path_params"].items() if name not in own}
-    return _mount_template(mounted, parameters) + (route.path_format if is_endpoint else "/{path}")
+    return _mount_template(mounted, scope["router"].routes) + (
+        route.path_format if is_endpoint else "/{path}"
+    )
 
 
-def _mount_template(mounted: str, parameters: Mapping[str, Any]) -> str:
-    """Starlette keeps only the text that its mounts matched, so put the parameters' names back."""
-    segments = mounted.split("/")
-    for name, value in parameters.items():
-        if str(value) not in segments:
-            return "/{mount}"
-        segments[segments.index(str(value))] = f"{{{name}}}"
-    return "/".join(segments)
+def _mount_template(mounted: str, routes: Iterable[Any]) -> str:
+    """Starlette keeps only the text that its mounts matched, so match it again."""
+    if not mounted:
+        return ""
+    # FastAPI keeps an included router as one entry, and has a function that lists what is in it.
+    for entry in getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", iter)(routes):
+        mount = getattr(entry, "starlette_route", None) or entry
+        is_mount = hasattr(mount, "path_regex") and hasattr(mount, "routes")
+        if is_mount and (match := mount.path_regex.match(f"{mounted}/")):
+            template: str = mount.path_format.removesuffix("/{path}")
+            return template + _mount_template(f"/{match['path']}"[:-1], mount.routes)
+    return "/{mount}"
 
 
 def _django_route(path: str) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from time import perf_counter
@@ -23,7 +24,9 @@ REQUEST: ContextVar[Request | None] = ContextVar("cortex_telemetry.request", def
 
 _METHODS = frozenset("CONNECT DELETE GET HEAD OPTIONS PATCH POST PUT QUERY TRACE".split())
 # How asyncio, trio, Starlette and uvicorn say so. A user who stops reading a reply is no server error.
-_CLIENT_LEFT_ERRORS = frozenset(("CancelledError", "Cancelled", "ClientDisconnect", "ClientDisconnected"))
+_CLIENT_LEFT_ERRORS = frozenset(
+    ("CancelledError", "Cancelled", "ClientDisconnect", "ClientDisconnected", "WebSocketDisconnect")
+)
 
 
 class Middleware:
@@ -56,6 +59,10 @@ class Middleware:
         self._trusts_attribution = trust_attribution
         paths = [exclude] if isinstance(exclude, str) else exclude
         self._excluded = frozenset(path.rstrip("/") + end for path in paths for end in ("", "/"))
+        # Flask and Django answer with a 500 themselves, and tell only these signals why.
+        for module in map(sys.modules.get, ("flask.signals", "django.core.signals")):
+            if module is not None:
+                module.got_request_exception.connect(_note_exception)
 
     def _scope_for(self, caller: SpanContext) -> Scope:
         if self._trusts_attribution and caller.attribution:
@@ -71,6 +78,12 @@ class Middleware:
             return None
 
 
+def _note_exception(sender: object, exception: BaseException | None = None, **_: object) -> None:
+    request = REQUEST.get()
+    if request is not None and not request.is_finished:
+        request.caught = exception or sys.exc_info()[1]
+
+
 def hook_failed(hook: str, error: Exception) -> None:
     reason = f"{type(error).__name__}: {errors.message_of(error)}"
     health.fail("middleware", hook, f"Finding a request's {hook} failed, so it went on without. {reason}")
@@ -79,7 +92,7 @@ def hook_failed(hook: str, error: Exception) -> None:
 class Request:
     """One request's span and metrics. Make it inside the request's scope; its span becomes current."""
 
-    __slots__ = ("_method", "_started", "is_outermost", "route", "span", "status")
+    __slots__ = ("_method", "_started", "caught", "is_outermost", "route", "span", "status")
     span: Span
 
     def __init__(self, method: str | None, scheme: str, caller: SpanContext, scope: Scope) -> None:
@@ -87,6 +100,8 @@ class Request:
         self._method = method if method is None or method in _METHODS else "_OTHER"
         self.route: str | None = None
         self.status = 0
+        # The exception that the framework turned into an error page.
+        self.caught: BaseException | None = None
         # Other instrumentation may have opened this request's server span already, through the bridge.
         outer, earlier = SPAN.get(), REQUEST.get()
         self.is_outermost = not (
@@ -119,6 +134,7 @@ class Request:
         if started is None:
             return
         current, status = self.span, self.status
+        error, self.caught = self.caught if error is None else error, None
         if type(error).__name__ in _CLIENT_LEFT_ERRORS:
             status = status or CLIENT_LEFT
             current.set("cancelled", True)

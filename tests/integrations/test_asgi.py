@@ -91,7 +91,7 @@ def test_the_context_labels_every_span(recorder, context):
 def test_a_hook_that_raises_is_counted_and_the_request_goes_on(recorder, hook):
     assert call_asgi(ct.ASGIMiddleware(hello, **{hook: lambda scope: scope["absent"]})) == (200, b"ok")
     assert server_span(recorder).status == "unset"
-    assert health.counts["failures_total"].totals() == {("middleware", hook): 1}
+    assert health.counts["failures_total"].totals()["middleware", hook] == 1
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Route templates and late attribution, in the real frameworks."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
@@ -37,10 +38,13 @@ def fastapi_app():
     app.get("/items/{item:int}")(lambda: None)
     users.get("/{user}")(lambda: None)
     users.add_route("/plain/{user}", plain)
+    users.mount("/{user}/avatar", fastapi.Response())
     versioned.include_router(users, prefix="/users")
     app.include_router(versioned, prefix="/v1")
     mounted.get("/files/{name}")(lambda: None)
     app.mount("/tenants/{tenant}", mounted)
+    mounted.mount("/{tenant}", fastapi.Response())
+    app.mount("/folders/{name}", mounted)
     app.mount("/build-{number:int}", mounted)
     app.mount("/static", fastapi.Response())
     app.add_middleware(ct.ASGIMiddleware)
@@ -56,8 +60,12 @@ def fastapi_app():
         ("GET", "/v1/users/plain/ada", "/v1/users/plain/{user}"),
         ("GET", "/openapi.json", "/openapi.json"),
         ("GET", "/tenants/acme/files/a.txt", "/tenants/{tenant}/files/{name}"),
-        ("GET", "/tenants/acme/absent", "/tenants/{tenant}/{path}"),
-        ("GET", "/build-007/files/a.txt", "/{mount}/files/{name}"),
+        ("GET", "/tenants/tenants/files/a.txt", "/tenants/{tenant}/files/{name}"),
+        ("GET", "/tenants/acme/", "/tenants/{tenant}/{path}"),
+        ("GET", "/tenants/acme/north/a", "/tenants/{tenant}/{tenant}/{path}"),
+        ("GET", "/folders/ada/files/a.txt", "/folders/{name}/files/{name}"),
+        ("GET", "/build-007/files/a.txt", "/build-{number}/files/{name}"),
+        ("GET", "/v1/users/ada/avatar/a.png", "/v1/users/{user}/avatar/{path}"),
         ("GET", "/static/a/b.css", "/static/{path}"),
         ("GET", "/absent/7", None),
     ],
@@ -114,6 +122,35 @@ def test_a_client_that_leaves_a_stream_is_no_server_error(recorder):
     assert (span.status, span.attributes["cancelled"]) == ("unset", True)
 
 
+def test_a_client_that_closes_a_websocket_is_no_server_error(recorder):
+    async def talk(socket: fastapi.WebSocket):
+        await socket.accept()
+        await socket.receive_text()
+
+    async def receive():
+        return {"type": next(kinds), "code": 1000}
+
+    kinds = iter(["websocket.connect", "websocket.disconnect"])
+    app = fastapi.FastAPI()
+    app.websocket("/")(talk)
+    app.add_middleware(ct.ASGIMiddleware)
+    with pytest.raises(fastapi.WebSocketDisconnect):
+        asyncio.run(app(asgi_scope(type="websocket"), receive, lambda message: asyncio.sleep(0)))
+    assert server_span(recorder).status == "unset"
+
+
+@pytest.mark.parametrize("propagates", [False, True])
+def test_the_exception_behind_flasks_error_page_is_recorded_once(recorder, propagates):
+    app = flask.Flask("app")
+    app.config["PROPAGATE_EXCEPTIONS"] = propagates
+    app.get("/")(lambda: {}["gone"])
+    app.wsgi_app = ct.WSGIMiddleware(ct.WSGIMiddleware(app.wsgi_app))
+    with contextlib.suppress(KeyError):
+        call_wsgi(app)
+    span = server_span(recorder)
+    assert (span.status_message, len(span.events)) == ("KeyError: 'gone'", 1)
+
+
 @pytest.mark.parametrize(
     ("path", "name", "status"),
     [
@@ -136,7 +173,7 @@ def test_flask_routes(recorder, path, name, status):
     assert (span.name, span.attributes["http.response.status_code"]) == (name, status)
 
 
-def test_django_routes(tmp_path):
+def test_django_routes_and_exceptions(tmp_path):
     source = """
         import json
         from django.conf import settings
@@ -149,17 +186,33 @@ def test_django_routes(tmp_path):
         from tests.support.recording import Recorder
         from tests.support.web import call_asgi, call_wsgi
 
-        settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"])
+        class Partner:
+            urlpatterns = [path("partner/<name>", lambda request, name: HttpResponse())]
+
+        def choose_urls(get_response):
+            def middleware(request):
+                request.urlconf = Partner if "partner" in request.path else __name__
+                return get_response(request)
+
+            return middleware
+
+        settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], MIDDLEWARE=["__main__.choose_urls"])
         shop = [path("items/<int:item>", lambda request, item: HttpResponse())]
-        urlpatterns = [path("shop/", include(shop))]
+        urlpatterns = [path("shop/", include(shop)), path("caf\xe9", lambda request: {}["gone"])]
         recorder = Recorder()
         ct.configure(backend=recorder)
-        for url in "/shop/items/7", "/absent/7":
-            call_wsgi(ct.WSGIMiddleware(get_wsgi_application()), url)
+        for url in "/shop/items/7", "/absent/7", "/caf\xe9", "/partner/ada":
+            call_wsgi(ct.WSGIMiddleware(get_wsgi_application()), url.encode().decode("latin-1"))
             call_asgi(ct.ASGIMiddleware(get_asgi_application()), url)
         ct.flush()
-        seen = [(span.name, span.attributes["http.response.status_code"]) for span in recorder.spans]
-        print(json.dumps(seen))
+        for span in recorder.spans:
+            print(json.dumps([span.name, span.attributes["http.response.status_code"], span.status_message]))
     """
-    seen = json.loads(run_script(source, cwd=tmp_path).stdout)
-    assert seen == [["GET /shop/items/<int:item>", 200]] * 2 + [["GET", 404]] * 2
+    seen = [json.loads(line) for line in run_script(source, cwd=tmp_path).stdout.splitlines()]
+    assert seen[::2] == seen[1::2]
+    assert seen[::2] == [
+        ["GET /shop/items/<int:item>", 200, ""],
+        ["GET", 404, ""],
+        ["GET /caf\xe9", 500, "KeyError: 'gone'"],
+        ["GET /partner/<name>", 200, ""],
+    ]

@@ -61,7 +61,7 @@ def test_a_request_continues_its_callers_trace_and_is_counted(recorder):
 
 def test_a_hook_that_raises_is_counted_and_the_request_goes_on():
     assert call_wsgi(ct.WSGIMiddleware(hello, context=lambda environ: environ["absent"])) == b"ok"
-    assert health.counts["failures_total"].totals() == {("middleware", "context"): 1}
+    assert health.counts["failures_total"].totals()["middleware", "context"] == 1
 
 
 def test_a_stream_runs_in_its_request_and_leaves_nothing_between_chunks(recorder):

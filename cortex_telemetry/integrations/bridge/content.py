@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from ... import settings
@@ -55,7 +56,7 @@ def without_content(attributes: Mapping[str, Any]) -> dict[str, Any]:
         elif key in _URL_KEYS:
             kept[key] = str(value).partition("?")[0]
         elif is_genai(key):
-            if _is_harmless(key, value):
+            if _is_harmless(key, type(value) in _NUMBERS):
                 kept[key] = value
         elif key in _CONTENT_KEYS:
             if type(value) in _NUMBERS:  # A count that happens to be called "events".
@@ -74,7 +75,7 @@ def of_event(name: str, attributes: Mapping[str, Any], in_genai_span: bool) -> M
         return attributes
     kept = without_content(attributes)
     if names_genai:  # Such as gen_ai.choice, whose keys have no namespace.
-        kept = {key: value for key, value in kept.items() if _is_harmless(str(key), value)}
+        kept = {key: value for key, value in kept.items() if _is_harmless(str(key), type(value) in _NUMBERS)}
     elif in_genai_span:
         kept = {key: value for key, value in kept.items() if key not in _ERROR_TEXT}
     return with_content(attributes, kept)
@@ -89,7 +90,8 @@ def with_content(attributes: Mapping[str, Any], harmless: dict[str, Any]) -> dic
     }
 
 
-def _is_harmless(key: str, value: object) -> bool:
-    if type(value) in _NUMBERS and key.endswith(("tokens", "count")):
+@lru_cache(_MAX_CACHED_KEYS)
+def _is_harmless(key: str, is_number: bool) -> bool:
+    if is_number and key.endswith(("tokens", "count")):
         return True
-    return not _CONTENT_PART.search(key) and (type(value) in _NUMBERS or bool(_HARMLESS.search(key)))
+    return not _CONTENT_PART.search(key) and (is_number or bool(_HARMLESS.search(key)))

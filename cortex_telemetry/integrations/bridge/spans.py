@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
 
 from ... import errors, settings
-from ...agent.requests import ForeignCall
 from ...context import FRAME
 from ...tracing.remote import SpanContext
 from ...tracing.span import Span
-from . import billing, content
+from . import content
 from .api import api
+from .billing import BridgedCall, UnnamedError, is_model_call
 
 # OpenTelemetry's current span, and the top of our stack at the time. If that has changed, ours is current.
 CURRENT: ContextVar[tuple[Any, Span | None]] = ContextVar("cortex_telemetry.bridge", default=(None, None))
@@ -22,7 +24,7 @@ _STATUSES = ("unset", "ok", "error")  # by the value of StatusCode
 
 
 class BridgedSpan:
-    __slots__ = ("_error", "_genai", "_open", "call", "span", "was_current")
+    __slots__ = ("_error", "_failed", "_genai", "_open", "call", "span", "was_current")
 
     def __init__(self, span: Span, started_here: bool = False) -> None:
         self.span = span
@@ -31,8 +33,10 @@ class BridgedSpan:
         self.was_current = not started_here
         # The GenAI attributes, kept even where the span is not recorded: the bill is never sampled.
         self._genai: dict[str, Any] | None = None
-        self.call: ForeignCall | None = None
-        self._error: BaseException | bool | None = None
+        self.call: BridgedCall | None = None
+        # A model call's exception. One that is only recorded may have been handled.
+        self._error: BaseException | None = None
+        self._failed = False
 
     # Instrumentation reads these two from the SDK's spans, though they are no part of the API.
 
@@ -57,25 +61,26 @@ class BridgedSpan:
         return not self.span.end_ns or (self._open and self._genai is not None)
 
     def set_attribute(self, key: str, value: Any) -> None:
-        if key in content.plain_keys:
+        if key in content.plain_keys and self._genai is None:
             self.span.set(key, value)
         else:
             self.set_attributes({key: value})
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
-        if content.plain_keys.issuperset(attributes):
+        if self._genai is None and content.plain_keys.issuperset(attributes):
             self.span.update(attributes)
             return
         harmless = content.without_content(attributes)
         self.span.update(content.with_content(attributes, harmless))
-        if any(map(content.is_genai, attributes)):
-            if self._genai is None:
-                self._genai = {}
-            self._genai.update(harmless)
-            if self._open and self.call is None and billing.is_model_call(self._genai):
-                self.call = ForeignCall(self.span)
-                if CURRENT.get()[0] is self:
-                    self.call._token = FRAME.set(self.call)
+        if self._genai is None:
+            if not any(map(content.is_genai, attributes)):
+                return
+            self._genai = {}
+        self._genai.update(harmless)
+        if self._open and self.call is None and is_model_call(self._genai):
+            self.call = BridgedCall(self.span)
+            if CURRENT.get()[0] is self:
+                self.call._token = FRAME.set(self.call)
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
         if attributes and not self.span.end_ns:
@@ -95,11 +100,15 @@ class BridgedSpan:
 
     def set_status(self, status: Any, description: str | None = None) -> None:
         code = _STATUSES[getattr(status, "status_code", status).value]
-        self._set_status(code, getattr(status, "description", description))
+        description, error = getattr(status, "description", description), sys.exc_info()[1]
+        if description and error is not None:
+            with suppress(Exception):  # use_span quotes the exception, whose text may hold content.
+                description = description.replace(str(error), errors.message_of(error))
+        self._set_status(code, description)
 
     def _set_status(self, code: str, description: str | None) -> None:
-        if code == "error" and self._error is None:
-            self._error = True
+        if code == "error":
+            self._failed = True
         if code != "unset" and self.span.status != "ok":  # OpenTelemetry's "ok" is final.
             self.span.set_status(code, description if description and self._may_quote_errors() else "")
 
@@ -110,6 +119,8 @@ class BridgedSpan:
         timestamp: int | None = None,
         escaped: bool = False,
     ) -> None:
+        if self.call is not None and self._open:
+            self._error = exception
         if self.span.recording:
             message = errors.message_of(exception)
             described = {
@@ -121,7 +132,7 @@ class BridgedSpan:
 
     def fail(self, error: BaseException, record: bool, set_status: bool) -> None:
         """Note an exception that leaves the span."""
-        self._error = error
+        self._error, self._failed = error, True
         if errors.is_failure(error):
             if record:
                 self.record_exception(error)
@@ -133,7 +144,7 @@ class BridgedSpan:
         if self._open:
             self._open = False
             if self.call is not None and self._genai is not None:
-                billing.settle(self.call, self._genai, self._error)
+                self.call.finish(self._genai, (self._error or UnnamedError()) if self._failed else None)
         self._error = None  # Its traceback holds the frames that hold this span.
         self.span.end(end_time or None)
 

@@ -18,11 +18,15 @@ pydantic_ai = subjects.package("pydantic_ai")
 Instrumentation = subjects.package("pydantic_ai.capabilities").Instrumentation
 OpenAIChatModel = subjects.package("pydantic_ai.models.openai").OpenAIChatModel
 OpenAIProvider = subjects.package("pydantic_ai.providers.openai").OpenAIProvider
+AnthropicModel = subjects.package("pydantic_ai.models.anthropic").AnthropicModel
+AnthropicProvider = subjects.package("pydantic_ai.providers.anthropic").AnthropicProvider
+FallbackModel = subjects.package("pydantic_ai.models.fallback").FallbackModel
 HTTPX2ClientInstrumentor = subjects.package("opentelemetry.instrumentation.httpx").HTTPX2ClientInstrumentor
 
 SECRET = "violet-otter"
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai", "gen_ai.request.model": "gpt-4o"}
 USAGE = {"gen_ai.usage.input_tokens": 1000, "gen_ai.usage.output_tokens": 100}
+MESSAGE = {"model": "claude-haiku-4-5", "max_tokens": 9, "messages": [{"role": "user", "content": SECRET}]}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -123,20 +127,15 @@ def test_the_anthropic_sdks_own_span_is_billed_once_under_any_other_layer(
     recorder, mock, tracer, layers, streamed
 ):
     mock.reply = Reply(cache_write=300, cache_write_1h=200)
-    request = {
-        "model": "claude-haiku-4-5",
-        "max_tokens": 9,
-        "messages": [{"role": "user", "content": SECRET}],
-    }
     with contextlib.ExitStack() as stack:
         client = stack.enter_context(anthropic.Anthropic(base_url=mock.url, api_key="none"))
         client = ct.instrument(client) if "client" in layers else client
         call = "llm_call" in layers and stack.enter_context(
-            ct.llm_call(provider="anthropic", model=request["model"])
+            ct.llm_call(provider="anthropic", model=MESSAGE["model"])
         )
         if "span" in layers:
             stack.enter_context(tracer.start_as_current_span("chat", attributes={**CHAT, **USAGE}))
-        reply = client.messages.create(**request, stream=streamed)
+        reply = client.messages.create(**MESSAGE, stream=streamed)
         if streamed:
             list(call.stream(reply) if call else reply)
         elif call:
@@ -144,6 +143,103 @@ def test_the_anthropic_sdks_own_span_is_billed_once_under_any_other_layer(
     assert billed(recorder) == [(1000, 100)]
     assert (recorder.usage[0].tokens.cache_write, recorder.usage[0].tokens.cache_write_1h) == (300, 200)
     assert "anthropic.messages.create" in [span.name for span in recorder.spans]
+
+
+@pytest.fixture
+def claude(mock):
+    with anthropic.Anthropic(base_url=mock.url, api_key="none", max_retries=0) as client:
+        yield client
+
+
+@pytest.mark.parametrize("in_llm_call", [False, True])
+@pytest.mark.parametrize("reason", ["abandoned", "stream_error"])
+def test_a_stream_that_was_cut_short_is_incomplete(recorder, mock, claude, reason, in_llm_call):
+    """B31: the SDK's span has the input, and never saw the output."""
+    mock.reply = Reply(error_after=3)
+    block = ct.llm_call(provider="anthropic") if in_llm_call else contextlib.nullcontext()
+    with (
+        contextlib.suppress(anthropic.APIError),
+        block,
+        claude.messages.create(**MESSAGE, stream=True) as stream,
+    ):
+        (next if reason == "abandoned" else list)(stream)
+    ct.flush()
+    assert [(event.tokens.input, event.incomplete) for event in recorder.usage] == [(1000, reason)]
+
+
+@pytest.mark.parametrize(("status", "incomplete"), [(429, []), (504, ["failed"])])
+def test_a_refused_request_is_not_in_the_bill(recorder, mock, claude, status, incomplete):
+    mock.reply = Reply(status=status)
+    with pytest.raises(anthropic.APIStatusError):
+        claude.messages.create(**MESSAGE)
+    ct.flush()
+    assert [event.incomplete for event in recorder.usage] == incomplete
+
+
+def test_counting_tokens_is_no_model_call(recorder, claude):
+    with pytest.raises(anthropic.APIError):  # The mock has no such path.
+        claude.messages.count_tokens(model=MESSAGE["model"], messages=MESSAGE["messages"])
+    assert (billed(recorder), len(recorder.spans)) == ([], 1)
+
+
+def test_a_stream_that_began_before_its_llm_call_is_billed_once(recorder, claude):
+    stream = claude.messages.create(**MESSAGE, stream=True)
+    with ct.llm_call(provider="anthropic", model=MESSAGE["model"]) as call:
+        list(call.stream(stream))
+    assert billed(recorder) == [(1000, 100)]
+
+
+def test_compaction_is_added_to_the_totals(recorder, tracer):
+    compaction = {
+        "anthropic.usage.compaction.input_tokens": 50,
+        "anthropic.usage.compaction.output_tokens": 5,
+    }
+    tracer.start_span("chat", attributes={**CHAT, **USAGE, **compaction}).end()
+    assert billed(recorder) == [(1050, 105)]
+
+
+def test_a_cancelled_call_is_no_error(recorder, tracer):
+    labels = {"provider": "openai", "model": "cancelled-model", "status": "cancelled"}
+    attributes = {**CHAT, "gen_ai.request.model": labels["model"]}
+    with pytest.raises(asyncio.CancelledError), tracer.start_as_current_span("chat", attributes=attributes):
+        raise asyncio.CancelledError
+    ct.flush()
+    assert [event.incomplete for event in recorder.usage] == ["cancelled"]
+    assert ct.REGISTRY.get_sample_value("llm_calls_total", labels) == 1
+
+
+@pytest.mark.parametrize("wrap", [lambda client: client, ct.instrument], ids=["plain", "instrumented"])
+@pytest.mark.parametrize(
+    ("replies", "inputs"),
+    [
+        ([Reply(status=529), Reply(status=500), Reply()], [1000]),
+        ([Reply(input=7), Reply(input=8), Reply()], [7, 8, 1000]),
+        ([Reply(input=7), Reply(status=500), Reply(input=9)], [7, 9]),
+    ],
+    ids=["refused", "rejected", "no answer"],
+)
+def test_each_try_of_a_fallback_model_is_billed_once(recorder, mock, wrap, replies, inputs):
+    def is_poor(response: pydantic_ai.ModelResponse) -> bool:
+        return response.usage.input_tokens < 10
+
+    async def run():
+        options = {"api_key": "none", "max_retries": 0}
+        async with (
+            wrap(anthropic.AsyncAnthropic(base_url=mock.url, **options)) as first,
+            wrap(openai.AsyncOpenAI(base_url=f"{mock.url}/v1", **options)) as second,
+        ):
+            model = FallbackModel(
+                AnthropicModel(MESSAGE["model"], provider=AnthropicProvider(anthropic_client=first)),
+                OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=second)),
+                OpenAIChatModel("gpt-4o-mini", provider=OpenAIProvider(openai_client=second)),
+                fallback_on=[pydantic_ai.ModelAPIError, is_poor],
+            )
+            await pydantic_ai.Agent(model, capabilities=[Instrumentation()]).run("Hello")
+
+    mock.script(*replies)
+    with contextlib.suppress(pydantic_ai.FallbackExceptionGroup):
+        asyncio.run(run())
+    assert billed(recorder) == [(count, 100) for count in inputs]
 
 
 def test_attributes_set_late_or_by_older_names_are_billed_once(recorder, tracer):

@@ -161,6 +161,16 @@ def test_an_exception_is_recorded_as_asked(provider, recorder, record):
     assert (span.status, span.status_message, len(span.events)) == ("error", "ValueError: bad", record)
 
 
+def test_use_span_quotes_no_more_of_an_exception_than_our_spans_do(recorder):
+    """B27: a validation error quotes the reply that failed."""
+    pydantic = subjects.package("pydantic")
+    with pytest.raises(ValueError, match="violet-otter"), trace.use_span(tracer.start_span("parse"), True):
+        pydantic.TypeAdapter(int).validate_python("violet-otter")
+    ct.flush()
+    assert "int_parsing" in recorder.one("parse").status_message
+    assert "violet-otter" not in repr(recorder.spans)
+
+
 def test_start_as_current_span_decorates_a_coroutine(provider, recorder):
     @provider.get_tracer("library").start_as_current_span("work")
     async def work():
