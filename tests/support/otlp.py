@@ -11,11 +11,11 @@ import socket
 import subprocess
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
 from . import subjects
+from .loopback import Handler, Server
 from .processes import free_port, running, wait_for
 
 JSON = "application/json"
@@ -84,7 +84,7 @@ class Receiver:
         self.closed = threading.Event()
         self.connections = []
         self._scripts = {signal: [] for signal in _SIGNALS}
-        self._server = _Server(("127.0.0.1", port), _Handler)
+        self._server = Server(_Handler, port)
         self._server.receiver = self
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
@@ -92,13 +92,12 @@ class Receiver:
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.port}"
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        self._server.start()
         return self
 
     def __exit__(self, *_):
         self.closed.set()
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.stop()
         self.hang_up()
 
     def hang_up(self):
@@ -141,17 +140,7 @@ class Receiver:
         return wait_for(lambda: records if len(records := self.accepted(signal)) >= count else None)
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
-
-    def handle_error(self, request, client_address):
-        """Clients in these tests vanish in mid-request on purpose."""
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
+class _Handler(Handler):
     def setup(self):
         super().setup()
         self.server.receiver.connections.append(self.connection)
@@ -172,14 +161,8 @@ class _Handler(BaseHTTPRequestHandler):
         body, headers = reply.body, reply.headers
         if isinstance(body, dict):
             body, headers = json.dumps(body).encode(), {"Content-Type": JSON, **headers}
-        self.send_response(reply.status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
+        self.start_reply(reply.status, {"Content-Length": len(body), **headers})
         self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
 
 
 class Collector(NamedTuple):

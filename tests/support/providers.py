@@ -5,8 +5,9 @@ import re
 import threading
 import time
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple, Optional
+
+from .loopback import Handler, Server
 
 
 @dataclass
@@ -46,7 +47,7 @@ class MockProvider:
         self.requests = []
         self._scripted = []
         self._lock = threading.Lock()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = Server(_Handler)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
@@ -60,28 +61,14 @@ class MockProvider:
             return self._scripted.pop(0) if self._scripted else self.reply, len(self.requests)
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        self._server.start()
         return self
 
     def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.stop()
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
-
-    def handle_error(self, request, client_address):
-        """Clients abandon streams on purpose."""
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
+class _Handler(Handler):
     def do_GET(self):
         self._send_json(200, {"object": "list", "data": []}, {})
 
@@ -104,19 +91,15 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(reply.pause)
             self._send_json(200, whole(reply, model, number), headers)
 
-    def _start(self, status, headers):
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-
     def _send_json(self, status, body, headers):
         data = json.dumps(body).encode()
-        self._start(status, {"Content-Type": "application/json", "Content-Length": len(data), **headers})
+        self.start_reply(status, {"Content-Type": "application/json", "Content-Length": len(data), **headers})
         self.wfile.write(data)
 
     def _send_events(self, events, reply, headers):
-        self._start(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked", **headers})
+        self.start_reply(
+            200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked", **headers}
+        )
         if reply.error_after is not None:
             events = [*events[: reply.error_after], _error(reply, self.path)]
         for position, event in enumerate(events):
