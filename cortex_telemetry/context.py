@@ -133,6 +133,12 @@ class Scope:
         self._outer = self._inner = None
         leave(SCOPE, self)
 
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
     def add(self, fields: Mapping[str, Any]) -> None:
         """Add to this scope, and to those inside it that do not set the same fields."""
         self._set = merge(self._set, fields)

@@ -11,12 +11,14 @@ import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from . import context
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Opener = Callable[[], AbstractContextManager[Any]]
+_LAZY = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 def wrap(function: Function, open_block: Opener) -> Function:
@@ -55,12 +57,12 @@ def wrap(function: Function, open_block: Opener) -> Function:
 
 def is_lazy(function: Callable[..., Any]) -> bool:
     """Whether calling ``function`` only makes a coroutine or a generator, whose work comes later."""
-    return bool(
-        _code_flags(function) & (inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
-    )
+    return _code_flags(function) & _LAZY != 0
 
 
 def _code_flags(function: Any) -> int:
+    if type(function) is FunctionType:
+        return function.__code__.co_flags
     while isinstance(function, functools.partial):
         function = function.func
     # A callable object is of the kind that its __call__ is.

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+from opentelemetry.metrics import Observation
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -83,6 +84,20 @@ def test_flush_with_nothing_new(report):
         report("OTLP: a flush with nothing new, metrics on", min(ours() for _ in range(5)) / 50 * 1e9)
 
 
+def observe_the_process(meter):
+    """Our export always holds the process's own metrics, so give the SDK the same series to send.
+
+    It gets their values for nothing, while we read ours afresh.
+    """
+    by_name = {}
+    for family in ct.REGISTRY.collect():
+        for sample in family.samples:
+            by_name.setdefault(sample.name, []).append(Observation(sample.value, sample.labels))
+    for name, observations in by_name.items():
+        if name.startswith(("process_", "python_", "cpu_", "memory_mb", "uptime_")):
+            meter.create_observable_gauge(name, [lambda _, observations=observations: observations])
+
+
 @pytest.mark.parametrize("series", [50, 1500])
 @pytest.mark.parametrize("kind", ["counter", "histogram"])
 def test_metrics(compare, kind, series):
@@ -92,6 +107,7 @@ def test_metrics(compare, kind, series):
         reader = PeriodicExportingMetricReader(OTLPMetricExporter(f"{receiver.url}/v1/metrics"))
         provider = MeterProvider([reader])
         meter = provider.get_meter("benchmark")
+        observe_the_process(meter)
         if kind == "counter":
             family, record, method = (
                 ct.Counter(name, "Help.", ["item"]),
@@ -115,9 +131,7 @@ def test_metrics(compare, kind, series):
         try:
             sides = (receiver.side(work, series, "metrics") for work in (ours, peer))
             path = f"OTLP: write and export a {kind} of {series:,} series"
-            # We also read and send the process's own metrics, which outweigh 50 series. The SDK has none.
-            floor = 2 if series > 50 else None
-            compare(path, *sides, floor=floor, against=SDK, operations=series, rounds=5)
+            compare(path, *sides, floor=2, against=SDK, operations=series, rounds=11)
         finally:
             ct.shutdown()
             provider.shutdown()

@@ -251,20 +251,22 @@ def test_a_hop(versus, form):
     versus(f"extract, span and inject, {form}", work, COUNT)
 
 
-def test_usage_context(compare):
-    def ours():
-        for number in range(2000):
-            with ct.usage_context(tenant_id="acme", user_id=f"user {number}"):
-                pass
+def test_usage_context(versus):
+    """Baggage labels no span by itself, so the peer copies it, as its BaggageSpanProcessor does."""
 
-    def peer():
-        for number in range(2000):
-            tenant = baggage.set_baggage("tenant_id", "acme")
-            context.detach(context.attach(baggage.set_baggage("user_id", f"user {number}", tenant)))
+    def work(start, ours):
+        for number in range(COUNT):
+            if ours:
+                with ct.usage_context(tenant_id="acme", user_id=f"user {number}"), start("work"):
+                    pass
+            else:
+                tenant = baggage.set_baggage("tenant_id", "acme")
+                token = context.attach(baggage.set_baggage("user_id", f"user {number}", tenant))
+                with start("work", dict(baggage.get_all())):
+                    pass
+                context.detach(token)
 
-    compare(
-        "usage_context, 2 fields", ours, peer, floor=None, against="OpenTelemetry baggage", operations=2000
-    )
+    versus("usage_context, labelling one span", work, COUNT)
 
 
 def test_calls_without_a_peer(report, tracers, tmp_path):
@@ -276,6 +278,10 @@ def test_calls_without_a_peer(report, tracers, tmp_path):
         with ct.usage_context():
             ct.set_usage_context(tenant_id="acme")
 
+    def scope():
+        with ct.usage_context(tenant_id="acme", user_id="u1"):
+            pass
+
     def captured():
         with ct.testing.capture(), ct.span("work"):
             pass
@@ -284,6 +290,7 @@ def test_calls_without_a_peer(report, tracers, tmp_path):
     config.write_text(json.dumps({"tracing": {"backend": "lens", "lensPath": str(tmp_path / "lens.db")}}))
     for path, call, operations in [
         ("@traced generator, per item", lambda: sum(numbers()), 1000),
+        ("usage_context, 2 fields", scope, 1),
         ("set_usage_context in a new scope", set_late, 1),
         ("flush, nothing queued", ct.flush, 1),
         ("testing.capture", captured, 1),

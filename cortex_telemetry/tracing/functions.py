@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, cast, overload
+from typing import Any, overload
 
 from .. import context
 from ..wrapping import Function, is_lazy, wrap
@@ -40,7 +40,7 @@ def bind(function: Function) -> Function:
     tops = context.capture()
     if is_lazy(function):
         return wrap(function, partial(_Restored, tops))
-    return cast(Function, _Bound(function, tops))
+    return _Bound(function, tops)  # type: ignore[return-value]
 
 
 class _Restored:
@@ -56,6 +56,8 @@ class _Restored:
 
 class _Bound:
     """An object and not a closure, so that it can say how it pickles."""
+
+    __slots__ = ("__wrapped__", "_tops")
 
     def __init__(self, function: Callable[..., Any], tops: context.Tops) -> None:
         self.__wrapped__ = function

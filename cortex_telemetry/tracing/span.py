@@ -218,11 +218,28 @@ class Span(Identified):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        leave(SPAN, self)
+        token = self._token
+        if token is not None and token.old_value is None and _current() is self:
+            self._token = None  # leave(), spelled out for a root
+            _make_current(None)
+        else:
+            leave(SPAN, self)
         if error is not None:
             self.record_exception(error)
-        if not self.end_ns:
+        if self.end_ns:
+            return
+        is_plain = self.details is None and self.attribution is None and self.trace.holdback is None
+        if is_plain and len(self.attributes) <= _FEW:
+            self.end_ns = time_ns()  # end(), spelled out for a plain span
+            _sink(self, 0)
+        else:
             self.end()
+
+    async def __aenter__(self) -> Span:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
 
     def __repr__(self) -> str:
         return f"<Span {self.name!r} {self.trace_id}-{self.span_id}>"

@@ -380,3 +380,15 @@ def test_spans_made_in_a_signal_handler_or_finalizer_do_not_hang(recorder):
         "normal": 10_000,
         "nested": len(made),
     }
+
+
+def test_async_with(recorder):
+    async def main():
+        async with ct.usage_context(tenant_id="acme"), ct.span("outer"), ct.span("inner"):
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        asyncio.run(main())
+    ct.flush()
+    inner, outer = recorder.spans
+    assert (inner.parent_id, outer.status, outer.attributes["tenant_id"]) == (outer.span_id, "error", "acme")

@@ -25,8 +25,22 @@ _BEFORE_KEY, _AFTER_KEY = f'{{"{schema.KEY.name}":', f',"{schema.VALUE.name}":{{
 
 
 def encode(message: Message, item: Any) -> bytes:
-    [members] = _messages(message, [item])
-    return f"{{{members}}}".encode()
+    return "".join(_pieces(message, item)).encode()
+
+
+def _pieces(message: Message, item: Any) -> Iterator[str]:
+    """One message. Joining it here would copy a whole request again at each level of its envelope."""
+    separator = ""
+    yield "{"
+    for field, [value], _ in columns(message, [item]):
+        yield f'{separator}"{field.name}":'
+        separator = ","
+        if field.repeated and not isinstance(field.type, str) and len(value) == 1:
+            yield from ("[", *_pieces(field.type, value[0]), "]")
+        else:
+            opening, [text], closing = _column(field, [value])
+            yield from (opening, text, closing)
+    yield "}"
 
 
 def read(body: bytes, *path: Field) -> Any:
