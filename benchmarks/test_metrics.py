@@ -29,19 +29,19 @@ WRITE_PATHS = {
     "gauge.set(v)": (plain("Gauge"), "metric.set(VALUE)", ("load", {}), 3.5),
     "gauge.inc()": (plain("Gauge"), "metric.inc()", ("load", {}), 2),
     "histogram.observe(v)": (plain("Histogram"), "metric.observe(VALUE)", ("load_count", {}), 4),
-    "summary.observe(v)": (plain("Summary"), "metric.observe(VALUE)", ("load_count", {}), 3),
+    "summary.observe(v)": (plain("Summary"), "metric.observe(VALUE)", ("load_count", {}), 3.8),
     "with histogram.time()": (plain("Histogram"), "with metric.time(): pass", ("load_count", {}), 2),
     "counter.labels(a, b).inc()": (
         labelled("Counter"),
         "metric.labels('openai', 'gpt-4o').inc()",
         ("load_total", LABELS),
-        4,
+        4.3,
     ),
     "counter.labels(a=, b=).inc()": (
         labelled("Counter"),
         "metric.labels(provider='openai', model='gpt-4o').inc()",
         ("load_total", LABELS),
-        4,
+        4.3,
     ),
 }
 
@@ -71,7 +71,7 @@ def test_observation_with_an_exemplar(compare):
         return side
 
     try:
-        compare("observe(v) with an exemplar", *both(load), floor=2, against=PEER, operations=len(values))
+        compare("observe(v) with an exemplar", *both(load), floor=3.5, against=PEER, operations=len(values))
     finally:
         ct.shutdown()
 
@@ -90,7 +90,7 @@ def test_new_series(compare):
     compare("a new counter series", *both(load), floor=3, against=PEER, operations=len(models))
 
 
-@pytest.mark.parametrize(("name", "floor"), [("text", 15), ("OpenMetrics", 10)])
+@pytest.mark.parametrize(("name", "floor"), [("text", 15), ("OpenMetrics", 15)])
 def test_rendering(compare, name, floor):
     """4,000 counter samples, 900 of gauges and 5,100 of histograms, all changed since the last scrape."""
 

@@ -35,6 +35,8 @@ _informal = False
 _guest: Guest | None = None
 
 _started = False
+# For a child to know its parent, which may have ended by the time that it looks.
+_forking_pid = 0
 _directory: str | None = None
 # The registries that are served. Members match them up by slot.
 _registries: weakref.WeakValueDictionary[int, CollectorRegistry] = weakref.WeakValueDictionary({0: REGISTRY})
@@ -205,14 +207,12 @@ def _expect_child() -> None:
 def _invite_children() -> None:
     import multiprocessing.process  # noqa: F401
 
-    lifecycle.pass_to_children(_Invitation(), key="metrics")
+    invitation: Any = _Invitation()
+    lifecycle.pass_to_children(invitation, key="metrics")
 
 
 class _Invitation:
-    """Pickled just as ``multiprocessing`` spawns a child, which then calls it."""
-
-    def __call__(self) -> None:
-        """What the child calls is made by ``__reduce__``."""
+    """Pickled just as ``multiprocessing`` spawns a child, where it arrives as a call of ``_accept``."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         _expect_child()
@@ -285,5 +285,4 @@ def _start_from_zero(in_group: bool) -> None:
                 series._cells = [0.0]
 
 
-_forking_pid = 0
 lifecycle.on_fork(before=_before_fork, child=_after_fork)

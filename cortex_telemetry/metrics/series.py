@@ -168,7 +168,7 @@ class GaugeSeries(Series):
             fold(cells, _total)
 
     def dec(self, amount: SupportsFloat = 1) -> None:
-        # Calling inc() would make this half as slow again.
+        # Calling inc() would take half as long again.
         cells = self._refuse_to_add() if self._stamped else self._cells
         try:
             cells.append(-float(amount))
