@@ -8,9 +8,18 @@ from __future__ import annotations
 
 _MAX_FRAMES = 64
 _MAX_CAUSES = 8
+_MAX_GROUP_DEPTH = 3
 _PROVIDER_SDKS = ("openai", "anthropic", "groq", "google.genai", "pydantic_ai")
 # A refused key, an unknown model, a rate limit. Any other reply may quote the prompt or the output.
 _STATUSES_WITHOUT_CONTENT = (401, 403, 404, 429)
+# The SDKs' own complaints that end with a reply or a tool's arguments: how each starts, and where that begins.
+_QUOTING_MESSAGES = (
+    ("Failed to parse response as JSON", " Raw response:"),
+    ("Unable to parse tool parameter JSON", " Error:"),
+    ("Failed to invoke function", " with converted arguments"),
+    ("Failed to parse parameter", " argument value"),
+)
+_HOW_TO_SEE = "(set captureContent to see the provider's message)"
 
 
 def is_failure(error: BaseException) -> bool:
@@ -25,10 +34,20 @@ def message_of(error: BaseException) -> str:
             problems = error.errors()  # type: ignore[attr-defined]
             return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['type']}" for each in problems)
         if type(error).__module__.startswith(_PROVIDER_SDKS):
-            return _provider_message(error)
-        return str(error)
+            return _without_content(_provider_message(error))
+        return _without_content(str(error))
     except Exception:
         return f"<unprintable {type(error).__name__}>"
+
+
+def _without_content(message: str) -> str:
+    for start, marker in _QUOTING_MESSAGES:
+        if message.startswith(start) and marker in message:
+            from . import settings
+
+            if not settings.active.capture_content:
+                return f"{message.partition(marker)[0]} {_HOW_TO_SEE}"
+    return message
 
 
 def _provider_message(error: BaseException) -> str:
@@ -43,7 +62,7 @@ def _provider_message(error: BaseException) -> str:
     named = [body.get(key) for key in ("type", "code", "status")] if isinstance(body, dict) else []
     words = [word for word in named if isinstance(word, str) and word.isidentifier() and len(word) <= 64]
     prefix = [f"HTTP {status}"] if isinstance(status, int) else []
-    return " ".join([*prefix, *words, "(set captureContent to see the provider's message)"])
+    return " ".join([*prefix, *words, _HOW_TO_SEE])
 
 
 def stack_trace(error: BaseException, message: str) -> str:
@@ -60,7 +79,7 @@ def stack_trace(error: BaseException, message: str) -> str:
     return text
 
 
-def _traceback(error: BaseException, message: str) -> str:
+def _traceback(error: BaseException, message: str, depth: int = 0) -> str:
     lines = []
     step = error.__traceback__
     while step is not None:
@@ -69,4 +88,8 @@ def _traceback(error: BaseException, message: str) -> str:
         step = step.tb_next
     if len(lines) > _MAX_FRAMES:
         lines[8 : 8 - _MAX_FRAMES] = [f"  ... {len(lines) - _MAX_FRAMES} more frames\n"]
-    return f"Traceback (most recent call last):\n{''.join(lines)}{type(error).__name__}: {message}"
+    text = f"Traceback (most recent call last):\n{''.join(lines)}{type(error).__name__}: {message}"
+    if type(error).__name__ in ("ExceptionGroup", "BaseExceptionGroup") and depth < _MAX_GROUP_DEPTH:
+        for member in getattr(error, "exceptions", ())[:_MAX_CAUSES]:
+            text += f"\n\nIn that group:\n\n{_traceback(member, message_of(member), depth + 1)}"
+    return text

@@ -55,6 +55,8 @@ class Copier:
             return f"<unprintable {kind.__name__}>"
 
     def _copy_container(self, value: Any, depth: int) -> Any:
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            value = value._asdict()  # Its names say which members are credentials.
         if depth >= self._max_depth:
             health.drop("value", "too_deep", detail="Raise maxDepth to keep deeper nesting.")
             return CUT

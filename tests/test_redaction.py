@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import json
 import logging
@@ -140,6 +141,13 @@ def test_two_words_are_no_header_and_a_score_is_no_password():
     data = {"tags": ["auth", "login"], "pass": 18, "first_pass": 0.9}
     assert Scrubber(Redactor(), 99).scrub(data) == data
     assert Scrubber(Redactor(), 99).scrub([["auth", "login"]]) == [["auth", "[masked]"]]
+
+
+def test_a_named_tuple_is_masked_by_its_names(recorder):
+    login = collections.namedtuple("Login", "user password")("bob", "hunter2")
+    ct.span("connect", {"login": login}).end()
+    ct.flush()
+    assert recorder.one("connect").attributes == {"login": {"user": "bob", "password": "[masked]"}}
 
 
 def test_names_keys_and_the_ledger_are_masked_too(recorder):

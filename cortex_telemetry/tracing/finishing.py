@@ -70,9 +70,9 @@ class _Notes:
     def __init__(self, spans: Sequence[Span], scrubber: Scrubber, secrets: dict[int, list[str]]) -> None:
         self._scrubber = scrubber
         detailed = [span.details for span in spans if span.details is not None]
-        self._by_trace: dict[int, list[str]] = {}
+        self._by_trace: dict[int, set[str]] = {}
         for position, found in secrets.items() if detailed else ():
-            self._by_trace.setdefault(spans[position].trace_number, []).extend(found)
+            self._by_trace.setdefault(spans[position].trace_number, set()).update(found)
         enclosing = {
             id(attributes): (span.trace_number, attributes)
             for span in (spans if detailed else ())
@@ -82,7 +82,7 @@ class _Notes:
         for trace_number, attributes in enclosing.values():
             # A copy, because the application may still be adding to them.
             if found := scrubber.credentials_in(attributes.copy()):
-                self._by_trace.setdefault(trace_number, []).extend(found)
+                self._by_trace.setdefault(trace_number, set()).update(found)
         notes: list[Any] = [each.message for each in detailed]
         notes += [event[2] for each in detailed for event in each.events]
         notes += [link[1] for each in detailed for link in each.links if link[1]]

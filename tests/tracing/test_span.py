@@ -392,3 +392,29 @@ def test_async_with(recorder):
     ct.flush()
     inner, outer = recorder.spans
     assert (inner.parent_id, outer.status, outer.attributes["tenant_id"]) == (outer.span_id, "error", "acme")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="needs ExceptionGroup")
+def test_an_exception_group_shows_its_members(recorder):
+    with pytest.raises(Exception, match="tasks"), ct.span("gather"):
+        raise ExceptionGroup("tasks", [ExceptionGroup("inner", [KeyError("cause")])])  # noqa: F821
+    ct.flush()
+    assert "KeyError: 'cause'" in recorder.one("gather").events[0].attributes["exception.stacktrace"]
+
+
+@pytest.mark.parametrize("capture", [False, True])
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Failed to parse response as JSON. Raw response: violet-otter",
+        "Unable to parse tool parameter JSON from model. Please retry. Error: bad. JSON: violet-otter",
+        "Failed to invoke function f with converted arguments {'a': 'violet-otter'} from model",
+        "Failed to parse parameter a for function f because argument value violet-otter",
+    ],
+)
+def test_an_sdks_complaint_quotes_content_only_on_request(message, capture):
+    """B27: these come from the SDKs' own parsers, and not from a provider's error reply."""
+    ct.configure(backend="none", capture_content=capture)
+    with ct.testing.capture() as seen, pytest.raises(ValueError), ct.span("call"):
+        raise ValueError(message)
+    assert ("violet-otter" in repr(seen.spans)) == capture

@@ -25,22 +25,24 @@ _BEFORE_KEY, _AFTER_KEY = f'{{"{schema.KEY.name}":', f',"{schema.VALUE.name}":{{
 
 
 def encode(message: Message, item: Any) -> bytes:
-    return "".join(_pieces(message, item)).encode()
+    return b"".join(map(str.encode, _pieces(message, item)))
 
 
-def _pieces(message: Message, item: Any) -> Iterator[str]:
+def _pieces(message: Message, item: Any) -> list[str]:
     """One message. Joining it here would copy a whole request again at each level of its envelope."""
-    separator = ""
-    yield "{"
+    pieces = ["{"]
     for field, [value], _ in columns(message, [item]):
-        yield f'{separator}"{field.name}":'
-        separator = ","
-        if field.repeated and not isinstance(field.type, str) and len(value) == 1:
-            yield from ("[", *_pieces(field.type, value[0]), "]")
-        else:
+        pieces.append(f'{"," if len(pieces) > 1 else ""}"{field.name}":')
+        if isinstance(field.type, str) or not field.repeated:
             opening, [text], closing = _column(field, [value])
-            yield from (opening, text, closing)
-    yield "}"
+            pieces += opening, text, closing
+        elif len(value) == 1:
+            pieces += "[", *_pieces(field.type, value[0]), "]"
+        else:
+            rows = ["},{"] * (2 * len(value) - 1)
+            rows[::2] = _messages(field.type, value)
+            pieces += "[{", *rows, "}]"
+    return [*pieces, "}"]
 
 
 def read(body: bytes, *path: Field) -> Any:
