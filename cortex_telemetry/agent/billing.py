@@ -35,9 +35,9 @@ def bill(event: UsageEvent, attributes: dict[str, Any], outer: Frame | None) -> 
             builtin.llm_unpriced_calls_total.labels(provider, model).inc()
             health.warn_once(
                 "unpriced",
-                f"No price is known for model {event.model!r} of provider {provider!r}, so cost totals leave "
-                "it out. Add it to a price file, with configure(prices=...). Further calls with no price "
-                "are only counted, in llm_unpriced_calls_total.",
+                f"No price is known for a call to {event.model!r} of provider {provider!r}, so cost totals "
+                "leave it out. Add it to a price file, with configure(prices=...). Further calls "
+                "with no price are only counted, in llm_unpriced_calls_total.",
             )
         else:
             cost = attributes["cost_usd"] = float(price)

@@ -105,10 +105,12 @@ class _Tool(_Timed):
     def _finish(self) -> None:
         tool, approved = self._label("tool_name"), self._values["approved"]
         status = self.outcome if approved is True or _is_approval(approved) else "rejected"
-        builtin.tool_calls_total.labels(tool, status).inc()
-        if status != "rejected":
-            builtin.tool_duration_seconds.labels(tool).observe(self.ended - self.started)
-        self._own_attributes()["status"] = status
+        # A cancelled tool neither succeeded nor failed. Its span says that it was cancelled.
+        if status != "cancelled":
+            builtin.tool_calls_total.labels(tool, status).inc()
+            self._own_attributes()["status"] = status
+            if status != "rejected":
+                builtin.tool_duration_seconds.labels(tool).observe(self.ended - self.started)
         _Timed._finish(self)
 
 

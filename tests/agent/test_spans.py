@@ -158,7 +158,8 @@ def test_cancellation_is_not_an_error(seen):
         asyncio.run(asyncio.wait_for(turn(), 0.02))
 
     assert seen.metric("errors_total") == 0
-    assert seen.metric("tool_calls_total", status="cancelled") == seen.metric("tool_calls_total") == 1
+    assert seen.metric("tool_calls_total") == 0
+    assert seen.span("tool_execution").attributes["cancelled"] is True
     assert [span.status for span in seen.spans] == ["unset", "unset"]
 
 
