@@ -74,9 +74,13 @@ def asgi_sides(tracers, chunks=1, extra_headers=0, requests=REQUESTS):
     return added_by(our_side), added_by(peer_side)
 
 
+def plain_context():
+    """OpenTelemetry's own context, in place of the installed bridge's."""
+    return mock.patch.object(context, "_RUNTIME_CONTEXT", context._RUNTIME_CONTEXT._inner)
+
+
 def bridge_sides(tracers, provider, work, spans):
     """``work(tracer)`` through the installed bridge, and on the SDK with OpenTelemetry's own context."""
-    plain = mock.patch.object(context, "_RUNTIME_CONTEXT", context._RUNTIME_CONTEXT._inner)
     bridged = provider.get_tracer("benchmark")
     ours, peer = tracers.sides(lambda: work(bridged), lambda: work(tracers.peer), spans, time.process_time)
-    return ours, plain(peer)
+    return ours, plain_context()(peer)

@@ -5,11 +5,13 @@ import logging
 import time
 
 import celery
+import genai_prices
+import prometheus_client
 import pytest
 from opentelemetry import propagate, trace
 
 import cortex_telemetry as ct
-from benchmarks.integrating import asgi_sides, bridge_sides, request_headers
+from benchmarks.integrating import asgi_sides, bridge_sides, plain_context, request_headers
 from benchmarks.tracers import SDK, Tracers
 from tests.support.bridge import installed_bridge
 from tests.support.web import wsgi_environ
@@ -72,44 +74,106 @@ def hop(tracer, number):
         propagate.inject({})
 
 
-def model_call(tracer, number):
-    request = {
-        "gen_ai.operation.name": "chat",
-        "gen_ai.provider.name": "openai",
-        "gen_ai.request.model": "gpt-4o",
-    }
-    with tracer.start_as_current_span("chat gpt-4o", attributes=request) as span:
-        span.set_attributes({"gen_ai.usage.input_tokens": number, "gen_ai.usage.output_tokens": 7})
-
-
 KEYS = [f"app.field_{index}" for index in range(100)]
 
 
-@pytest.mark.parametrize(
-    ("path", "work", "spans", "floor"),
-    [
-        ("no attributes", with_attributes(0), 1, 2),
-        ("100 calls of set_attribute", with_attributes(100), 1, 2),
-        ("4 nested spans", nested, 4, 2),
-        ("start_span and use_span", used, 1, 2),
-        ("a span with an event", with_event, 1, 2),
-        ("a span that raises", raising, 1, 2),
-        # These two time functions of OpenTelemetry's own, which both sides run. Each of those reads the
-        # context, and that is dearer through the bridge, which must look at our stacks too.
-        ("use_span, get_current_span and an event", looked_up, 1, None),
-        ("extract, a client span and inject", hop, 1, None),
-        # The SDK prices, counts and bills nothing, so it has no equivalent.
-        ("a model call, priced and billed", model_call, 1, None),
-    ],
-)
-def test_bridge(compare, tracers, path, work, spans, floor):
-    def repeated(tracer):
+def repeated(work):
+    def run(tracer):
         for number in range(COUNT):
             work(tracer, number)
 
+    return run
+
+
+@pytest.mark.parametrize(
+    ("path", "work", "spans"),
+    [
+        ("no attributes", with_attributes(0), 1),
+        ("100 calls of set_attribute", with_attributes(100), 1),
+        ("4 nested spans", nested, 4),
+        ("start_span and use_span", used, 1),
+        ("a span with an event", with_event, 1),
+        ("a span that raises", raising, 1),
+    ],
+)
+def test_bridge(compare, tracers, path, work, spans):
     with installed_bridge() as provider:
-        sides = bridge_sides(tracers, provider, repeated, COUNT * spans)
-        compare(f"bridge: {path}", *sides, floor=floor, against=SDK, operations=COUNT, rounds=5)
+        sides = bridge_sides(tracers, provider, repeated(work), COUNT * spans)
+        compare(f"bridge: {path}", *sides, floor=2, against=SDK, operations=COUNT, rounds=5)
+
+
+def only_looked_up(span, number):
+    with trace.use_span(span, end_on_exit=True):
+        trace.get_current_span()
+
+
+def only_propagated(_, number):
+    propagate.inject({}, propagate.extract(request_headers(number)))
+
+
+@pytest.mark.parametrize(
+    ("path", "work", "shared"),
+    [
+        ("use_span, get_current_span and an event", looked_up, only_looked_up),
+        ("extract, a client span and inject", hop, only_propagated),
+    ],
+)
+def test_bridge_beside_the_apis_own_work(compare, tracers, path, work, shared):
+    """Both sides call functions of OpenTelemetry's API. What those cost with no provider is taken off."""
+
+    def beyond_the_api(side):
+        def run():
+            with plain_context():
+                started = time.process_time()
+                repeated(shared)(trace.INVALID_SPAN)
+                common = time.process_time() - started
+            return side() - common
+
+        return run
+
+    with installed_bridge() as provider:
+        sides = map(beyond_the_api, bridge_sides(tracers, provider, repeated(work), COUNT))
+        path = f"bridge: what the provider adds to {path}"
+        compare(path, *sides, floor=2, against=SDK, operations=COUNT, rounds=9)
+
+
+def test_bridged_model_call(compare, tracers):
+    """The peers need a price library and metrics beside the span, to give what the bridge gives."""
+    model = ("openai", "gpt-4o")
+    request = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": model[0],
+        "gen_ai.request.model": model[1],
+    }
+    options = {"labelnames": ("provider", "model"), "registry": prometheus_client.CollectorRegistry()}
+    totals = [
+        prometheus_client.Counter(name, name, **options) for name in ("calls", "input", "output", "cost")
+    ]
+    seconds = prometheus_client.Histogram("seconds", "seconds", **options)
+
+    def work(tracer, number):
+        started = time.perf_counter()
+        with tracer.start_as_current_span("chat gpt-4o", attributes=request) as span:
+            span.set_attributes({"gen_ai.usage.input_tokens": number, "gen_ai.usage.output_tokens": 7})
+            if tracer is tracers.peer:
+                usage = genai_prices.Usage(input_tokens=number, output_tokens=7)
+                cost = float(genai_prices.calc_price(usage, model[1], provider_id=model[0]).total_price)
+                span.set_attribute("cost_usd", cost)
+                for counter, amount in zip(totals, (1, number, 7, cost)):
+                    counter.labels(*model).inc(amount)
+                seconds.labels(*model).observe(time.perf_counter() - started)
+
+    def spent():
+        return ct.REGISTRY.get_sample_value("cost_usd_total", dict(zip(options["labelnames"], model))) or 0
+
+    before = spent()
+    with installed_bridge() as provider:
+        sides = bridge_sides(tracers, provider, repeated(work), COUNT)
+        against = "SDK, genai-prices, prometheus_client"
+        compare(
+            "bridge: a model call, priced and counted", *sides, floor=2, against=against, operations=COUNT
+        )
+    assert spent() - before == pytest.approx(totals[-1].labels(*model)._value.get())
 
 
 def cost_ns(operation):

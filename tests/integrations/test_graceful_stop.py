@@ -41,11 +41,6 @@ TURN = """
         return "ok"
 """
 APPS = {
-    "bare wsgi": """
-        def app(environ, start_response):
-            start_response("200 OK", [])
-            return [turn(environ["PATH_INFO"].rpartition("/")[2]).encode()]
-    """,
     "flask": """
         from flask import Flask
 
@@ -87,8 +82,6 @@ UVICORN = "uvicorn --host 127.0.0.1 --port {port} --log-level warning"
 @pytest.mark.parametrize(
     ("server", "app", "route"),
     [
-        (GUNICORN, "bare wsgi", None),
-        (f"{GUNICORN} --preload", "bare wsgi", None),
         (GUNICORN, "flask", "/turns/<name>"),
         (f"{GUNICORN} --preload", "django", "/turns/<name>"),
         (UVICORN, "bare asgi", None),

@@ -72,6 +72,9 @@ class BridgedSpan:
             return
         harmless = content.without_content(attributes)
         self.span.update(content.with_content(attributes, harmless))
+        self.look_for_model_call(attributes, harmless)
+
+    def look_for_model_call(self, attributes: Mapping[str, Any], harmless: dict[str, Any]) -> None:
         if self._genai is None:
             if not any(map(content.is_genai, attributes)):
                 return
@@ -165,5 +168,5 @@ def to_context(context: Any, baggage: str = "") -> SpanContext:
     """OpenTelemetry's ``SpanContext`` as ours."""
     if not getattr(context, "is_valid", False):
         return SpanContext(baggage=baggage)
-    trace_number, span_number, _, flags, state, *_ = context
+    trace_number, span_number, _, flags, state = context[:5]
     return SpanContext(trace_number, span_number, flags, state.to_header() if state else "", baggage)

@@ -62,8 +62,10 @@ class Tracer:
         elif content.plain_keys.issuperset(attributes):
             bridged = BridgedSpan(span(name, {**self._attributes, **attributes}, role, None, parent), True)
         else:
-            bridged = BridgedSpan(span(name, self._attributes, role, None, parent), True)
-            bridged.set_attributes(attributes)
+            harmless = content.without_content(attributes)
+            admitted = {**self._attributes, **content.with_content(attributes, harmless)}
+            bridged = BridgedSpan(span(name, admitted, role, None, parent), True)
+            bridged.look_for_model_call(attributes, harmless)
         if start_time is not None and bridged.span.recording:
             bridged.span.start_ns = int(start_time)
         if links:
