@@ -116,7 +116,7 @@ def _check_store(path: str, prices: PriceTable | None) -> Iterator[Finding]:
     from ..lens import connections
     from ..lens.store import Lens
 
-    read_only = connections.unwritable_parts(path) or [
+    read_only = connections.unwritable_parts(path, f"{path}-wal", f"{path}-shm") or [
         # Root may write anywhere, but the application's user may not.
         part
         for part in (path, os.path.dirname(path))

@@ -126,13 +126,16 @@ def require_folder(path: str) -> str:
     return folder
 
 
-def unwritable_parts(path: str) -> list[str]:
-    """Which of the store's files and folder this user cannot write."""
+def unwritable_parts(path: str, *others: str) -> list[str]:
+    """Which of the store, its folder and ``others`` exist and cannot be written by this user.
+
+    The -wal and -shm files come and go with other connections, and one that just went looks unwritable.
+    """
     effective = os.access in os.supports_effective_ids
     return [
         part
-        for part in (path, f"{path}-wal", f"{path}-shm", require_folder(path))
-        if not os.access(part, os.W_OK, effective_ids=effective) and os.path.exists(part)
+        for part in (path, *others, require_folder(path))
+        if os.path.exists(part) and not os.access(part, os.W_OK, effective_ids=effective)
     ]
 
 
@@ -147,8 +150,8 @@ def open_for_writing(path: str, patience: float) -> sqlite3.Connection:
         except FileExistsError:
             pass
     require_file(path)
-    if unwritable_parts(path):
-        raise PermissionError(f"{unwritable_parts(path)[0]} is read-only")
+    if unwritable := unwritable_parts(path):
+        raise PermissionError(f"{unwritable[0]} is read-only")
     _refuse_if_not_ours(path, patience)
     connection = _connect(path, "mode=rw", patience)
     try:

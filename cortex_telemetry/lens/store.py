@@ -82,12 +82,12 @@ class Lens:
         query = (self.prices, listing.matching(**chosen), limit, after, order)
         for most in _RECENT_TRACES if len(stores) > 1 else ():
             trace_ids, next_start = merging.newest(stores, period, most)
-            with merging.gathered(stores, trace_ids) as recent:
-                found = listing.page(recent, *query)
-            if next_start is None:
-                return found
-            if order == "newest" and sum(each.start_ns > next_start for each in found) == limit:
-                return found
+            if next_start is None or (order == "newest" and limit is not None):
+                with merging.gathered(stores, trace_ids) as recent:
+                    found = listing.page(recent, *query)
+                # A trace that was left out cannot come before those that started after it.
+                if next_start is None or sum(each.start_ns > next_start for each in found) == limit:
+                    return found
         with self._as_one(stores, _BOTH) as connection:
             return listing.page(connection, *query)
 

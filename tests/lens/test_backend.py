@@ -252,6 +252,15 @@ def test_a_store_that_is_deleted_while_open_is_made_again():
     assert [stored.record.name for stored in ct.Lens().read_spans()] == ["span-2"]
 
 
+def test_a_log_that_comes_and_goes_does_not_make_the_store_look_read_only(monkeypatch):
+    neighbour = backend()
+    neighbour.write_spans([span(1)])
+    # As if the neighbour closed just before each look at these files, and opened again just after.
+    monkeypatch.setattr(os, "access", lambda path, *_, **__: not path.endswith(("-wal", "-shm")))
+    assert ct.Lens(store([span(2)])).count("spans") == 2
+    neighbour.close()
+
+
 def test_closing_does_not_bring_back_a_deleted_store():
     writer = backend("gone/lens.db")
     writer.write_spans([span(1)])
