@@ -37,6 +37,12 @@ def build(path, spans, seed=1):
     return path
 
 
+def shared(tmp_path_factory, spans, seed=1):
+    """The path of a store that is built once in a run. Do not write to it."""
+    path = tmp_path_factory.getbasetemp() / f"{spans}-spans-{seed}.db"
+    return str(path if path.exists() else build(path, spans, seed))
+
+
 def _turn(choices, at):
     trace_id, bits = f"{choices.getrandbits(128):032x}", choices.getrandbits(63)
     root, call, *others = (f"{bits + offset:016x}" for offset in range(SPANS_PER_TURN))

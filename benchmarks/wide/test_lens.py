@@ -22,10 +22,8 @@ from tests.support.stores import backend, call, span, store
 
 @pytest.fixture(scope="module", params=[1000, 100_000])
 def sized(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lens")
-    path = stores.build(str(folder / "a.db"), request.param)
-    yield f"{request.param:,} spans", path, stores.build(str(folder / "b.db"), request.param, seed=2)
-    shutil.rmtree(folder)
+    paths = [stores.shared(tmp_path_factory, request.param, seed) for seed in (1, 2)]
+    return f"{request.param:,} spans", *paths
 
 
 def test_queries(report, sized):
@@ -45,6 +43,7 @@ def test_queries(report, sized):
         "cost(by trace_id), as CSV": lambda: lens.cost("trace_id").to_csv(),
         "cost() over two stores": lambda: ct.Lens(path, other).cost(),
         "traces() over two stores": lambda: ct.Lens(path, other).traces(),
+        "traces(order='slowest') over two stores": lambda: ct.Lens(path, other).traces(order="slowest"),
         "read_spans()": lens.read_spans,
         "read_usage()": lens.read_usage,
     }
@@ -52,9 +51,9 @@ def test_queries(report, sized):
         report(f"Lens.{name}, {size}", stores.cpu_ns(query, rounds=1 if "two stores" in name else 3))
 
 
-def test_commands(report, sized):
+def test_commands(report, sized, tmp_path):
     size, path, _ = sized
-    copy = shutil.copy(path, f"{path}.copy")
+    copy = shutil.copy(path, str(tmp_path))
     for line in (
         "traces",
         "trace last",

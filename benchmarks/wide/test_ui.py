@@ -18,27 +18,28 @@ QUERIES = {
     "top?by=tenant_id": lambda answer, turns: answer["total"]["calls"] == turns,
     "cost?by=tenant_id,model": lambda answer, turns: answer["total"]["calls"] == turns,
     "traces": lambda answer, turns: len(answer["traces"]) == 50,
-    "traces?where.tenant_id=tenant-7": lambda answer, turns: answer["traces"],
+    "traces?where.feature=chat": lambda answer, turns: len(answer["traces"]) == 50,
     "traces?search=absent": lambda answer, turns: not answer["traces"],
 }
 
 
-@pytest.mark.parametrize("spans", [10_000, 1_000_000])
-def test_queries(report, tmp_path, spans):
-    path = stores.build(tmp_path / "lens.db", spans)
-    with serving(ct.Lens(path)) as url:
+@pytest.mark.parametrize("spans", [1000, 100_000])
+def test_queries(report, tmp_path_factory, spans):
+    with serving(ct.Lens(stores.shared(tmp_path_factory, spans))) as url:
         for query, is_right in QUERIES.items():
 
             def ask(query=query, is_right=is_right):
                 assert is_right(json.loads(http_get(f"{url}api/{query}")), spans // stores.SPANS_PER_TURN)
 
             report(f"ui: api/{query}, {spans:,} spans", stores.cpu_ns(ask, rounds=2))
-    path.unlink()
 
 
 @pytest.mark.parametrize("spans", [20, 10_000, 100_000])
-@pytest.mark.parametrize("draw", [trace_page, notebook_html])
-def test_pages(report, tmp_path, spans, draw):
+def test_pages(report, tmp_path, spans):
     trace = long_story(spans).store(tmp_path).trace()
-    assert f"task {spans - 1}" in draw(trace)
-    report(f"{draw.__name__}, {spans:,} spans", stores.cpu_ns(lambda: draw(trace), rounds=1))
+    for draw in (trace_page, notebook_html):
+
+        def write(draw=draw):
+            assert f"task {spans - 1}" in draw(trace)
+
+        report(f"{draw.__name__}, {spans:,} spans", stores.cpu_ns(write, rounds=1))
