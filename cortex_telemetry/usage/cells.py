@@ -134,7 +134,8 @@ def _year_month_day(text: str, day_first: bool | None) -> tuple[int, int, int]:
             day_first = int(first) > 12
         elif day_first is None and separator == ".":  # every locale that writes dots puts the day first
             day_first = True
-        if day_first is None or (separator == "-" and len(year) == 2):
+        # The year may have come first, as in 26-03-01 or 26/03/01.
+        if day_first is None or (len(year) == 2 and (separator == "-" or int(year) < 20)):
             raise _Ambiguous
         day, month = map(int, (first, second) if day_first else (second, first))
     else:

@@ -24,6 +24,8 @@ _MAX_TITLE_ROWS = 100
 _MAX_CELL = 4096
 _MAX_COLUMNS = 1000
 _PER_THOUSAND = re.compile(r"(?:per|/) ?(?:1 ?k|1[,. ]?000|thousand) tok", re.IGNORECASE)
+_FORMULA_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?])$")
+_COMMENT = re.compile(f"(?!{_FORMULA_ERROR.pattern}|#[0-9]+$)#")  # #1 only numbers its row
 _BLANKS = frozenset(("", "-", "–", "—", "n/a", "na", "none", "null"))
 
 # A row's number as the user sees it, and its cells by column.
@@ -150,7 +152,7 @@ def _under_header(
         raws = []
         for number, line in lines:
             filled = line and [cell for cell in line if cell.strip()]
-            if not filled or line == header or filled[0].startswith("#") or _is_caption(filled):
+            if not filled or line == header or _COMMENT.match(filled[0]) or _is_caption(filled):
                 continue
             if any(cell.strip() for cell in line[width:]):
                 raise ValueError("it has more cells than the header. Put quotes around a value with a comma")
@@ -253,6 +255,8 @@ def _cell(column: str, value: Any, read: Callable[[Any], Any]) -> Any:
     try:
         if isinstance(value, str) and len(value) > _MAX_CELL:
             raise ValueError(f"is over the limit of {_MAX_CELL} characters")
+        if isinstance(value, str) and _FORMULA_ERROR.match(value):
+            raise ValueError("is a formula's error. Mend that cell, and save the file again")
         return read(value)
     except ValueError as error:
         shown = type(value).__name__ if isinstance(value, (list, dict)) else repr(str(value)[:80])

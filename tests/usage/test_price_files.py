@@ -74,6 +74,10 @@ def test_a_file_as_spreadsheets_save_it_gives_the_same_prices(form):
     assert rows(SAVED[form]) == rows(CLEAN)
 
 
+def test_a_numbered_row_is_no_comment():
+    assert [row["model"] for row in rows(f"#,{HEADER}\n#1,acme,a,1,2\n# old,acme,b,1,2")] == ["a"]
+
+
 def test_a_windows_code_page_in_a_title_does_no_harm():
     assert parse(f"Tarifs négociés\n{CLEAN}".encode("cp1252"), "prices").rows_of("acme") == rows(CLEAN)
 
@@ -88,6 +92,8 @@ def test_another_row_can_settle_the_order_of_a_date(other, meant):
     [
         (f"Title\n\n{HEADER},from\nacme,a,1,2,03/04/2026", "row 4: from '03/04/2026' is ambiguous"),
         (f"{HEADER},from\nacme,a,1,2,26-03-01", "row 2: from '26-03-01' is ambiguous"),
+        (f"{HEADER},from\nacme,a,1,2,26/03/01", "row 2: from '26/03/01' is ambiguous"),
+        (f"{HEADER}\n#REF!,a,1,2", "row 2: provider '#REF!' is a formula's error"),
         (f"{HEADER},from\nacme,a,1,2,2026-02-30", "row 2: from '2026-02-30' is not a date"),
         (f"{HEADER},from\nacme,a,1,2,March 2026", "is not a date"),
         (f"{HEADER},from\nacme,a,1,2,46082", "is not a date"),
