@@ -74,6 +74,7 @@ class Tokens(NamedTuple):
     # Requests, not tokens: each has a fee.
     web_searches: int = 0
     file_searches: int = 0
+    tool_images: int = 0  # made by a hosted tool, whose tokens are in no total
     # The parts of the totals that the reply assigns to another model.
     other_models: tuple[tuple[str, Tokens], ...] = ()
 
@@ -133,6 +134,9 @@ class UsageEvent(NamedTuple):
             if not isinstance(known.get(name, ""), str):
                 raise _not_an_event(f"Its {name!r}", "text", known[name])
         return cls._make(map(known.get, cls._fields))
+
+    def __hash__(self) -> int:
+        return hash(self.event_id)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UsageEvent.from_dict, (self.to_dict(),)

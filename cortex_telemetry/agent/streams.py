@@ -84,7 +84,8 @@ class Watch:
         """Report to the call. Only the first ending counts."""
         if self._leave():
             try:
-                self.call.end_stream(self, incomplete, error)
+                # A consumer that stops at the closing event has read it all.
+                self.call.end_stream(self, None if self.reader.finished else incomplete, error)
             finally:
                 self._release()
 

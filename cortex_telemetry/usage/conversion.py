@@ -15,7 +15,7 @@ from importlib import import_module, metadata
 from typing import Any
 
 from .names import STANDARD, model_forms, provider_key
-from .rates import EXACT, FEES, PRICES, UNKNOWN, Row
+from .rates import EXACT, FEES, PRICES, TOKEN_PRICES, UNKNOWN, Row
 from .sheets import PriceError
 
 _SOURCE_KEYS = {
@@ -35,8 +35,14 @@ _OTHER_NAMES = (
     "claude-2.0 claude-2.1 gemini-2.0-flash-thinking-exp gemini-3.1-pro-preview-customtools "
     "gemma-3-1b-it gemma-3-4b-it gemma-3-12b-it gemma-3-27b-it gemma-3n-e2b-it gemma-3n-e4b-it "
     "gemini-live-2.5-flash-native-audio gemini-live-2.5-flash-preview deepseek-chat-v3.1 "
-    "mixtral-8x7b-instruct omni-moderation text-moderation text-moderation-stable"
+    "mixtral-8x7b-instruct omni-moderation text-moderation text-moderation-stable "
+    "claude-3-5-sonnet-latest gemini-1.5-flash-latest gemini-1.5-flash-8b-latest gemini-1.5-pro-latest "
+    "magistral-medium-latest magistral-small-latest omni-moderation-latest text-moderation-latest"
 ).split()
+# The source lacks Anthropic's surcharge for inference_geo "us", which models since Claude 4.6 offer:
+# https://platform.claude.com/docs/en/manage-claude/data-residency
+_US_ONLY_FACTOR = Decimal("1.1")
+_BEFORE_US_ONLY = re.compile(r"claude-(v1|[23]|[a-z]+-4-[015]$)")
 _DATE_PATTERN = re.compile(r"\(?(-|\[-@\])\\d\{(8\}|4\}-\\d\{2\}-\\d\{2\})(\)\?)?")
 _CHECKED_ON = re.compile(r"(?:checked|verified)(?: on)? (?:[\d-]{10} and )?(20\d\d-\d\d-\d\d)", re.IGNORECASE)
 
@@ -86,9 +92,17 @@ def _provider_rows(provider: Any) -> Iterator[Row]:
         if model.id not in names:
             continue
         name, *aliases = names[model.id]
-        for row in _model_rows(model):
+        rows = list(_model_rows(model))
+        if provider.id == "anthropic" and not _BEFORE_US_ONLY.match(model.id):
+            rows += list(map(_us_only, rows))
+        for row in rows:
             yield {"provider": provider.id, "model": name, **row, **({"aliases": aliases} if aliases else {})}
             aliases = []
+
+
+def _us_only(row: Row) -> Row:
+    dearer = {name: EXACT.multiply(row[name], _US_ONLY_FACTOR) for name in TOKEN_PRICES if name in row}
+    return {**row, **dearer, "service_tier": f"{row.get('service_tier', STANDARD)}-us"}
 
 
 def _names(provider: Any) -> dict[str, list[str]]:

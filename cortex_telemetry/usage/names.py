@@ -44,8 +44,8 @@ _REGIONS = frozenset("global regional us us-gov eu apac au ca in jp".split())
 _MONTH = "(?:0[1-9]|1[0-2])"
 _DAY = "[0-3][0-9]"
 _DATES = f"20[0-9][0-9]-?{_MONTH}-?{_DAY}|{_MONTH}-?{_DAY}|{_MONTH}-20[0-9][0-9]|[23][0-9]{_MONTH}"
-# A bare -v2 is no version here: it names the next model as often as not.
-_VERSIONS = "v?[0-9]:[0-9]|v1|0[0-9][0-9]|latest"
+# A bare -v2 names the next model as often as not, and -latest moves on to it, so neither is a version here.
+_VERSIONS = "v?[0-9]:[0-9]|v1|0[0-9][0-9]"
 # What follows a colon, such as :free, is part of the name and stays.
 _SUFFIX = re.compile(
     f"(?:[-@](?:{_DATES}|{_VERSIONS})|(?:-v[0-9])?@[0-9]{{8}}|:latest|@default)(?=(?::[a-z]+)?$)"

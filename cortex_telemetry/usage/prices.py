@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, timezone
 from decimal import Decimal
 from functools import cache
 from operator import sub
@@ -22,7 +22,6 @@ __all__ = ["PriceError", "PriceTable", "cost_of", "is_additive", "load_prices", 
 
 _MAX_REMEMBERED = 4096
 _UTC = timezone.utc
-_LONG_AGO = datetime(2020, 1, 1, tzinfo=_UTC)
 _bundled = cache(BundledSheet)
 
 
@@ -64,30 +63,11 @@ class PriceTable:
     def cost_of_group(self, example: UsageEvent, total: Tokens, calls: int) -> Decimal | None:
         """The cost of ``calls`` calls like ``example``, whose counts add up to ``total``.
 
-        It is exact if they share provider, models and tier, lie between the same ``breakpoints``,
-        and each ``is_additive``.
+        It is exact if the same row fits them all, and each ``is_additive``.
         """
         size = example.tokens.input if example.tokens else 0
         rates = self._rates(example, example.model, example.requested_model, size, _moment(example.time))
         return None if rates is None else rates.charge(total, calls)
-
-    def breakpoints(
-        self, provider: str, model: str, requested_model: str = ""
-    ) -> tuple[list[datetime], list[int]]:
-        """Where the price may change, on any tier: at each moment, and above each input threshold."""
-        moments: set[datetime] = set()
-        thresholds: set[int] = set()
-        for _, row, _ in self.matches(provider, model, requested_model):
-            rates = Rates(row)
-            if rates.above >= 0:
-                thresholds.add(rates.above)
-            if rates.start is not None:
-                moments.add(rates.start)
-            if rates.hours is not None:
-                first = rates.start or _LONG_AGO
-                days = [first + timedelta(day) for day in range((datetime.now(_UTC) - first).days + 32)]
-                moments.update(datetime.combine(day, clock, _UTC) for day in days for clock in rates.hours)
-        return sorted(moments), sorted(thresholds)
 
     def matches(
         self, provider: str, model: str, requested_model: str = ""
@@ -197,7 +177,7 @@ def use_file(path: str | None) -> None:
 def cost_of(event: UsageEvent, at: datetime | date | None = None) -> Decimal | None:
     """The cost of a call in US dollars, as of its own time or of ``at``.
 
-    None means that the model, its service tier or the call's usage is not known. It never means free.
+    None never means free: the usage is not known, or the price of the model, its tier or a tool.
     """
     if not isinstance(event, UsageEvent):
         raise TypeError(

@@ -7,7 +7,6 @@ from decimal import MAX_EMAX, MIN_EMIN, ROUND_HALF_EVEN, Context, Decimal
 from itertools import compress
 from typing import Any
 
-from .. import health
 from ..records import Tokens, in_utc
 
 # A row as a JSON price file holds it, already checked. Prices are int, Decimal or UNKNOWN.
@@ -34,7 +33,8 @@ TOKEN_PRICES = {
     "output_video": ("output",),
 }
 # Dollars for one.
-FEES = ("per_web_search", "per_file_search", "per_request")
+_TOOL_FEES = ("per_web_search", "per_file_search", "per_tool_image")
+FEES = (*_TOOL_FEES, "per_request")
 PRICES = (*TOKEN_PRICES, *FEES)
 
 # The application may have changed its own context, and the default one. This never rounds.
@@ -47,10 +47,9 @@ _NAN = Decimal("NaN")
 class Rates:
     """A row, ready for use."""
 
-    __slots__ = ("_each", "_per_request", "above", "always_fits", "hours", "row", "start")
+    __slots__ = ("_each", "_per_request", "above", "always_fits", "hours", "start")
 
     def __init__(self, row: Row) -> None:
-        self.row = row
         self.above: int = row.get("above_input_tokens", -1)
         self.start = in_utc(datetime.fromisoformat(row["from"])) if "from" in row else None
         self.hours = tuple(map(time.fromisoformat, row["hours"].split("-"))) if "hours" in row else None
@@ -61,8 +60,7 @@ class Rates:
         # Dollars for one of each count of Tokens, in its order. An unknown price is NaN, which spreads.
         self._each = (
             *[_NAN if price == UNKNOWN else EXACT.scaleb(price, -6) for price in prices],
-            row.get("per_web_search"),
-            row.get("per_file_search"),
+            *[row.get(fee, _NAN) for fee in _TOOL_FEES],
         )
         self._per_request = _NAN if UNKNOWN in (row["input"], row["output"]) else row.get("per_request")
 
@@ -76,40 +74,31 @@ class Rates:
         return opens <= clock < closes if opens < closes else not closes <= clock < opens
 
     def charge(self, tokens: Tokens, calls: int) -> Decimal | None:
-        """Dollars for these tokens, or None if some of them have no known price."""
+        """Dollars for these counts, or None if any has no known price: a part must not pass for the whole."""
         cost = _ZERO if self._per_request is None else EXACT.multiply(self._per_request, calls)
         counts = _split(tokens)
         for count, price in compress(zip(counts, self._each), counts):
             if count < 0:
                 return self.charge(_fitted(tokens), calls)
-            if price is None:
-                self._report_missing_fee()
-            else:
-                cost = _fma(price, count, cost)
+            cost = _fma(price, count, cost)
         return None if cost.is_nan() else cost
-
-    def _report_missing_fee(self) -> None:
-        health.fail(
-            "prices",
-            "fee_unknown",
-            f"The cost of a call to {self.row['model']} leaves out its searches, whose fee is not listed. "
-            "Give per_web_search or per_file_search in a price file.",
-        )
 
 
 def is_additive(tokens: Tokens) -> bool:
     """Whether pricing a sum of such calls gives the sum of their prices.
 
-    Audio does not qualify: its price may be unknown, and that must not void the rest of the sum.
+    Audio and tools do not qualify: their price may be unknown, which must not void the rest of the sum.
     """
-    return not (tokens.other_models or tokens.input_audio or tokens.output_audio) and min(_split(tokens)) >= 0
+    audio = tokens.input_audio or tokens.output_audio
+    tools = tokens.web_searches or tokens.file_searches or tokens.tool_images
+    return not (tokens.other_models or audio or tools) and min(_split(tokens)) >= 0
 
 
 def _split(tokens: Tokens) -> tuple[int, ...]:
     """The counts, in their order, with each token under one price. Overlapping parts make some negative."""
     (
         prompt, output, read, written, for_an_hour, reasoning, audio_in, read_audio, audio_out,
-        image_in, read_image, image_out, video_in, video_out, web_searches, file_searches, _,
+        image_in, read_image, image_out, video_in, video_out, web_searches, file_searches, images, _,
     ) = tokens  # fmt: skip
     audio_in -= read_audio
     image_in -= read_image
@@ -119,7 +108,7 @@ def _split(tokens: Tokens) -> tuple[int, ...]:
         read - read_audio - read_image,
         written - for_an_hour,
         for_an_hour, reasoning, audio_in, read_audio, audio_out,
-        image_in, read_image, image_out, video_in, video_out, web_searches, file_searches,
+        image_in, read_image, image_out, video_in, video_out, web_searches, file_searches, images,
     )  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from .. import health
 from ..records import Tokens, as_count
 from . import shapes
 from .fields import MAX_TEXT, Fields, UnreadableCount, fields_of, text
+from .names import STANDARD
 
 
 class Reading(NamedTuple):
@@ -28,12 +29,17 @@ class Reading(NamedTuple):
 
 _NO_COUNTS = (None, None)
 _PLAIN_TIERS = ("default", "standard")
+_ANYWHERE = ("global", "not_available", "")
 
 
 def read_response(response: object) -> Reading:
-    """The usage in an SDK's response object or a decoded JSON body."""
+    """The usage in an SDK's response object, a decoded JSON body, or an HTTP response that holds one."""
     try:
-        return _read(response if type(response) is dict else fields_of(response))
+        if type(response) is dict:
+            return _read(response)
+        fields = fields_of(response)
+        reading = _read(fields)
+        return reading if reading.tokens else _read_http(fields) or reading
     except Exception as error:
         _report(error)
         return Reading()
@@ -41,6 +47,20 @@ def read_response(response: object) -> Reading:
 
 def _report(error: Exception) -> None:
     health.fail("usage", "unreadable_reply", f"Could not read a reply's usage: {type(error).__name__}.")
+
+
+def _read_http(response: Fields) -> Reading | None:
+    """An SDK's raw response, or one of httpx or requests. A body that is still on the wire is left there."""
+    raw = response.get("http_response")
+    http = response if raw is None else fields_of(raw)
+    content = http.get("_content")
+    if type(content) is not bytes:
+        return None
+    import json
+
+    headers = fields_of(http.get("headers"))
+    request_id = text(headers.get("x-request-id") or headers.get("request-id"))
+    return _read(fields_of(json.loads(content)))._replace(provider_request_id=request_id)
 
 
 def _read(body: Fields) -> Reading:
@@ -73,6 +93,9 @@ def _read(body: Fields) -> Reading:
     if tier is not None and (type(tier) is not str or tier not in _PLAIN_TIERS):
         tier = text(tier)
         tier = tier and tier.lower().removeprefix("on_demand_")
+    region = usage.get("inference_geo")
+    if type(region) is str and region not in _ANYWHERE:  # Anthropic charges more for one region.
+        tier = text(f"{tier or STANDARD}-{region}")
     if type(model) is not str or not 0 < len(model) <= MAX_TEXT:
         model = text(model or fields_of(get("proto")).get("model"))  # xAI's SDK wraps a protobuf message
     request_id = get("_request_id")
@@ -140,13 +163,15 @@ _ERRORS = (
 _NEWS = ("usage", "x_groq", "usageMetadata", "usage_metadata", "metadata", "done", *_ENVELOPES, *_ERRORS)
 _NEWS_UNTIL_NAMED = (*_NEWS, "model", "id", "modelVersion", "model_version")
 _NEWS_TYPES = ("error", "message_start", "message_stop", "message-end")
+_CLOSING_TYPES = ("message_stop", "message-end", "response.completed", "response.incomplete")
 _KEPT = (
     *("id", "model", "service_tier", "serviceTier", "output", "tool_usage", "meta", "done"),
     *("prompt_eval_count", "eval_count", "modelVersion", "model_version", "responseId", "response_id"),
 )
 _ANTHROPIC_TOTALS = (
     *("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
-    *("cache_creation", "output_tokens_details", "server_tool_use", "iterations", "service_tier", "speed"),
+    *("cache_creation", "output_tokens_details", "server_tool_use", "iterations"),
+    *("service_tier", "speed", "inference_geo"),
 )
 _MAX_DEPTH = 3
 
@@ -154,12 +179,14 @@ _MAX_DEPTH = 3
 class StreamReader:
     """Gather the usage of one stream. Its counts are running totals, and are never added up."""
 
-    __slots__ = ("_body", "_failed", "_named", "_truncated")
+    __slots__ = ("_body", "_failed", "_named", "_truncated", "finished")
 
     def __init__(self) -> None:
         # The body that the provider would have sent without streaming, as far as usage goes.
         self._body: dict[str, Any] = {}
         self._named = self._failed = self._truncated = False
+        # Whether the provider's closing event has come, after which there is nothing to read.
+        self.finished = False
 
     def feed(self, chunk: Any) -> None:
         try:
@@ -199,7 +226,7 @@ class StreamReader:
             # Counts from before an error may be running totals. Those that come with it are final.
             self._failed = self._truncated = True
         if usage := get("usage") or groq.get("usage"):
-            self._take_usage(usage, kind)
+            self._take_usage(usage, kind, get("choices"))
         for gemini in shapes.GEMINI_SPELLINGS:
             if usage := get(gemini.usage):
                 # Counts can fall or vanish, so the last object stands whole. Vertex AI's first have none.
@@ -212,8 +239,10 @@ class StreamReader:
                 self._take(inner, depth - 1)
         if kind == "message_start" or kind == "message_stop":
             self._truncated = kind == "message_start"
+        if kind in _CLOSING_TYPES or get("done") is True:
+            self.finished = True
 
-    def _take_usage(self, usage: object, kind: object) -> None:
+    def _take_usage(self, usage: object, kind: object, choices: object) -> None:
         new, earlier = fields_of(usage).get, self._body.get("usage")
         if kind == "message_delta" and earlier is not None:
             old = fields_of(earlier).get
@@ -221,6 +250,8 @@ class StreamReader:
         elif new("prompt_tokens") == 0 and not new("completion_tokens"):
             return  # a placeholder, which some servers put on every chunk
         self._body["usage"] = usage
+        # OpenAI's chat and Bedrock close with an event that holds only the usage.
+        self.finished = bool(new("completion_tokens") if choices == [] else new("inputTokens"))
         self._truncated = False
 
 

@@ -5,7 +5,6 @@ The providers disagree on what a total includes. Each function states the rule o
 
 from __future__ import annotations
 
-from .. import health
 from ..records import Tokens, as_count
 from .fields import Fields, each_of, fields_of, part, text, total
 
@@ -20,8 +19,10 @@ def openai_chat(body: Fields, usage: Fields) -> tuple[Tokens, str]:
     get = usage.get
     prompt = total(get("prompt_tokens"))
     completion = get("completion_tokens")
-    if completion is None or body.get("object") == "list":
-        return Tokens(prompt), CHAT if body.get("choices") else EMBEDDINGS
+    if body.get("object") == "list" or (
+        completion is None and not body.get("choices") and part(get("total_tokens")) <= prompt
+    ):
+        return Tokens(prompt), EMBEDDINGS
     output = total(completion)
     # The commonest shape of all, so it calls a helper only where the value needs one.
     sent, made = get("prompt_tokens_details") or {}, get("completion_tokens_details") or {}
@@ -79,7 +80,7 @@ def openai_responses(body: Fields, usage: Fields) -> tuple[Tokens, str]:
     reasoning = part(made("reasoning_tokens"))
     if reasoning and get("total_tokens") == prompt + output + reasoning:
         output += reasoning
-    web_searches, file_searches = _hosted_tool_calls(body)
+    web_searches, file_searches, tool_images = _hosted_tool_calls(body)
     return Tokens(
         prompt,
         output,
@@ -94,11 +95,12 @@ def openai_responses(body: Fields, usage: Fields) -> tuple[Tokens, str]:
         output_image=part(made("image_tokens")),
         web_searches=web_searches,
         file_searches=file_searches,
+        tool_images=tool_images,
     ), CHAT
 
 
-def _hosted_tool_calls(body: Fields) -> tuple[int, int]:
-    web_searches = file_searches = 0
+def _hosted_tool_calls(body: Fields) -> tuple[int, int, int]:
+    web_searches = file_searches = images = 0
     for item in each_of(body.get("output")):
         kind = item.get("type")
         if kind == "web_search_call":
@@ -107,14 +109,10 @@ def _hosted_tool_calls(body: Fields) -> tuple[int, int]:
         elif kind == "file_search_call":
             file_searches += 1
         elif kind == "image_generation_call":
-            health.drop(
-                "token_detail",
-                "image_generation_tool",
-                detail="A call's cost leaves out the images that its tool made, which are billed apart.",
-            )
+            images += item.get("status") != "failed"
     tools = body.get("tool_usage")
     billed = tools and as_count(fields_of(fields_of(tools).get("web_search")).get("num_requests"))
-    return billed if type(billed) is int else web_searches, file_searches
+    return billed if type(billed) is int else web_searches, file_searches, images
 
 
 def anthropic(body: Fields, usage: Fields) -> tuple[Tokens, str]:

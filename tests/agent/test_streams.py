@@ -34,6 +34,25 @@ def test_a_stream_is_billed_once_it_is_consumed(seen):
     assert last.attributes == {"chunks": len(CLAUDE), "outcome": "complete"}
 
 
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        CLAUDE,
+        CHAT,
+        [{"type": "response.completed", "response": {"usage": {"input_tokens": 1, "total_tokens": 1}}}],
+        [{"messageStop": {}}, {"metadata": {"usage": {"inputTokens": 1, "outputTokens": 1}}}],
+        [{"done": False}, {"done": True, "eval_count": 1}],
+    ],
+    ids=["anthropic", "chat", "responses", "bedrock", "ollama"],
+)
+def test_a_stream_left_at_its_closing_event_is_whole_and_one_left_sooner_is_not(seen, chunks):
+    for count in (len(chunks), len(chunks) - 1):
+        with ct.llm_call("acme", "acme-1") as call, call.stream(chunks) as stream:
+            for _ in range(count):
+                next(stream)
+        assert (len(seen.usage), len(seen.incomplete)) == (1, len(chunks) - count)
+
+
 def test_an_async_stream_is_billed_and_has_only_the_async_protocol(seen):
     async def main():
         async with ct.llm_call("acme", "acme-1") as call:

@@ -35,6 +35,7 @@ def input_price(provider, model, **more):
         ("google", "gemini-1.5-flash-002", "0.075"),
         ("vertex", "claude-3-5-sonnet-v2@20241022", "3"),
         ("anthropic", "claude-3-5-haiku-20241022", "0.8"),
+        ("anthropic", "claude-3-5-sonnet-latest", "3"),
         ("aws bedrock aws.bedrock", "global.anthropic.claude-haiku-4-5-20251001-v1:0", "1"),
         ("aws", "eu.anthropic.claude-haiku-4-5-20251001-v1:0", "1.1"),
         ("aws", "arn:aws:bedrock:us-east-1:1:inference-profile/us.amazon.nova-pro-v1:0", "0.8"),
@@ -68,6 +69,12 @@ def test_a_tier_with_no_listed_price_is_unpriced():
     assert input_price("openai", "gpt-5", tier="scale", time=DECEMBER) is None
     assert input_price("openai", "gpt-5", tier="flex", time=NOON) is None
     assert input_price("azure", "gpt-5", tier="flex", time=DECEMBER) is None
+
+
+def test_inference_in_the_us_alone_costs_a_tenth_more_for_tokens():
+    call = event(Tokens(10**5, web_searches=1), "claude-opus-4-6", "anthropic", time=DECEMBER)
+    assert ct.cost_of(call) == Decimal("0.51")
+    assert ct.cost_of(call._replace(service_tier="standard-us")) == Decimal("0.56")
 
 
 def test_audio_is_not_priced_as_text_on_an_audio_model():

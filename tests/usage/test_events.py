@@ -10,6 +10,7 @@ import pytest
 
 import cortex_telemetry as ct
 from tests.support.billing import acme_call
+from tests.support.pricing import event
 from tests.support.processes import run_script
 from tests.support.recording import Recorder
 
@@ -129,3 +130,9 @@ def test_sampling_never_drops_usage_and_a_gap_reaches_only_the_ledger():
     assert ct.flush() and backend.spans == []
     assert [event.incomplete for event in backend.usage] == [None, "no_usage"]
     assert observed == backend.usage[:1]
+
+
+def test_a_set_drops_a_redelivered_event():
+    first = event()._replace(context={"attributes": {"plan": "pro"}})
+    again = ct.UsageEvent.from_dict(first.to_dict())
+    assert len({first, again, first._replace(event_id="e2")}) == 2

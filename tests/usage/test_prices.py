@@ -1,5 +1,4 @@
 import decimal
-from bisect import bisect_right
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -8,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cortex_telemetry as ct
-from cortex_telemetry import health
 from cortex_telemetry.records import Tokens
 from cortex_telemetry.usage import prices
 from cortex_telemetry.usage.prices import PriceError, is_additive, load_prices
 from cortex_telemetry.usage.readers import read_response
+from tests.support.billing import bill, spend, use_acme_prices
 from tests.support.pricing import ACME, NOON, event, price_file, read_stream, table
 
 MARCH = datetime(2026, 3, 1, tzinfo=timezone.utc)
@@ -58,9 +57,7 @@ def test_a_model_is_never_priced_as_a_relative(order):
     priced = table(*[ACME, {**ACME, "model": "acme-1-mini", "input": 1}][::order])
     for name in ("acme-1-mini-2026-02-10", "ACME-1-Mini", "acme-1-mini@20260210", "acme-1-mini-0210"):
         assert priced.cost(event(model=name)) == 1, name
-    for (
-        name
-    ) in "us.acme-1-20260210-v1:0 acme-1-latest acme-1-002 models/acme-1 acme/acme-1 acme-1:latest".split():
+    for name in "us.acme-1-20260210-v1:0 acme-1-002 models/acme-1 acme/acme-1 acme-1:latest".split():
         assert priced.cost(event(model=name)) == 2, name
     unknown = (
         "acme-1-ultra acme-10 acme-1-ultra-2026-02-10 acme-1-5 acme-1.5 acme-1-v2 acme-1-8192 acme-1:free"
@@ -68,6 +65,7 @@ def test_a_model_is_never_priced_as_a_relative(order):
     for name in [
         *unknown.split(),
         "acme-1-preview",
+        "acme-1-latest",
         "other/acme-1",
         "ft:acme-1:org::id",
         "acme",
@@ -166,9 +164,22 @@ def test_media_and_requests_have_their_own_prices():
     assert cost == per_million / 10**6 + Decimal("1.03")
 
 
-def test_a_search_without_a_listed_fee_is_reported():
-    assert table(ACME).cost(event(Tokens(10**6, web_searches=1))) == 2
-    assert health.counts["failures_total"].totals() == {("prices", "fee_unknown"): 1}
+@pytest.mark.parametrize(
+    ("count", "fee"),
+    [
+        ("web_searches", "per_web_search"),
+        ("file_searches", "per_file_search"),
+        ("tool_images", "per_tool_image"),
+    ],
+)
+def test_a_tool_without_a_listed_fee_leaves_only_its_own_call_unpriced(count, fee):
+    use_acme_prices()
+    for uses in (0, 3):
+        with ct.llm_call("acme", "acme-1") as call:
+            call.record_usage(input=10**6, **{count: uses})
+    assert bill() == {"acme": spend(2, 2 * 10**6, 0, "2", unpriced=1)}
+    price_file({**ACME, fee: 0.1})
+    assert bill() == {"acme": spend(2, 2 * 10**6, 0, "4.3")}
 
 
 def test_overlapping_parts_never_make_a_negative_count():
@@ -195,18 +206,16 @@ def test_the_applications_decimal_context_changes_nothing():
 
 
 COUNTS = st.builds(
-    lambda size, parts: Tokens(size, 30, *parts), st.integers(0, 300), st.tuples(*[st.integers(0, 9)] * 14)
+    lambda size, parts: Tokens(size, 30, *parts), st.integers(0, 300), st.tuples(*[st.integers(0, 9)] * 12)
 )
 
 
 def test_a_group_costs_what_its_calls_do():
     priced = table(
-        {**ACME, "per_request": 0.5, "per_web_search": 0.1, "per_file_search": 0.2, "input_image": 9},
-        {**ACME, "above_input_tokens": 150, "input": 7, "per_web_search": 1, "per_file_search": 1},
-        {**ACME, "hours": "01:00-04:00", "input": 5, "per_web_search": 1, "per_file_search": 1},
+        {**ACME, "per_request": 0.5, "input_image": 9},
+        {**ACME, "above_input_tokens": 150, "input": 7},
+        {**ACME, "hours": "01:00-04:00", "input": 5},
     )
-    moments, thresholds = priced.breakpoints("acme", "acme-1")
-    assert thresholds == [150]
 
     @given(st.lists(st.tuples(COUNTS, st.integers(0, 47)), max_size=8))
     def check(calls):
@@ -216,7 +225,7 @@ def test_a_group_costs_what_its_calls_do():
             call = event(tokens._replace(input_audio=0, cache_read_audio=0, output_audio=0))
             call = call._replace(time=NOON + timedelta(hours=hour))
             if is_additive(call.tokens):
-                groups.setdefault((bisect_right(moments, call.time), tokens.input > 150), []).append(call)
+                groups.setdefault((1 <= call.time.hour < 4, tokens.input > 150), []).append(call)
         for group in groups.values():
             total = Tokens(*map(sum, zip(*(call.tokens[:-1] for call in group))))
             assert priced.cost_of_group(group[0], total, len(group)) == sum(map(priced.cost, group))

@@ -227,11 +227,33 @@ def test_a_bad_detail_is_left_out_and_counted():
     assert health.counts["dropped_total"].totals() == {("token_detail", "unreadable"): 1}
 
 
-def test_images_made_by_a_hosted_tool_are_counted_as_left_out():
-    read_response(
-        {"output": [{"type": "image_generation_call"}], "usage": {"input_tokens": 1, "total_tokens": 1}}
-    )
-    assert health.counts["dropped_total"].totals() == {("token_detail", "image_generation_tool"): 1}
+def test_images_made_by_a_hosted_tool_are_counted():
+    output = [{"type": "image_generation_call", "status": status} for status in ("completed", "failed")]
+    body = {"output": output, "usage": {"input_tokens": 1, "total_tokens": 1}}
+    assert read_response(body).tokens == Tokens(1, tool_images=1)
+
+
+def test_a_chat_with_no_completion_count_keeps_its_thinking_and_its_cache():
+    reading = read_response(chat(100, None, total_tokens=170, prompt_tokens_details={"cached_tokens": 30}))
+    assert (reading.tokens, reading.operation) == (Tokens(100, 70, 30), "chat")
+
+
+@pytest.mark.parametrize(
+    ("more", "tier"),
+    [
+        ({"inference_geo": "us"}, "standard-us"),
+        ({"inference_geo": "us", "speed": "fast"}, "fast-us"),
+        ({"inference_geo": "global"}, "standard"),
+        ({"inference_geo": "not_available"}, "standard"),
+    ],
+)
+def test_one_region_is_a_tier_of_its_own(more, tier):
+    body = {"usage": {"input_tokens": 1, "output_tokens": 1, "service_tier": "standard", **more}}
+    events = [
+        {"type": "message_start", "message": body},
+        {"type": "message_delta", "usage": {"output_tokens": 2}},
+    ]
+    assert read_response(body).service_tier == read_stream(events).service_tier == tier
 
 
 class Hostile:
