@@ -34,8 +34,7 @@ def _adopt(call: object, values: dict[str, Any], streaming: bool) -> bool:
     ):
         return False
     # call.stream() may have been given a lazy source, which is making this very request.
-    watch = call.watch
-    if call.streamed and not (streaming and watch is not None and watch.pulling and not watch.chunks):
+    if call.streamed and not (streaming and _awaits_first_chunk(call)):
         return False
     claim = object()
     if vars(call).setdefault("adopted", claim) is not claim:  # Atomic, for requests from several threads.
@@ -96,16 +95,24 @@ def mark_as_seen(reply: object) -> None:
     """Note that ``reply`` is taken care of, so that an ``llm_call`` that is handed it bills nothing more."""
     try:
         seen_by_clients[id(reply)] = reply
-    except (
-        TypeError
-    ):  # Plain data takes no weak reference. Inside an llm_call, its counts still give it away.
-        pass
+    except TypeError:
+        pass  # Plain data takes no weak reference. Inside an llm_call, its counts still give it away.
 
 
 def request_in_flight() -> LlmCall | None:
     """The call whose instrumented request is being made here."""
     call = next((frame for frame in outward(FRAME.get()) if not isinstance(frame, ForeignCall)), None)
     return call if isinstance(call, LlmCall) and call.requesting else None
+
+
+def call_awaiting_stream() -> LlmCall | None:
+    """The call whose ``call.stream()`` is asking its source for the first chunk here."""
+    call = FRAME.get()
+    return call if isinstance(call, LlmCall) and _awaits_first_chunk(call) else None
+
+
+def _awaits_first_chunk(call: LlmCall) -> bool:
+    return call.watch is not None and call.watch.pulling and not call.watch.chunks
 
 
 def note_retry(facts: Mapping[str, Any]) -> None:

@@ -424,6 +424,39 @@ def test_a_second_request_in_one_llm_call_is_a_call_of_its_own(mock, seen, strea
     assert {event.context["feature"] for event in seen.usage} == {"draft"}
 
 
+@each_sdk
+@sync_and_async
+def test_a_stream_made_before_its_llm_call_or_second_in_it_counts_once(mock, seen, sdk, asynchronous):
+    client = acme_client(sdk, mock, asynchronous)
+
+    async def request():
+        stream = send(sdk, client, True, asynchronous)
+        return await stream if asynchronous else stream
+
+    async def read(stream):
+        return [chunk async for chunk in stream] if asynchronous else list(stream)
+
+    async def main():
+        first = await request()
+        with ct.llm_call("acme", "acme-1") as call:
+            await read(call.stream(first))
+            await read(call.stream(await request()))
+
+    asyncio.run(main())
+    assert billed(seen) == [(1000, 100)] * 2
+
+
+@pytest.mark.parametrize("sdk", ["openai", "anthropic"])
+@pytest.mark.parametrize("make_client", [plain_client, acme_client])
+def test_a_raw_response_given_to_record_counts_once(mock, seen, sdk, make_client):
+    client = make_client(sdk, mock).with_raw_response
+    for reply in (send(sdk, client), send(sdk, client).http_response):
+        with ct.llm_call("acme", "acme-1") as call:
+            call.record(reply)
+    assert billed(seen) == [(1000, 100)] * 2
+    assert [event.provider_request_id for event in seen.usage] == ["req_1", "req_2"]
+
+
 def test_a_reply_from_another_thread_counts_once(mock, seen):
     client = acme_client("openai", mock)
     with ct.llm_call("acme", "acme-1") as call, ThreadPoolExecutor(1) as pool:

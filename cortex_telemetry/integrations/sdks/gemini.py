@@ -6,15 +6,17 @@ the private methods under them, which make one each.
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
 from functools import partial, wraps
 from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...agent.requests import Request, mark_as_seen, note_retry, request_in_flight
+from ...agent.calls import LlmCall
+from ...agent.requests import Request, call_awaiting_stream, mark_as_seen, note_retry, request_in_flight
 from ...agent.streams import AsyncStream, Stream, Watch
+from ...context import FRAME
 from ...tracing.functions import bind
 from .hooks import Setup, hook
 
@@ -125,10 +127,15 @@ def _keeping_context(original: Method) -> Method:
     def call(*args: Any, **kwargs: Any) -> Iterator[Any]:
         chunks = original(*args, **kwargs)
 
-        def generate_content_stream() -> Iterator[Any]:
+        @bind
+        def read(reader: LlmCall | None) -> Iterator[Any]:
+            _continue_under(reader)
             yield from chunks
 
-        return bind(generate_content_stream)()
+        def generate_content_stream() -> Iterator[Any]:
+            yield from read(call_awaiting_stream())
+
+        return generate_content_stream()
 
     return call
 
@@ -138,7 +145,9 @@ def _async_keeping_context(original: Method) -> Method:
     async def call(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         chunks = await original(*args, **kwargs)
 
-        async def generate_content_stream() -> AsyncIterator[Any]:
+        @bind
+        async def read(reader: LlmCall | None) -> AsyncGenerator[Any, None]:
+            _continue_under(reader)
             watches: list[Watch] = []
             try:
                 while (chunk := await _next_chunk(chunks, watches)) is not None:
@@ -149,9 +158,23 @@ def _async_keeping_context(original: Method) -> Method:
                     watch.abandon()
                 await chunks.aclose()
 
-        return bind(generate_content_stream)()
+        async def generate_content_stream() -> AsyncIterator[Any]:
+            bound = read(call_awaiting_stream())
+            try:
+                async for chunk in bound:
+                    yield chunk
+            finally:
+                await bound.aclose()
+
+        return generate_content_stream()
 
     return call
+
+
+def _continue_under(reader: LlmCall | None) -> None:
+    """A stream that was given to ``call.stream()`` is that call's request, wherever it was made."""
+    if reader is not None:
+        FRAME.set(reader)
 
 
 async def _next_chunk(chunks: AsyncIterator[Any], watches: list[Watch]) -> Any:

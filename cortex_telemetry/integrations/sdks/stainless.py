@@ -169,6 +169,7 @@ class _Exchange:
             if self._is_raw:
                 self._reply = Reply(self.request, result.http_response, self._streaming, self._hides_usage)
                 self._reply.follow_bytes()
+                mark_as_seen(result.http_response)
             elif self._streaming:
                 Reply(self.request, result.response, True, self._hides_usage).follow_parsed(result)
             else:
