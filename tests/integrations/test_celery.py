@@ -99,6 +99,17 @@ def test_an_eager_task_runs_inside_its_caller(app, recorder):
     assert "feature" not in caller.attributes
 
 
+def test_a_task_inherits_no_tenant_from_the_last_one_on_its_thread(app, recorder):
+    @app.task(name="serve", shared=False)
+    def serve(tenant):
+        ct.set_usage_context(tenant_id=tenant)
+
+    serve.apply(["acme"])
+    serve.apply([None])
+    ct.flush()
+    assert [span.attributes.get("tenant_id") for span in recorder.spans] == ["acme", None]
+
+
 @pytest.mark.parametrize("throw", [False, True])
 def test_a_retry_is_no_error_and_a_failure_is(app, recorder, throw):
     @app.task(name=f"flaky{throw}", bind=True, shared=False)

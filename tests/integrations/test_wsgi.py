@@ -8,6 +8,7 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry import context, health
+from cortex_telemetry.integrations.serving import REQUEST
 from tests.support.web import (
     PARENT_ID,
     TRACE_ID,
@@ -68,6 +69,7 @@ def test_a_stream_runs_in_its_request_and_leaves_nothing_between_chunks(recorder
     app, route = routed(validator(stream))
     body = start_wsgi(validator(app))
     assert (next(body), context.capture(), requests_counted(route)) == (b"a", NOTHING, 0)
+    assert REQUEST.get() is None
     call_wsgi(ct.WSGIMiddleware(lambda environ, start: ct.span("other").end() or hello(environ, start)))
     assert list(body) == [b"b"]
     body.close()

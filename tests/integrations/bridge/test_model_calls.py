@@ -189,6 +189,13 @@ def test_a_stream_that_began_before_its_llm_call_is_billed_once(recorder, claude
     assert billed(recorder) == [(1000, 100)]
 
 
+def test_a_span_made_current_by_use_span_learns_of_the_request_inside(recorder, tracer, claude):
+    span = tracer.start_span("chat", attributes={**CHAT, **USAGE})
+    with subjects.package("opentelemetry.trace").use_span(span, end_on_exit=True):
+        claude.messages.create(**MESSAGE)
+    assert billed(recorder) == [(1000, 100)]
+
+
 def test_compaction_is_added_to_the_totals(recorder, tracer):
     compaction = {
         "anthropic.usage.compaction.input_tokens": 50,
