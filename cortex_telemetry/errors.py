@@ -12,7 +12,7 @@ _MAX_GROUP_DEPTH = 3
 _PROVIDER_SDKS = ("openai", "anthropic", "groq", "google.genai", "pydantic_ai")
 # A refused key, an unknown model, a rate limit. Any other reply may quote the prompt or the output.
 _STATUSES_WITHOUT_CONTENT = (401, 403, 404, 429)
-# The SDKs' own complaints that end with a reply or a tool's arguments: how each starts, and where that begins.
+# The SDKs' own complaints that quote a reply or a tool's arguments: how each starts, and where to cut it.
 _QUOTING_MESSAGES = (
     ("Failed to parse response as JSON", " Raw response:"),
     ("Unable to parse tool parameter JSON", " Error:"),

@@ -82,6 +82,7 @@ def watch(sigterm: bool | None = None) -> None:
     global _watching, _wants_sigterm
     if sigterm is not None or not _watching:
         _wants_sigterm = sigterm is not False
+    watch_sigterm()
     if not _watching:
         _watching = True
         import atexit
@@ -89,7 +90,19 @@ def watch(sigterm: bool | None = None) -> None:
         atexit.register(stop, True)
         _watch_multiprocessing()
     _watch_celery()
-    watch_sigterm()
+    # 3.14 does not look for signals after a call with keywords, so it often misses one before a wait.
+    if sys.version_info >= (3, 14):
+        from importlib.util import find_spec
+
+        if "trio" not in sys.modules and not find_spec("trio"):  # It warns if another listens for signals.
+            _start_backstop()
+
+
+def _start_backstop() -> None:
+    if _wants_sigterm:
+        from . import sigterm
+
+        sigterm.start_backstop()
 
 
 def watch_sigterm() -> None:
@@ -186,10 +199,8 @@ def _watch_multiprocessing() -> None:
     def finalize(_: object) -> None:
         util.Finalize(None, stop, args=(True,), exitpriority=-100)
         # Pool workers are daemons. A spawned child that is still "inheriting" may turn out to be one.
-        if _wants_sigterm and (current_process().daemon or hasattr(current_process(), "_inheriting")):
-            from . import sigterm
-
-            sigterm.start_backstop()
+        if current_process().daemon or hasattr(current_process(), "_inheriting"):
+            _start_backstop()
 
     util.register_after_fork(sys.modules[__name__], finalize)
     if "multiprocessing.spawn" in sys.modules or parent_process():

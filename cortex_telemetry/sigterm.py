@@ -2,7 +2,7 @@
 
 A handler written in Python can miss a signal that the default action would not: one that arrives
 during a fork, or as the main thread begins to wait. ``Pool.terminate`` would then wait for ever, so
-both gaps are closed here.
+the signal is held back across a fork, and a thread (the backstop) sees that it is taken.
 """
 
 from __future__ import annotations
@@ -89,10 +89,10 @@ class _RaiseAfterStopping:
 
 
 def start_backstop() -> None:
-    """In a pool's worker, end the process from a thread if the main one cannot take SIGTERM."""
     global _backstop_pipe
     is_main = threading.current_thread() is threading.main_thread()
-    if _backstop_pipe or os.name != "posix" or not is_main or lifecycle.threads_are_greenlets():
+    is_possible = os.name == "posix" and is_main and not lifecycle.threads_are_greenlets()
+    if _backstop_pipe or not is_possible or not _stands_for_the_default():
         return
     _backstop_pipe = reader, writer = os.pipe()
     os.set_blocking(writer, False)
@@ -104,26 +104,29 @@ def start_backstop() -> None:
 
 
 def _backstop(reader: int) -> None:
-    from multiprocessing import current_process
-
     while numbers := os.read(reader, 64):
-        if signal.SIGTERM in numbers and current_process().daemon and _stands_for_the_default():
-            time.sleep(_BACKSTOP_SECONDS)
-            if not _main_thread_has_it:
-                lifecycle.stop()
-                # Only the main thread may put the default action back, so exit with its customary status.
-                os._exit(128 + signal.SIGTERM)
+        if signal.SIGTERM not in numbers or not _stands_for_the_default():
+            continue
+        time.sleep(_BACKSTOP_SECONDS)
+        if _main_thread_has_it or not _stands_for_the_default():
+            continue
+        process = sys.modules.get("multiprocessing.process")
+        if process is not None and process.current_process().daemon:
+            # A pool's worker may be deep in C code, and its pool is waiting. Only the main thread may
+            # put the default action back, so exit with that action's customary status.
+            lifecycle.stop()
+            os._exit(128 + signal.SIGTERM)
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
 def _close_backstop() -> None:
     global _backstop_pipe
-    if _backstop_pipe:
-        current = signal.set_wakeup_fd(-1)
-        if current not in _backstop_pipe:
-            signal.set_wakeup_fd(current)
-        for descriptor in _backstop_pipe:
-            os.close(descriptor)
-        _backstop_pipe = ()
+    current = signal.set_wakeup_fd(-1)
+    if current not in _backstop_pipe:
+        signal.set_wakeup_fd(current)
+    for descriptor in _backstop_pipe:
+        os.close(descriptor)
+    _backstop_pipe = ()
 
 
 def _hold_for_fork() -> None:
@@ -142,7 +145,9 @@ def _release_after_fork() -> None:
 def _after_fork() -> None:
     global _main_thread_has_it
     _main_thread_has_it = False
-    _close_backstop()
+    if _backstop_pipe:
+        _close_backstop()
+        start_backstop()
 
 
 lifecycle.on_fork(before=_hold_for_fork, parent=_release_after_fork, child=_after_fork)

@@ -27,6 +27,11 @@ def make(name, count=1):
         with ct.span(name):
             pass
 
+def linger():
+    # In short steps: Python takes a signal that arrives just as a sleep begins only once it is over.
+    for _ in range(600):
+        time.sleep(0.1)
+
 """
 
 
@@ -91,7 +96,7 @@ def test_sigterm_flushes_and_still_ends_the_process(receiver, tmp_path, prelude)
     if prelude:
         subjects.package("gevent")
     script = write_script(
-        tmp_path, f'{prelude}{SET_UP}configure(); make("queued", 300); print(flush=True); time.sleep(60)'
+        tmp_path, f'{prelude}{SET_UP}configure(); make("queued", 300); print(flush=True); linger()'
     )
     with running([sys.executable, script, receiver.url], cwd=tmp_path, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
@@ -178,7 +183,7 @@ def test_a_child_does_not_miss_a_sigterm_sent_as_it_is_forked(receiver, tmp_path
         for _ in range(10):
             child = os.fork()
             if child == 0:
-                time.sleep(30)
+                linger()
                 os._exit(0)
             os.kill(child, signal.SIGTERM)
             assert os.waitpid(child, 0)[1] == signal.SIGTERM
@@ -249,3 +254,18 @@ def test_final_metrics_go_even_if_spans_are_stuck(receiver, tmp_path):
     """
     run(body, receiver, tmp_path)
     assert "jobs_total" in [metric["name"] for metric in receiver.metrics()]
+
+
+def test_a_sigterm_that_the_waiting_main_thread_missed_is_sent_to_it_again(receiver, tmp_path):
+    body = """
+        import threading
+        from cortex_telemetry import sigterm
+
+        configure()
+        sigterm.start_backstop()
+        make("queued")
+        threading.Timer(0.1, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGTERM)).start()
+        time.sleep(600)
+    """
+    assert run(body, receiver, tmp_path, check=False).returncode == -signal.SIGTERM
+    assert arrived(receiver) == {"queued": 1}

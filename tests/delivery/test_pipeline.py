@@ -232,3 +232,17 @@ def test_a_tight_loop_steps_aside_before_the_queue_is_full(recorder, monkeypatch
     make_spans(10_000)
     assert ct.flush(60)
     assert len(recorder.spans) == 10_000
+
+
+def test_a_crowded_queue_pauses_at_the_same_length_after_each_batch(monkeypatch):
+    pauses = []
+    kind = outbox.Kind("span", 400, 0, lambda _: 0, list, "")
+    box = outbox.Outbox(kind, "test", lambda _: None, 100, lambda: None)
+    clock = SimpleNamespace(**{**vars(time), "sleep": lambda _: pauses.append(len(box.items))})
+    monkeypatch.setattr(outbox, "time", clock)
+    monkeypatch.setattr(outbox.lifecycle, "threads_are_greenlets", lambda: False)
+    for _ in range(2):
+        for number in range(350):
+            box.put(number, 0)
+        assert box.drain(True, lambda: True)
+    assert pauses == [301, 333] * 2

@@ -194,7 +194,6 @@ def test_bind_covers_a_coroutine_that_runs_later(recorder):
 def test_bind_crosses_into_a_spawned_process(tmp_path):
     script = """
         import multiprocessing
-        from concurrent.futures import ProcessPoolExecutor
         import cortex_telemetry as ct
 
         def job(name):
@@ -203,9 +202,9 @@ def test_bind_crosses_into_a_spawned_process(tmp_path):
 
         if __name__ == "__main__":
             ct.configure(backend="stdout")
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
                 with ct.usage_context(tenant_id="north"), ct.span("request"):
-                    pool.submit(ct.bind(job), "job").result()
+                    pool.apply(ct.bind(job), ["job"])
     """
     spans = {
         span["name"]: span for span in map(json.loads, run_script(script, cwd=tmp_path).stdout.splitlines())
