@@ -457,6 +457,13 @@ def test_a_raw_response_given_to_record_counts_once(mock, seen, sdk, make_client
     assert [event.provider_request_id for event in seen.usage] == ["req_1", "req_2"]
 
 
+def test_a_request_after_a_record_does_not_replace_its_bill(mock, seen):
+    with ct.llm_call("acme", "acme-1") as call:
+        call.record_usage(input=7, output=1)
+        ask("openai", acme_client("openai", mock))
+    assert billed(seen) == [(1000, 100), (7, 1)]
+
+
 def test_a_reply_from_another_thread_counts_once(mock, seen):
     client = acme_client("openai", mock)
     with ct.llm_call("acme", "acme-1") as call, ThreadPoolExecutor(1) as pool:

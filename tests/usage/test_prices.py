@@ -182,6 +182,15 @@ def test_a_tool_without_a_listed_fee_leaves_only_its_own_call_unpriced(count, fe
     assert bill() == {"acme": spend(2, 2 * 10**6, 0, "4.3")}
 
 
+def test_audio_of_unknown_price_leaves_only_its_own_call_unpriced():
+    use_acme_prices()
+    price_file({**ACME, "input_audio": "unknown"})
+    for audio in (0, 3):
+        with ct.llm_call("acme", "acme-1") as call:
+            call.record_usage(input=10**6, input_audio=audio)
+    assert bill() == {"acme": spend(2, 2 * 10**6, 0, "2", unpriced=1)}
+
+
 def test_overlapping_parts_never_make_a_negative_count():
     assert table(ACME).cost(event(Tokens(2168, 0, 2161, 2161))) == 2161 * Decimal("2.7") / 10**6
     assert table(ACME).cost(event(Tokens(0, 10, reasoning=11))) == Decimal("0.0001")
