@@ -5,7 +5,10 @@ An instrument with no labels is its own one series, so that a write to it is a s
 
 from __future__ import annotations
 
+import sys
+
 from .. import health
+from . import inheritance  # noqa: F401  Its fork hook must be there once anything can be counted.
 from .generated import combiner, finder
 from .labels import check_name, checked_names, encodable, key_of
 from .pacing import CALLS_FUNCTIONS, chunks
@@ -134,7 +137,7 @@ class Family(_Generic[S], TableCollector):
             raise ValueError(f"max_series of metric {name!r} must be a whole number from 1, or None.")
         names = checked_names(labelnames, name, self._reserved_labels)
         limit = max_series or float("inf")
-        shape = Shape(name, encodable(documentation), self._type, names, unit, layout, mode, limit)
+        shape = Shape(name, encodable(documentation), self._type, names, unit or "", layout, mode, limit)
         if self._declared:
             registry._declare_again(self, shape)
             return
@@ -158,6 +161,10 @@ class Family(_Generic[S], TableCollector):
                 )
         elif registry is not None:
             registry.register(self)
+        if registry is REGISTRY and ("gunicorn" in sys.modules or "uvicorn" in sys.modules):
+            from . import multiprocess
+
+            multiprocess.start_in_a_server()
 
     def _take_shape(self, shape: Shape) -> None:
         self._shape, self._name, self._labelnames = shape, shape.name, shape.labelnames

@@ -15,7 +15,8 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from .. import health, lifecycle
+from .. import health, lifecycle, settings
+from . import inheritance
 from .group import masters
 from .registry import REGISTRY, CollectorRegistry
 from .tables import CUMULATIVE, Table
@@ -69,8 +70,14 @@ def start(directory: str | None = _UNCHANGED) -> None:
 
 
 def start_late() -> None:
-    """At a scrape through the application's own route. It shows the workers that have answered one."""
+    """At a scrape through the application's own route."""
     if not _started and (os.environ.get(_VARIABLE) or masters.find()):
+        start()
+
+
+def start_in_a_server() -> None:
+    """At a declaration. A worker's counts must show even if that route never reaches this worker."""
+    if not _started and masters.find():
         start()
 
 
@@ -140,6 +147,8 @@ def _join(group: str | int, informal: bool = False) -> None:
     if _member is not None:
         _member.publish()
         _member.pause()
+    if group != os.getpid():  # A master's own parent is outside its group.
+        inheritance.disown()
     if group not in _members:
         _members[group] = Member(Folder(group) if isinstance(group, str) else PrivateFolder(group), _snapshot)
     _group, _member, _informal = group, _members[group], informal
@@ -265,12 +274,13 @@ def _after_fork() -> None:
     parent, _member = _member, None
     if not _started or _forks_to_exec():
         _group = None
-    else:
-        _start_from_zero(in_group=parent is not None)
-        if parent is not None and _group is not None:
-            if _informal:
-                _become_guest(_forking_pid)
-            _member = _members[_group] = parent.child()
+    elif parent is not None and _group is not None:
+        _start_from_zero(in_group=True)
+        if _informal:
+            _become_guest(_forking_pid)
+        _member = _members[_group] = parent.child()
+    elif "otlp" in settings.active.backend:  # The collector adds up the processes.
+        _start_from_zero(in_group=False)
     _point_registries()
 
 

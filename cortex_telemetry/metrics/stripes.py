@@ -33,14 +33,22 @@ def fold(cells: list[Any], combine: Callable[[list[Any]], Any]) -> Any:
 
     A busy stripe may be held by this very thread, under a signal handler or a finalizer.
     """
-    lock = _locks[id(cells) % _STRIPES]
-    if lock.locked():
-        return None
-    with lock:
+    stripe = id(cells) % _STRIPES
+    lock = _locks[stripe]
+    try:
+        # Under gevent a failed acquire would switch greenlets, so look first.
+        if lock.locked() or not lock.acquire(False):
+            return None
         taken = [*cells]
-        length = len(taken)
+        first, length = taken[0], len(taken)
         folded = combine(taken)
-        cells[:length] = (folded,)
+        if cells[0] is first:  # Or else the lock was replaced, and another fold came between.
+            cells[:length] = (folded,)
+        lock.release()
+    except BaseException:
+        # A KeyboardInterrupt can leave it held, even under ``with``. Its buffers would then grow for ever.
+        _locks[stripe] = allocate_lock()
+        raise
     return folded
 
 

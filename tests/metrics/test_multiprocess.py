@@ -187,6 +187,23 @@ ct.flush()
     assert [member.scrape(f"registries[{index}]").value("calls_total") for index in range(3)] == [2, 4, 3]
 
 
+def test_a_forked_child_keeps_its_parents_counts_until_it_joins_a_group(console):
+    declare = "jobs, wait = ct.Counter('jobs', ''), ct.Summary('wait', '', unit=None)\n"
+    parent = console(FORK + declare + "ct.configure(backend='none'); jobs.inc(5); wait.observe(1)")
+    child = "jobs.inc(2); wait.observe(2); open('alone', 'wb').write(ct.generate_latest())\n" + JOIN
+    parent.run(f"fork({child!r}); fork({child!r})")
+    assert "\njobs_total 7.0\n" in parent.value("open('alone').read()")
+    parent.run(JOIN)
+    seen = parent.scrape()
+    assert [seen.value(name) for name in ("jobs_total", "wait_count", "wait_sum")] == [9, 3, 5]
+
+
+def test_a_daemon_that_starts_children_keeps_what_it_counted_before(console):
+    program = console(FORK + "jobs = ct.Counter('jobs', ''); jobs.inc(3)\nif os.fork(): sys.exit()")
+    program.run("app = ct.make_wsgi_app(); fork('jobs.inc()')")
+    assert program.scrape().value("jobs_total") == 4
+
+
 def test_a_scrape_through_generate_latest_alone_joins_the_group(console):
     members = [console("ct.Counter('jobs', '').inc()", PROMETHEUS_MULTIPROC_DIR="group") for _ in range(2)]
     assert [member.scrape().value("jobs_total") for member in members * 2] == [1, 2, 2, 2]

@@ -159,6 +159,40 @@ def test_an_interrupted_fold_changes_nothing():
     assert (stripes.fold(cells, sum), cells) == (3, [3])
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs setitimer")
+def test_keyboard_interrupts_leave_no_buffer_growing(tmp_path):
+    source = """
+        import signal
+        import cortex_telemetry as ct
+
+        gauge = ct.Gauge("g", "")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for number in range(1000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.00005 + number % 37 / 1e6)
+                while True:
+                    gauge.inc()
+            except KeyboardInterrupt:
+                pass
+        for _ in range(1000):
+            gauge.inc()
+        assert len(gauge._cells) < 100
+    """
+    run_script(source, cwd=tmp_path)
+
+
+def test_a_fold_that_lost_its_lock_does_not_undo_a_later_one():
+    cells = [1.0, 2.0]
+
+    def overtaken(taken):
+        stripes._unlock()
+        cells.append(4.0), stripes.fold(cells, sum), cells.append(8.0)
+        return sum(taken)
+
+    stripes.fold(cells, overtaken)
+    assert sum(cells) == 15
+
+
 def test_writes_and_scrapes_go_on_while_every_stripe_is_held(registry):
     histogram = ct.Histogram("h", "", registry=registry)
     for lock in stripes._locks:

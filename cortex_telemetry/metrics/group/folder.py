@@ -131,7 +131,7 @@ class Folder:
 
     @contextlib.contextmanager
     def _turn_to_compact(self) -> Iterator[bool]:
-        descriptor = os.open(os.path.join(self.path, "cortex.lock"), os.O_RDONLY | os.O_CREAT, 0o666)
+        descriptor = os.open(self.path, os.O_RDONLY)
         try:
             yield _try_lock(descriptor, fcntl.LOCK_EX)
         finally:

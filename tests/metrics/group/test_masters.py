@@ -41,14 +41,23 @@ APP = """
         import uvicorn
         uvicorn.run("app:asgi", port=int(os.environ["PORT"]), workers=2, access_log=False)
 """
+OWN_ROUTE = """
+    from cortex_telemetry import Counter, generate_latest
+
+    requests = Counter("requests", "")
+
+    def wsgi(environ, start_response):
+        start_response("200 OK", [])
+        return [generate_latest() if environ["PATH_INFO"] == "/metrics" else requests.inc() or b"0"]
+"""
 GUNICORN = "-m gunicorn app:wsgi --bind 127.0.0.1:{port} --no-control-socket"
 
 
 @contextlib.contextmanager
-def serving(tmp_path, arguments):
+def serving(tmp_path, arguments, app=APP):
     """Gives the server's process, its port, and the port of ``start_http_server``."""
     subjects.package("gunicorn" if "gunicorn" in arguments else "uvicorn")
-    write_script(tmp_path, APP, "app.py")
+    write_script(tmp_path, app, "app.py")
     (tmp_path / "tmp").mkdir()
     port, own_port = free_port(), free_port()
     command = [sys.executable, *arguments.format(port=port).split()]
@@ -109,6 +118,14 @@ def test_workers_share_one_total_also_after_one_is_stopped(tmp_path, arguments):
         os.kill(int(http_get(f"http://127.0.0.1:{port}/")), signal.SIGTERM)
         for either in (own_port, port):
             wait_for(lambda either=either: scrape_port(either).value("requests_total") == 301, 15)
+
+
+@pytest.mark.parametrize("preload", ["", "--preload"])
+def test_a_route_of_the_applications_own_shows_workers_that_were_never_scraped(tmp_path, preload):
+    with serving(tmp_path, f"{GUNICORN} --workers 2 --max-requests 10 {preload}", OWN_ROUTE) as (_, port, _):
+        for _ in range(30):
+            http_get(f"http://127.0.0.1:{port}/")
+        wait_for(lambda: scrape_port(port).value("requests_total") == 30, 10)
 
 
 @pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid(), reason="only root can change user")
