@@ -84,6 +84,7 @@ def _apply(chosen: Settings) -> None:
         chosen = chosen._replace(usage_context=attribution.checked(chosen.usage_context))
     except TypeError as error:
         raise SettingsError(f"Setting 'usageContext' is wrong. {error}") from None
+    health.logger()  # Load logging now: a worker must not be importing it during a fork.
     with _lock:
         backends = [_build(name, chosen) if isinstance(name, str) else name for name in chosen.backend]
         has_metrics = find_spec(".metrics", __package__)  # A vendored copy may leave them out.

@@ -26,6 +26,8 @@ _main_thread_has_it = False
 
 
 def install() -> None:
+    if "uvicorn" in sys.modules:  # Its worker may replace our handler before we can put it back.
+        _watch_raise_signal()
     previous = signal.getsignal(signal.SIGTERM)
     # None is a handler set outside Python, which we could not pass the signal on to.
     if previous is None or previous == signal.SIG_IGN or isinstance(previous, _SigtermHandler):
@@ -53,8 +55,7 @@ class _SigtermHandler:
         if lifecycle.wants_sigterm():
             lifecycle.stop()
         if self.previous:
-            if lifecycle.wants_sigterm() and not isinstance(signal.raise_signal, _RaiseAfterStopping):
-                signal.raise_signal = _RaiseAfterStopping(signal.raise_signal)
+            _watch_raise_signal()
             self.previous(number, frame)
         elif _stands_for_the_default():
             # Otherwise the application's handler chained to us, and it would not have called the default.
@@ -72,8 +73,13 @@ def _stands_for_the_default() -> bool:
     return handler is None
 
 
+def _watch_raise_signal() -> None:
+    if lifecycle.wants_sigterm() and not isinstance(signal.raise_signal, _RaiseAfterStopping):
+        signal.raise_signal = _RaiseAfterStopping(signal.raise_signal)
+
+
 class _RaiseAfterStopping:
-    """Stands in for ``signal.raise_signal`` once SIGTERM has gone to a server's own handler.
+    """Stands in for ``signal.raise_signal`` where SIGTERM goes to a server's own handler.
 
     uvicorn finishes its requests, puts the default action back and raises the signal again. No handler
     of ours would see that, and no exit hook runs after it.

@@ -84,6 +84,7 @@ UVICORN = "uvicorn --host 127.0.0.1 --port {port} --log-level warning"
     [
         (GUNICORN, "flask", "/turns/<name>"),
         (f"{GUNICORN} --preload", "django", "/turns/<name>"),
+        (f"{GUNICORN} --preload -k uvicorn.workers.UvicornWorker", "bare asgi", None),
         (UVICORN, "bare asgi", None),
         (f"{UVICORN} --workers 2", "bare asgi", None),
         (UVICORN, "fastapi", "/turns/{name}"),
