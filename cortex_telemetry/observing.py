@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -62,6 +63,9 @@ class Observer:
         future: Any
         if asyncio._get_running_loop():
             future = asyncio.ensure_future(awaitable)
+        elif lifecycle.threads_are_greenlets():
+            future = _run_on_a_real_thread(awaitable)
+            self._wait_at_stop()
         else:
             future = asyncio.run_coroutine_threadsafe(_awaited(awaitable), self._loop_of_our_own())
         self._pending.add(future)
@@ -85,9 +89,12 @@ class Observer:
                 loop.close()
                 raise RuntimeError("a coroutine observer needs a running loop or a thread")
             self._own_loop = loop
-            lifecycle.on_stop(self._wait)
-            lifecycle.watch()
+            self._wait_at_stop()
         return self._own_loop
+
+    def _wait_at_stop(self) -> None:
+        lifecycle.on_stop(self._wait)
+        lifecycle.watch()
 
     def _wait(self, deadline: float, exiting: bool) -> None:
         """Let the coroutines on our own thread finish. Those on the application's loop are its to await."""
@@ -102,6 +109,24 @@ class Observer:
             "raised",
             f"The {self._name} observer raised {type(error).__name__}: {message_of(error)}",
         )
+
+
+def _run_on_a_real_thread(awaitable: Awaitable[object]) -> Any:
+    """Under gevent a loop in a greenlet would count as running for the whole application."""
+    import asyncio
+    from concurrent.futures import Future
+
+    gevent = sys.modules["gevent"]
+    future: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(gevent.get_hub().threadpool.apply(asyncio.run, [_awaited(awaitable)]))
+        except (Exception, asyncio.CancelledError) as error:
+            future.set_exception(error)
+
+    gevent.spawn(run)
+    return future
 
 
 async def _awaited(awaitable: Awaitable[object]) -> None:
