@@ -6,12 +6,18 @@ prompt or a key.
 
 from __future__ import annotations
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 _MAX_FRAMES = 64
 _MAX_CAUSES = 8
 _MAX_GROUP_DEPTH = 3
 _PROVIDER_SDKS = ("openai", "anthropic", "groq", "google.genai", "pydantic_ai")
 # A refused key, an unknown model, a rate limit. Any other reply may quote the prompt or the output.
 _STATUSES_WITHOUT_CONTENT = (401, 403, 404, 429)
+# pydantic-ai's errors that have no body, and whose text is for or from the model.
+_CONTENT_ERRORS = ("ToolRetryError", "ModelRetry", "ToolFailed", "ContentFilterError")
 # The SDKs' own complaints that quote a reply or a tool's arguments: how each starts, and where to cut it.
 _QUOTING_MESSAGES = (
     ("Failed to parse response as JSON", " Raw response:"),
@@ -30,14 +36,19 @@ def is_failure(error: BaseException) -> bool:
 def message_of(error: BaseException) -> str:
     try:
         # These quote the data that failed, which is often a model's reply.
-        if type(error).__name__ == "ValidationError" and hasattr(error, "error_count"):
-            problems = error.errors()  # type: ignore[attr-defined]
-            return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['type']}" for each in problems)
+        if type(error).__name__.endswith("ValidationError") and callable(getattr(error, "errors", None)):
+            return "; ".join(map(_problem, error.errors()))  # type: ignore[attr-defined]
         if type(error).__module__.startswith(_PROVIDER_SDKS):
             return _without_content(_provider_message(error))
         return _without_content(str(error))
     except Exception:
         return f"<unprintable {type(error).__name__}>"
+
+
+def _problem(problem: dict[str, Any]) -> str:
+    # The name of a field that should not be there is part of the data.
+    place = problem["loc"][:-1] if problem["type"] == "extra_forbidden" else problem["loc"]
+    return f"{'.'.join(map(str, place))}: {problem['type']}".removeprefix(": ")
 
 
 def _without_content(message: str) -> str:
@@ -55,7 +66,8 @@ def _provider_message(error: BaseException) -> str:
 
     body = getattr(error, "body", None) or getattr(error, "details", None)
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
-    if not body or status in _STATUSES_WITHOUT_CONTENT or settings.active.capture_content:
+    has_content = body or type(error).__name__.startswith(_CONTENT_ERRORS)
+    if not has_content or status in _STATUSES_WITHOUT_CONTENT or settings.active.capture_content:
         return str(error)
     if isinstance(body, dict) and isinstance(body.get("error"), dict):
         body = body["error"]

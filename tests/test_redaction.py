@@ -11,6 +11,7 @@ import cortex_telemetry as ct
 from cortex_telemetry import health
 from cortex_telemetry.redaction import Redactor, printable
 from cortex_telemetry.scrubbing import Scrubber
+from tests.support import subjects
 from tests.support.recording import Recorder
 
 # Assembled, so that no scanner takes this file for a leak.
@@ -148,6 +149,23 @@ def test_a_named_tuple_is_masked_by_its_names(recorder):
     ct.span("connect", {"login": login}).end()
     ct.flush()
     assert recorder.one("connect").attributes == {"login": {"user": "bob", "password": "[masked]"}}
+
+
+def test_validation_and_retry_errors_quote_no_content():
+    """B27: nor the name of an extra field, which the model wrote."""
+    pydantic, pydantic_ai, fastapi = map(subjects.package, ("pydantic", "pydantic_ai", "fastapi"))
+    with pytest.raises(ValueError) as invalid:
+        pydantic.create_model("Out", __config__={"extra": "forbid"}, n=(int, ...))(**{"violet-otter": 1})
+    errors = [
+        invalid.value,
+        fastapi.exceptions.ResponseValidationError(invalid.value.errors()),
+        pydantic_ai.ModelRetry("violet-otter"),
+    ]
+    with ct.testing.capture() as seen:
+        for error in errors:
+            with contextlib.suppress(Exception), ct.span("run"):
+                raise RuntimeError("gave up") from error
+    assert "n: missing" in repr(seen.spans[1]) and "violet-otter" not in repr(seen.spans)
 
 
 def test_names_keys_and_the_ledger_are_masked_too(recorder):
