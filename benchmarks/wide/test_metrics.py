@@ -113,27 +113,52 @@ def test_threads(beside, threads):
     beside(f"labels().observe(), {threads} threads", load, 64_000)
 
 
+class Empty:
+    """Takes the calls of a timed block, and does nothing."""
+
+    def labels(self, value):
+        return self
+
+    def time(self):
+        return self
+
+    def __enter__(self):
+        pass
+
+    def __exit__(self, kind, error, traceback):
+        pass
+
+
+def in_tasks(histogram):
+    async def task(number):
+        with histogram.labels(number % 10).time():
+            await asyncio.sleep(0)
+
+    def side():
+        # Driven by hand, so that the event loop's own cost hides neither side's.
+        tasks = [task(number) for number in range(COUNT)]
+        for _ in range(2):
+            for each in tasks:
+                try:
+                    each.send(None)
+                except StopIteration:
+                    pass
+
+    return side
+
+
 def test_tasks(beside):
     def load(library, registry):
-        histogram = declare("Histogram", 1)(library, registry)
+        return in_tasks(declare("Histogram", 1)(library, registry))
 
-        async def task(number):
-            with histogram.labels(number % 10).time():
-                await asyncio.sleep(0)
+    beside("labels().time() in 10,000 coroutines", load, COUNT, floor=None)
 
-        def side():
-            # Driven by hand, so that the event loop's own cost hides neither side's.
-            tasks = [task(number) for number in range(COUNT)]
-            for _ in range(2):
-                for each in tasks:
-                    try:
-                        each.send(None)
-                    except StopIteration:
-                        pass
 
-        return side
-
-    beside("labels().time() in 10,000 coroutines", load, COUNT)
+def test_tasks_beside_empty_calls(compare):
+    """Half of the cost is the coroutines' own, so the floor here is to stay within twice the empty calls."""
+    ours = in_tasks(declare("Histogram", 1)(ct, None))
+    path = "labels().time() in 10,000 coroutines"
+    compare(path, ours, in_tasks(Empty()), floor=0.5, against="empty calls", operations=COUNT)
 
 
 @pytest.mark.parametrize("kind", ["Counter", "Gauge", "Histogram"])

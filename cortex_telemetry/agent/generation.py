@@ -59,7 +59,7 @@ def record_validation_failure(field: object = None, **attributes: Any) -> None:
     if isinstance(field, (tuple, list)):
         # Positions would make a series for each.
         field = ".".join(label(part) for part in field if type(part) is not int)
-    builtin.validation_failures_total.labels(label(field)).inc()
+    builtin.validation_failures_total.inc()
     _invalidate_attempt()
     record_event("validation_failure", given({"field": field}, attributes))
 

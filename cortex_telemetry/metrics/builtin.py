@@ -33,7 +33,7 @@ _COUNTERS = {
     "generations_total": ("name status", "Generations."),
     "generation_attempts_total": ("status", "Attempts within generations."),
     "generation_outputs_total": ("type", "Outputs of generations."),
-    "validation_failures_total": ("field", "Outputs that failed validation."),
+    "validation_failures_total": ("", "Outputs that failed validation."),
     "assertion_retries_total": ("", "Retries after a failed assertion."),
     "max_step_exits_total": ("", "Loops that stopped at their step limit."),
     "actor_turns_total": ("status", "Actor turns."),

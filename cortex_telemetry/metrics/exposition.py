@@ -117,7 +117,9 @@ def _write_samples(metric: Metric, speller: Speller) -> str:
         if form not in patterns:
             patterns[form] = _line_pattern(name, tuple(labels), speller, blocks)
         fill, block = patterns[form]
-        series = fill(*map(escaped_text, map(str, labels.values())))
+        series = fill(*labels.values())
+        if "\\" in series or "\n" in series or series.count('"') != 2 * len(labels):
+            series = fill(*map(escaped_text, map(str, labels.values())))
         ending = ""
         if timestamp is not None:
             ending = f" {float(timestamp)!r}" if openmetrics else f" {int(float(timestamp) * 1000)}"

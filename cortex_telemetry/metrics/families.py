@@ -84,7 +84,10 @@ class _Labelled(Metric):
             raise ValueError(
                 f"Family {self.name!r} needs a list of values for {list(names)}, not {len(values)}."
             )
-        return dict(zip(names, map(str, values)))
+        labels = {}
+        for place, value in enumerate(values):  # For a few labels, faster than dict(zip(...)).
+            labels[names[place]] = str(value)
+        return labels
 
 
 class GaugeMetricFamily(_Labelled):

@@ -63,11 +63,27 @@ class Family(_Generic[S], TableCollector):
     _state_numbers: dict[Any, int]
     _declared = _has_exemplars = _has_functions = False
 
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # A subclass with an __init__ of its own may give the arguments another meaning.
+        if not (cls.__init__.__module__.startswith(__package__) or "__new__" in vars(cls)):
+            cls.__new__ = staticmethod(lambda cls, /, *_, **__: _new(cls))  # type: ignore[assignment]
+
+    def __new__(
+        cls,
+        name: str = "",
+        documentation: str = "",
+        labelnames: Iterable[str] = (),
+        namespace: str = "",
+        subsystem: str = "",
+        unit: str = "",
+        registry: Any = REGISTRY,
+        *_: object,
+        **__: object,
+    ) -> Self:
         """Declaring a metric again gives the first one, and ``__init__`` then checks that they agree."""
-        # A subclass may give its arguments another meaning.
-        if cls.__init__.__module__.startswith(__package__):
-            first = cls._declared_before(*arguments, **options)
+        if name and isinstance(registry, CollectorRegistry):
+            first = registry._declared_as(cls._full_name(name, namespace, subsystem, unit), labelnames)
             if type(first) is cls:
                 return first
         return _new(cls)
@@ -90,25 +106,9 @@ class Family(_Generic[S], TableCollector):
     __new__.__wrapped__ = __init__  # type: ignore[attr-defined]  # for inspect.signature and help
 
     @classmethod
-    def _declared_before(
-        cls,
-        name: str = "",
-        documentation: str = "",
-        labelnames: Iterable[str] = (),
-        namespace: str = "",
-        subsystem: str = "",
-        unit: str = "",
-        registry: Any = REGISTRY,
-        *_: object,
-        **__: object,
-    ) -> Any:
-        if isinstance(registry, CollectorRegistry):
-            return registry._declared_as(cls._full_name(name, namespace, subsystem, unit), labelnames)
-        return None
-
-    @classmethod
     def _full_name(cls, name: str, namespace: str, subsystem: str, unit: str) -> str:
-        check_name(name, "A metric's name")
+        if not (type(name) is str and name and name.isascii()):
+            check_name(name, "A metric's name")
         full = "_".join(filter(None, (namespace, subsystem, name))) if namespace or subsystem else name
         if cls._type == "counter":
             full = full.removesuffix("_total")
@@ -116,7 +116,7 @@ class Family(_Generic[S], TableCollector):
             raise ValueError(f"{cls.__name__} {full!r} cannot have a unit. Leave out unit=.")
         if unit and not full.endswith(f"_{unit}"):
             full += f"_{unit}"
-        if full is not name:
+        if full is not name and not (full and full.isascii()):
             check_name(full, "A metric's name")
         return full
 
@@ -144,7 +144,8 @@ class Family(_Generic[S], TableCollector):
         self._take_shape(shape)
         self._series: dict[Key, S] = {}
         self._overflow_key = (OVERFLOW,) * len(names)
-        # One item for each series but the overflow. Racing threads keep its length exact.
+        # One item for each series but the overflow. Racing threads keep its length exact, but for
+        # a series that is added during clear(), which may go uncounted.
         self._places: list[None] = []
         if names:
             self._shadow(dict.fromkeys(self._writers, self._require_labels))
@@ -168,7 +169,7 @@ class Family(_Generic[S], TableCollector):
 
     def _take_shape(self, shape: Shape) -> None:
         self._shape, self._name, self._labelnames = shape, shape.name, shape.labelnames
-        self._is_stamped = shape.mode.endswith("mostrecent")
+        self._is_stamped = "mostrecent" in shape.mode
         if shape.type in ("histogram", "summary"):
             self._combine = combiner(shape.layout)
             self._empty_row = (0,) * (len(shape.layout) + 1) + (0.0,)
@@ -219,13 +220,13 @@ class Family(_Generic[S], TableCollector):
         places = self._places
         places.append(None)
         if len(places) > self._shape.max_series:
-            places.pop()
+            del places[-1:]
             return self._series.get(key) or self._overflow()
         series = _new(self._series_type)
         series._start(self)
         first = self._series.setdefault(key, series)
         if first is not series or key == self._overflow_key:
-            places.pop()
+            del places[-1:]
         return first
 
     def _overflow(self) -> S:
@@ -261,13 +262,15 @@ class Family(_Generic[S], TableCollector):
     def clear(self) -> None:
         """Forget every labelled series."""
         if self._labelnames:
-            self._forget(list(self._series.copy()))
+            self._series.clear()
+            self._places.clear()
 
     def _forget(self, keys: Iterable[Key]) -> None:
-        take, overflow, free = self._series.pop, self._overflow_key, self._places.pop
+        take, overflow, freed = self._series.pop, self._overflow_key, 0
         for key in keys:
             if take(key, None) is not None and key != overflow:
-                free()
+                freed += 1
+        del self._places[:freed]
 
     def describe(self) -> list[Metric]:
         from .families import metric_of
@@ -275,13 +278,15 @@ class Family(_Generic[S], TableCollector):
         return [metric_of(Table(self._shape, [], []))]
 
     def _tables(self) -> list[Table]:
-        current = self._series.copy()
-        series = list(current.values())
         if self._labelnames:
+            current = self._series.copy()
+            series = list(current.values())
             table = Table(self._shape, list(current), [])
             for chunk in chunks(len(series)):
                 table.rows += self._series_type._rows(series[chunk])
         else:
+            current = self._series
+            series = [current[()]]
             table = Table(self._shape, [()], [series[0]._row()])
         if self._has_exemplars:
             table.exemplars = {key: {**slots} for key, each in current.items() if (slots := each._exemplars)}

@@ -17,6 +17,23 @@ if TYPE_CHECKING:
     from .tables import Table
 
 _INFINITY = float("inf")
+_DEFAULT_BUCKETS = (
+    0.005,
+    0.01,
+    0.025,
+    0.05,
+    0.075,
+    0.1,
+    0.25,
+    0.5,
+    0.75,
+    1.0,
+    2.5,
+    5.0,
+    7.5,
+    10.0,
+    _INFINITY,
+)
 
 
 class Counter(Family[CounterSeries], CounterSeries):
@@ -87,23 +104,7 @@ class Summary(Family[SummarySeries], SummarySeries):
 class Histogram(Family[HistogramSeries], HistogramSeries):
     """Observations counted in buckets. ``buckets`` are their upper bounds, which are inclusive."""
 
-    DEFAULT_BUCKETS = (
-        0.005,
-        0.01,
-        0.025,
-        0.05,
-        0.075,
-        0.1,
-        0.25,
-        0.5,
-        0.75,
-        1.0,
-        2.5,
-        5.0,
-        7.5,
-        10.0,
-        _INFINITY,
-    )
+    DEFAULT_BUCKETS = _DEFAULT_BUCKETS
     _type = "histogram"
     _series_type = HistogramSeries
     _writers = ("observe",)
@@ -123,15 +124,20 @@ class Histogram(Family[HistogramSeries], HistogramSeries):
         max_series: int | None = MAX_SERIES,
     ) -> None:
         name = self._full_name(name, namespace, subsystem, unit)
-        bounds = list(map(float, buckets))
-        if bounds[-1:] == [_INFINITY]:
-            bounds.pop()
-        if not bounds or not all(map(float.__lt__, bounds, [*bounds[1:], _INFINITY])):
-            raise ValueError(
-                f"The buckets of histogram {name!r} must be at least one finite number, in strictly "
-                f"increasing order, such as [0.1, 1, 10]. Got {bounds}."
-            )
-        self._declare(name, documentation, labelnames, unit, registry, max_series, tuple(bounds))
+        bounds = _DEFAULT_BUCKETS[:-1] if buckets is _DEFAULT_BUCKETS else _finite_bounds(buckets, name)
+        self._declare(name, documentation, labelnames, unit, registry, max_series, bounds)
+
+
+def _finite_bounds(buckets: Iterable[SupportsFloat | str], name: str) -> tuple[float, ...]:
+    bounds = list(map(float, buckets))
+    if bounds[-1:] == [_INFINITY]:
+        bounds.pop()
+    if not bounds or not all(map(float.__lt__, bounds, [*bounds[1:], _INFINITY])):
+        raise ValueError(
+            f"The buckets of histogram {name!r} must be at least one finite number, in strictly "
+            f"increasing order, such as [0.1, 1, 10]. Got {bounds}."
+        )
+    return tuple(bounds)
 
 
 class Info(Family[InfoSeries], InfoSeries):

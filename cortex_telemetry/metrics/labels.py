@@ -23,12 +23,8 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def is_name(name: object) -> bool:
-    return isinstance(name, str) and name != "" and (name.isascii() or encodable(name) == name)
-
-
 def check_name(name: object, role: str) -> None:
-    if not is_name(name):
+    if not (isinstance(name, str) and name and encodable(name) == name):
         raise ValueError(f"{role} must be valid text that is not empty, such as 'jobs', not {name!r}.")
 
 
@@ -37,9 +33,9 @@ def checked_names(names: Iterable[str], metric: str, reserved: tuple[str, ...] =
         raise ValueError(f"The label names of metric {metric!r} must be a list. Pass [{names!r}].")
     checked = tuple(names)
     for name in checked:
-        if not is_name(name):
+        if not (type(name) is str and name and name.isascii()):
             check_name(name, f"A label name of metric {metric!r}")
-        if name.startswith("__") or name in reserved:
+        if name[:2] == "__" or name in reserved:
             raise ValueError(f"Metric {metric!r} cannot have the reserved label {name!r}. Rename the label.")
         if checked.count(name) > 1:
             raise ValueError(f"Metric {metric!r} names the label {name!r} twice. Keep one.")

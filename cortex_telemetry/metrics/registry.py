@@ -63,7 +63,9 @@ class CollectorRegistry:
             return
         describe = getattr(collector, "describe", collector.collect if self._auto_describe else list)
         families = self._ask_others(lambda: list(describe()))
-        self._add(collector, [name for family in families for name in names_of(family)])
+        names = [name for family in families for name in names_of(family)]
+        with _lock:
+            self._add(collector, names)
 
     def unregister(self, collector: Collector) -> None:
         """Remove ``collector``. Raises KeyError if it is not registered."""
@@ -106,16 +108,18 @@ class CollectorRegistry:
         return self._target_info
 
     def _add(self, collector: Any, names: list[str]) -> None:
-        with _lock:
-            self._check_free(names)
-            self._collector_to_names[collector] = names
-            self._names_to_collectors.update(dict.fromkeys(names, collector))
+        """The caller holds the lock."""
+        self._check_free(names)
+        self._collector_to_names[collector] = names
+        for name in names:
+            self._names_to_collectors[name] = collector
 
     def _check_free(self, names: list[str]) -> None:
         own, built_in = self._names_to_collectors, self._built_in
-        taken = [
-            name for name in names if name in own or (name in built_in and self._is_in_use(built_in[name]))
-        ]
+        taken = []
+        for name in names:
+            if name in own or (name in built_in and self._is_in_use(built_in[name])):
+                taken.append(name)
         if self._target_info and "target_info" in names:
             taken.append("target_info")
         if taken:
@@ -141,8 +145,8 @@ class CollectorRegistry:
     def _declare(self, family: Family[Any]) -> Any:
         """Register a new instrument and return it, or return the one that it repeats."""
         with _lock:
-            first = self._names_to_collectors.get(family._name)
-            if hasattr(first, "_shape") and first._shape.identity() == family._shape.identity():  # type: ignore[union-attr]
+            first: Any = self._names_to_collectors.get(family._name)
+            if hasattr(first, "_shape") and first._shape.identity() == family._shape.identity():
                 return first
             self._add(family, names_of(family._shape))
             return family
@@ -188,9 +192,8 @@ class CollectorRegistry:
         readings: list[Any] = []
         if self._target_info:
             readings.append(Table(Shape("target", "Target metadata", "info"), [()], [self._target_info]))
-        for collector in self._collectors(names):
-            if not _is_ours(collector):
-                readings += self._collect_safely(collector)
+        for collector in self._collectors(names, ours=False):
+            readings += self._collect_safely(collector)
         merged = self._merged
         tables = self._tables(names) if local or merged is None else merged()
         if taken := {name for each in readings for name in names_of(family_of(each))}:
@@ -198,7 +201,7 @@ class CollectorRegistry:
             tables = [
                 each
                 for each in tables
-                if _is_ours(own.get(each.shape.name)) or taken.isdisjoint(names_of(each.shape))
+                if _is_ours(type(own.get(each.shape.name))) or taken.isdisjoint(names_of(each.shape))
             ]
         return [*tables, *readings]
 
@@ -222,24 +225,23 @@ class CollectorRegistry:
     def _tables(self, names: Set[str] | None = None) -> list[Table]:
         """This process's share of what a group merges: the instruments and the library's own families."""
         tables = []
-        for collector in self._collectors(names):
-            if _is_ours(collector):
-                tables += tables_safely(collector)
+        for collector in self._collectors(names, ours=True):
+            tables += tables_safely(collector)
         if self is REGISTRY:
             from . import standard
 
             tables += standard.default_tables(self._left_out, self._names_to_collectors.copy().keys(), names)
         return tables
 
-    def _collectors(self, names: Set[str] | None) -> list[Any]:
+    def _collectors(self, names: Set[str] | None, ours: bool) -> list[Any]:
         registered = self._collector_to_names.copy()
-        if names is None:
-            return list(registered)
+        kinds = {kind for kind in set(map(type, registered)) if _is_ours(kind) == ours}
         # Only an instrument is sure to keep to the names that it was registered with.
         return [
             collector
             for collector, own in registered.items()
-            if not own or not names.isdisjoint(own) or not hasattr(collector, "_shape")
+            if type(collector) in kinds
+            and (names is None or not own or not names.isdisjoint(own) or not hasattr(collector, "_shape"))
         ]
 
     def _held_by_peer(self) -> Set[str]:
@@ -274,7 +276,7 @@ def read(collector: Any) -> list[Reading]:
     if getattr(type(collector), "collect", None) in (CollectorRegistry.collect, Restricted.collect):
         readings: list[Reading] = collector._read()
     else:
-        readings = collector._tables() if _is_ours(collector) else list(collector.collect())
+        readings = collector._tables() if _is_ours(type(collector)) else list(collector.collect())
     return readings
 
 
@@ -296,9 +298,9 @@ def _left_out(collector: object, error: Exception) -> list[Any]:
     return []
 
 
-def _is_ours(collector: Any) -> bool:
+def _is_ours(kind: type) -> bool:
     """Whether its tables are what it collects. A subclass may have a ``collect`` of its own."""
-    return getattr(type(collector), "collect", None) is TableCollector.collect
+    return getattr(kind, "collect", None) is TableCollector.collect
 
 
 def _metrics(readings: list[Reading], without: Set[str] = frozenset()) -> Iterator[Metric]:

@@ -11,7 +11,7 @@ from .. import health
 from ..context import SPAN
 from . import labels
 from .blocks import ExceptionCounter, GaugeTimer, InProgress, Timer
-from .stripes import fold, new_ticks, read_ticks, steady
+from .stripes import fold, new_ticks, read_ticks, steady, ticks_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -132,7 +132,8 @@ class CounterSeries(Series):
         return ExceptionCounter(self, exception)
 
     def _row(self) -> float:
-        return _total([*self._cells]) + next(read_ticks([self._ticks]))
+        total: float = sum([*self._cells]) + ticks_of(self._ticks)
+        return total
 
     @staticmethod
     def _rows(series: list[Any]) -> list[Any]:

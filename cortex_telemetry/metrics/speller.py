@@ -69,7 +69,7 @@ class Speller:
         spelled = naming.label_names(names, self.style.escaping, fixed)
         places = sorted(range(len(names)), key=names.__getitem__)
         return ",".join(
-            spelled[place].replace("{", "{{").replace("}", "}}") + f'="{{{place}}}"' for place in places
+            spelled[place].replace("{", "{{").replace("}", "}}") + f'="{{{place}!s}}"' for place in places
         )
 
     def exemplar(self, labels: dict[str, str], value: float, timestamp: Any) -> str:

@@ -60,6 +60,9 @@ if sys.implementation.name == "cpython" and sys.maxsize > 2**32 and "t" not in g
     def new_ticks() -> Iterator[Any]:
         return repeat(None, sys.maxsize)
 
+    def ticks_of(ticks: Any) -> int:
+        return sys.maxsize - repeat.__length_hint__(ticks)
+
     def read_ticks(ticks: list[Any]) -> Iterator[int]:
         return map(sub, repeat(sys.maxsize), map(repeat.__length_hint__, ticks))
 
@@ -71,8 +74,11 @@ else:
     def new_ticks() -> Iterator[Any]:
         return count()
 
+    def ticks_of(ticks: Any) -> int:
+        return int(repr(ticks)[len("count(") : -1])
+
     def read_ticks(ticks: list[Any]) -> Iterator[int]:
-        return (int(text[len("count(") : -1]) for text in map(repr, ticks))
+        return map(ticks_of, ticks)
 
     def steady(buffers: list[list[float]]) -> Iterable[list[float]]:
         return map(list, buffers)

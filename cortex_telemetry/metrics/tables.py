@@ -34,8 +34,10 @@ SUFFIXES = {
 
 def names_of(family: Any) -> list[str]:
     """Every name that a family, given as a Shape or a Metric, keeps other families from using."""
-    name = family.name
-    return [name, *map(name.__add__, SUFFIXES[family.type])]
+    names = [family.name]
+    for suffix in SUFFIXES[family.type]:
+        names.append(family.name + suffix)
+    return names
 
 
 def family_of(reading: Any) -> Any:

@@ -35,14 +35,16 @@ class Template:
         self._lines = _line_templates(shape, speller)
         self._pattern = speller.labels_pattern(shape.labelnames)
         self._openmetrics = speller.style.openmetrics
-        self._is_one_number = len(self._lines) == 1 and not shape.labelnames
+        # For a family that is one number, all of its text but that.
+        is_one_number = len(self._lines) == 1 and not shape.labelnames
+        self._opening = self._header + self._lines[0][0] % b"" if is_one_number else b""
         # The series of the last scrape and the text of their labels. Replaced whole, since scrapes can race.
         self._known: tuple[list[Any], list[bytes]] = [], []
 
     def fill(self, table: Table) -> list[bytes]:
         """The family's text, a piece for each chunk."""
-        if self._is_one_number and table.rows and not table.exemplars:
-            return [self._header, self._lines[0][0] % b"" + f"{number_text(table.rows[0])}\n".encode()]
+        if self._opening and table.rows and not table.exemplars and math.isfinite(table.rows[0]):
+            return [b"%b%a\n" % (self._opening, table.rows[0])]
         pieces = [self._header]
         texts = self._known_labels(table.keys)
         for chunk in chunks(len(table.keys), len(self._lines)):

@@ -98,16 +98,18 @@ class _Parser:
 
     def feed(self, line: str) -> None:
         self._number += 1
-        self._require(not self._ended, "There is text after # EOF.")
-        self._require(encodable(line) == line, "The line is not valid UTF-8.")
-        if line.startswith(("# HELP ", "# TYPE ")) or (self._openmetrics and line.startswith("# UNIT ")):
+        if self._ended:
+            self._refuse("There is text after # EOF.")
+        if not line.isascii():
+            self._require(encodable(line) == line, "The line is not valid UTF-8.")
+        if line and line[0] != "#":
+            self._add(self._read_sample(line))
+        elif line.startswith(("# HELP ", "# TYPE ")) or (self._openmetrics and line.startswith("# UNIT ")):
             self._read_metadata(line)
         elif self._openmetrics and line == "# EOF":
             self._ended = True
-        elif not line or line.startswith("#"):
-            self._require(not self._openmetrics, "OpenMetrics allows no blank line and no comment.")
         else:
-            self._add(self._read_sample(line))
+            self._require(not self._openmetrics, "OpenMetrics allows no blank line and no comment.")
 
     def finish(self, unfinished: str) -> Scrape:
         self._require(not unfinished, "The last line does not end in a newline.", self._number + 1)
@@ -191,6 +193,8 @@ class _Parser:
         return labels, line[position + 1 :]
 
     def _read_numbers(self, text: str) -> tuple[float, float | None]:
+        if text[:1] == " " and _NUMBER.fullmatch(text, 1):
+            return float(text), None
         before, *numbers = text.split(" ")
         self._require(
             not before and all(numbers) and 1 <= len(numbers) <= 2,

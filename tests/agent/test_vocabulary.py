@@ -51,7 +51,7 @@ EVENTS = {
     "validation_failure": (
         lambda: ct.record_validation_failure(("items", 3, "id")),
         "validation_failures_total",
-        {"field": "items.id"},
+        {},
     ),
     "assertion_retry": (ct.record_assertion_retry, "assertion_retries_total", {}),
     "max_steps": (lambda: ct.record_max_steps(10), "max_step_exits_total", {}),

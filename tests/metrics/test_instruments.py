@@ -329,3 +329,24 @@ def test_a_subclass_can_override_and_be_declared_twice(registry):
     Doubling("jobs").inc()
     Doubling("jobs").inc(2)
     assert scrape(registry).value("app_jobs_total") == 6
+
+
+def test_a_subclass_may_give_its_arguments_another_meaning(registry):
+    class Prefixed(ct.Counter):
+        def __init__(self, number, name):
+            super().__init__(f"{name}{number}", "", registry=registry)
+
+    Prefixed(1, name="c").inc()
+    assert registry.get_sample_value("c1_total") == 1
+
+
+@pytest.mark.parametrize(
+    "forget", [lambda each: each.clear(), lambda each: each.remove_by_labels({"a": "x"})], ids=["all", "some"]
+)
+def test_forgotten_series_make_room_for_as_many_new_ones(registry, forget):
+    counter = ct.Counter("c", "", ["a", "b"], registry=registry, max_series=2)
+    counter.labels("x", 1), counter.labels("x", 2)
+    forget(counter)
+    for number in range(3):
+        counter.labels("y", number).inc()
+    assert [each.labels["b"] for each in counter.collect()[0].samples] == ["0", "1", "__overflow__"]
