@@ -32,7 +32,7 @@ _CONTENT_PART = re.compile(
 _CONTENT_KEYS = frozenset(
     "all_messages_events completion embeddings events final_result input.value inputs messages "
     "model_request_parameters output.value prompt request_data response_data tool_arguments tool_response "
-    "transcript url.query".split()
+    "transcript transcription_settings url.query".split()
 )
 _ERROR_TEXT = frozenset(("exception.message", "exception.stacktrace"))
 # A search tool's query string is its argument.

@@ -42,7 +42,7 @@ def mock():
         yield provider
 
 
-def run_agent(mock, wrap=lambda client: client, streamed=False, **settings):
+def run_agent(mock, wrap=lambda client: client, streamed=False, output_type=str, **settings):
     """A run of pydantic-ai, which calls the tool if the mock is scripted to ask for it."""
 
     def look_up(animal: str) -> str:
@@ -57,6 +57,7 @@ def run_agent(mock, wrap=lambda client: client, streamed=False, **settings):
                 OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=client)),
                 instructions=f"Speak of {SECRET}.",
                 tools=[look_up],
+                output_type=output_type,
                 capabilities=[Instrumentation(settings=pydantic_ai.InstrumentationSettings(**settings))],
             )
             if not streamed:
@@ -300,6 +301,20 @@ def test_a_failed_run_quotes_no_content(recorder, mock, replies):
     [run] = [span for span in recorder.spans if span.name.startswith("invoke_agent")]
     assert run.status == "error" and run.events[0].attributes["exception.type"]
     assert SECRET not in repr(recorder.spans)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [Reply(text=SECRET), Reply(tool_call=("final_result", {"response": SECRET, SECRET: 1}))],
+    ids=["text", "tool call"],
+)
+def test_output_that_fails_validation_is_billed_and_not_quoted(recorder, mock, reply):
+    """B27: the error's causes quote the reply, and it passes through our own spans too."""
+    mock.reply = reply
+    with pytest.raises(pydantic_ai.UnexpectedModelBehavior):
+        run_agent(mock, output_type=int)
+    assert billed(recorder) == [(1000, 100)] * 2
+    assert recorder.one("agent_turn").status == "error" and SECRET not in repr(recorder.spans)
 
 
 CONTENT = dict.fromkeys(
