@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import cortex_telemetry as ct
 from cortex_telemetry import health
+from cortex_telemetry.agent.calls import billed_by_spans
 from tests.support.recording import Recorder
 
 settings.register_profile(
@@ -24,6 +25,7 @@ def isolated(tmp_path, monkeypatch):
     yield
     ct.shutdown(timeout=1)
     ct.set_usage_observer(None)
+    billed_by_spans.clear()  # Each mock provider numbers its replies from the start.
 
 
 @pytest.fixture

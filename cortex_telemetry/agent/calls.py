@@ -29,6 +29,8 @@ Chunks = TypeVar("Chunks")
 
 # By id, the live replies and streams that an instrumented client has already taken care of.
 seen_by_clients: WeakValueDictionary[int, Any] = WeakValueDictionary()
+# The id and totals of the latest replies that a bridged span billed with no llm_call around it.
+billed_by_spans: deque[tuple[object, ...]] = deque(maxlen=256)
 NOTHING = Reading()
 # A gateway that gave up says nothing about the work behind it. Any other error status is a refusal.
 _UNCERTAIN_STATUSES = frozenset((408, 499, 502, 504, 524))
@@ -199,6 +201,8 @@ class LlmCall(Frame):
     def _record(self, reading: Reading) -> None:
         if self.closed:
             health.drop("usage", "recorded_late", detail="Record a reply inside its llm_call block.")
+        elif billed_by_spans and identity(reading) in billed_by_spans.copy():
+            self.expect_inner_call()
         elif not (self.inner_readings and self._was_billed_inside(reading)):
             self.take(reading)
             self._recorded = self._recorded or reading.tokens is not None
@@ -352,6 +356,10 @@ def checked_context(context: Mapping[str, Any]) -> dict[str, Any]:
             f"context must be a mapping, such as {{'feature': 'draft'}}, not {type(context).__name__}."
         )
     return checked(context)
+
+
+def identity(reading: Reading) -> tuple[object, ...]:
+    return reading.response_id, reading.tokens and reading.tokens[:2]
 
 
 def _read_only(fields: dict[str, Any]) -> Mapping[str, Any]:

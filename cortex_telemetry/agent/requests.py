@@ -16,7 +16,7 @@ from ..metrics import builtin
 from ..tracing.span import Span
 from ..usage.readers import Reading, read_response
 from .base import given
-from .calls import LlmCall, seen_by_clients
+from .calls import LlmCall, billed_by_spans, identity, seen_by_clients
 from .frames import outward
 from .streams import Watch
 
@@ -159,6 +159,8 @@ class ForeignCall(LlmCall):
                 self.outcome = "error"
                 self.note_failure(error if isinstance(error, BaseException) else Exception())
             if self.inner_readings is None and not self._is_inside_request and not self._hand_outward():
+                if reading.response_id and reading.tokens and self.enclosing_call is None:
+                    billed_by_spans.append(identity(reading))
                 self._close()
         except Exception as failure:
             health.fail("agent", "internal_error", f"Billing a foreign span raised {failure!r}.")

@@ -152,6 +152,15 @@ def claude(mock):
         yield client
 
 
+def test_a_reply_that_is_recorded_after_its_span_billed_it_counts_once(recorder, claude):
+    reply = claude.messages.create(**MESSAGE)
+    for body in (reply, {**reply.model_dump(), "id": "another"}):
+        with ct.llm_call(provider="anthropic", model=MESSAGE["model"]) as call:
+            call.record(body)
+    assert billed(recorder) == [(1000, 100)] * 2
+    assert [event.response_id for event in recorder.usage] == [reply.id, "another"]
+
+
 @pytest.mark.parametrize("in_llm_call", [False, True])
 @pytest.mark.parametrize("reason", ["abandoned", "stream_error"])
 def test_a_stream_that_was_cut_short_is_incomplete(recorder, mock, claude, reason, in_llm_call):
