@@ -17,7 +17,6 @@ LinkTarget = tuple[int, int, str, int]  # trace, span, tracestate, flags
 class Details:
     status = "unset"
     message = ""
-    remote_parent = False
     dropped_attributes = dropped_events = dropped_links = 0
     # An estimate of the bytes that this adds to its span.
     size = 0

@@ -11,8 +11,7 @@ from ..values import text_of
 from .details import Details, LinkTarget
 from .span import Span
 
-_KNOWS_REMOTENESS = 0x100
-_REMOTE = 0x200
+_LOCAL, _REMOTE = 0x100, 0x300  # OTLP's flags for where the parent is
 _record = tuple.__new__
 
 
@@ -48,7 +47,7 @@ def to_records(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str,
                 (),
                 (),
                 trace.state,
-                trace.flags | _KNOWS_REMOTENESS,
+                trace.flags | (_REMOTE if parent and parent == trace.remote_parent else _LOCAL),
                 0,
                 0,
                 0,
@@ -108,10 +107,10 @@ class _Notes:
                 *record[:8],
                 details.status,
                 message if type(message) is str else text_of(message),
-                tuple([_record(SpanEvent, (next(self._event_names), *event[1:])) for event in events]),
-                tuple([_link(*link) for link in links]),
+                tuple(map(_event, events, self._event_names)) if events else (),
+                tuple(map(_link, links)) if links else (),
                 record.trace_state,
-                record.flags | (_REMOTE if details.remote_parent else 0),
+                record.flags,
                 details.dropped_attributes,
                 details.dropped_events,
                 details.dropped_links,
@@ -119,8 +118,12 @@ class _Notes:
         )
 
 
-def _link(target: LinkTarget, attributes: dict[str, Any], dropped: int) -> SpanLink:
-    trace_number, span_number, state, flags = target
+def _event(event: tuple[str, int, dict[str, Any], int], name: str) -> SpanEvent:
+    return _record(SpanEvent, (name, event[1], event[2], event[3]))
+
+
+def _link(link: tuple[LinkTarget, dict[str, Any], int]) -> SpanLink:
+    (trace_number, span_number, state, flags), attributes, dropped = link
     trace_id, span_id = trace_number.to_bytes(16, "big").hex(), span_number.to_bytes(8, "big").hex()
     return _record(SpanLink, (trace_id, span_id, attributes, state, flags, dropped))
 

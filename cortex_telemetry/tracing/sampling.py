@@ -7,6 +7,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .remote import SpanContext
     from .span import Span
 
 SAMPLED = 0x01
@@ -17,7 +18,7 @@ MAX_HELD_SPANS = 10_000
 class Trace:
     """What the local spans of one trace share. Traces that began here share a few instances."""
 
-    __slots__ = ("baggage", "exported", "flags", "holdback", "recorded", "state")
+    __slots__ = ("baggage", "exported", "flags", "holdback", "recorded", "remote_parent", "state")
 
     def __init__(
         self, flags: int, exported: bool, state: str = "", baggage: str = "", holdback: Holdback | None = None
@@ -28,6 +29,7 @@ class Trace:
         self.state = state  # these two as the headers carry them
         self.baggage = baggage
         self.holdback = holdback
+        self.remote_parent = 0  # the id of the span in another process that it continues
 
 
 KEPT = Trace(SAMPLED | RANDOM, True)
@@ -57,16 +59,18 @@ class Sampler:
             return KEPT
         return Trace(RANDOM, False, holdback=Holdback(self)) if self._holds_back else SKIPPED
 
-    def join(self, trace_number: int, flags: int | None, state: str, baggage: str) -> Trace:
-        """Decide for a trace that arrived in headers. ``flags`` is None where they named no parent."""
-        if flags is not None and self._parent_based:
-            sampled = bool(flags & SAMPLED)
+    def join(self, trace_number: int, caller: SpanContext) -> Trace:
+        """Decide for a trace that arrived in headers, which may have named no parent."""
+        has_parent = caller.trace_number != 0
+        if has_parent and self._parent_based:
+            sampled = caller.flags & SAMPLED != 0
         else:
             sampled = self.begin(trace_number) is KEPT
+        flags = (caller.flags & RANDOM if has_parent else RANDOM) | sampled
         holdback = Holdback(self) if self._holds_back and not sampled else None
-        return Trace(
-            (RANDOM if flags is None else flags & RANDOM) | sampled, sampled, state, baggage, holdback
-        )
+        trace = Trace(flags, sampled, caller.state, caller.baggage, holdback)
+        trace.remote_parent = caller.span_number
+        return trace
 
 
 class Holdback:

@@ -354,11 +354,7 @@ def _join(self: Span, parent: SpanContext) -> Trace:
     """Continue a trace from another process, or start one that only inherits its baggage."""
     self.trace_number = parent.trace_number or _random_bits(128)
     self.parent_number = parent.span_number
-    self.trace = _sampler.join(
-        self.trace_number, parent.flags if parent else None, parent.state, parent.baggage
-    )
-    if parent:
-        self._details().remote_parent = True
+    self.trace = _sampler.join(self.trace_number, parent)
     return self.trace
 
 
