@@ -57,8 +57,7 @@ def generation_attempt(attempt: int | None = None, **attributes: Any) -> AgentSp
 def record_validation_failure(field: object = None, **attributes: Any) -> None:
     """The output's ``field`` did not validate. A nested one is a path, such as ``("items", 3, "id")``."""
     if isinstance(field, (tuple, list)):
-        # Positions would make a series for each.
-        field = ".".join(label(part) for part in field if type(part) is not int)
+        field = ".".join(map(label, field))
     builtin.validation_failures_total.inc()
     _invalidate_attempt()
     record_event("validation_failure", given({"field": field}, attributes))
