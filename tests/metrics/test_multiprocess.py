@@ -135,6 +135,16 @@ def test_damaged_files_are_reported_and_other_files_left_alone(console, tmp_path
     assert [name for name in files if (tmp_path / "group" / name).exists()] == ["counter_1.db"]
 
 
+def test_a_file_that_outlives_its_archiving_is_not_counted_twice(console, tmp_path):
+    reader = console(JOIN + FORK + "fork('jobs.inc(4)')")
+    dead = snapshots(tmp_path)[1]
+    content = dead.read_bytes()
+    reader.scrape()
+    assert not dead.exists()
+    dead.write_bytes(content)
+    assert reader.scrape().value("jobs_total") == 4
+
+
 def test_the_same_pid_twice(console):
     """B12: in turn and at once, as in two containers."""
     start = "os.getpid = lambda: 7\n" + JOIN + "depth = ct.Gauge('depth', '')\n"

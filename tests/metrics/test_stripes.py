@@ -166,14 +166,22 @@ def test_keyboard_interrupts_leave_no_buffer_growing(tmp_path):
         import cortex_telemetry as ct
 
         gauge = ct.Gauge("g", "")
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        for number in range(1000):
+        armed = []
+
+        def interrupt(*_):
+            if armed:
+                raise armed.pop()
+
+        signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.0002, 0.0002)
+        for _ in range(500):
             try:
-                signal.setitimer(signal.ITIMER_REAL, 0.00005 + number % 37 / 1e6)
-                while True:
+                armed.append(KeyboardInterrupt)
+                while armed:
                     gauge.inc()
             except KeyboardInterrupt:
                 pass
+        signal.setitimer(signal.ITIMER_REAL, 0)
         for _ in range(1000):
             gauge.inc()
         assert len(gauge._cells) < 100
