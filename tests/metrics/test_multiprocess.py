@@ -145,6 +145,16 @@ def test_a_file_that_outlives_its_archiving_is_not_counted_twice(console, tmp_pa
     assert reader.scrape().value("jobs_total") == 4
 
 
+def test_a_worker_killed_while_it_publishes_leaves_no_draft(console, tmp_path):
+    """B10: its last whole snapshot counts."""
+    work = "jobs.inc(4); ct.flush(); os.replace = lambda *_: os.kill(os.getpid(), 9); jobs.inc()"
+    reader = console(JOIN + FORK + f"fork({work!r})")
+    assert list((tmp_path / "group").glob("*draft"))
+    assert reader.scrape().value("jobs_total") == 4
+    reader.exit()
+    assert len(os.listdir(tmp_path / "group")) == 2
+
+
 def test_the_same_pid_twice(console):
     """B12: in turn and at once, as in two containers."""
     start = "os.getpid = lambda: 7\n" + JOIN + "depth = ct.Gauge('depth', '')\n"

@@ -126,8 +126,9 @@ class Folder:
         for name in done:
             _remove(os.path.join(self.path, name))
         for name in os.listdir(self.path):
-            if name.endswith(_DRAFT) and _is_stale(os.path.join(self.path, name)):
-                _remove(os.path.join(self.path, name))
+            path = os.path.join(self.path, name)
+            if name.endswith(_DRAFT) and (name.removesuffix(_DRAFT) in done or _is_stale(path)):
+                _remove(path)
 
     @contextlib.contextmanager
     def _turn_to_compact(self) -> Iterator[bool]:
