@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sqlite3
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,9 @@ OLDEST_SQLITE = (3, 24)  # for ON CONFLICT DO UPDATE
 PATIENCE_SECONDS = 30.0
 _SHM_BYTES = 32_768
 
+# A fork closes the worker's connection. Without the GIL, only the worker could then free its cached
+# statements, and until it does SQLite keeps the connection open, for the child to inherit.
+_CACHED_STATEMENTS = 0 if "t" in getattr(sys, "abiflags", "") else 64
 SALVAGE = "Move it aside. The sqlite3 shell's .recover can salvage its rows."
 # (words in the error, reason, fix)
 _CAUSES = (
@@ -187,7 +191,10 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
 
 def _refuse_if_not_ours(path: str, patience: float) -> None:
     """Look without the right to write: merely closing a writable connection can rewrite a WAL database."""
-    if os.path.getsize(path) == 1:  # SQLite takes any file of one byte for an empty database.
+    size = os.path.getsize(path)
+    if size == 0:  # Another process may be about to create the store, and a look would see half of it.
+        return
+    if size == 1:  # SQLite takes any file of one byte for an empty database.
         raise schema.foreign(path)
     in_use = os.path.exists(f"{path}-wal") or os.path.exists(f"{path}-journal")
     with closing(_connect(path, "mode=ro" if in_use else "immutable=1", patience)) as connection:
@@ -223,7 +230,7 @@ def _connect(path: str, options: str, patience: float = PATIENCE_SECONDS) -> sql
         timeout=patience,
         isolation_level=None,
         check_same_thread=False,
-        cached_statements=64,
+        cached_statements=_CACHED_STATEMENTS,
     )
     connection.create_function("attribute", 2, rows.attribute)
     return connection
