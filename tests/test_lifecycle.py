@@ -179,6 +179,8 @@ def test_a_pool_left_through_with_delivers_every_finished_task(receiver, tmp_pat
 
 def test_a_child_does_not_miss_a_sigterm_sent_as_it_is_forked(receiver, tmp_path):
     body = """
+        from cortex_telemetry import lifecycle
+        lifecycle.STOP_SECONDS = 0.2  # PyPy's fork hooks hold the import lock, so it waits this long.
         configure()
         for _ in range(10):
             child = os.fork()
