@@ -17,6 +17,11 @@ def pytest_addoption(parser):
     parser.addoption("--floor-scale", type=float, default=1.0, help="multiply every floor, for a noisy host")
 
 
+def pytest_collection_modifyitems(items):
+    """The shortest paths go first. The million series and spans of the others leave a scattered heap."""
+    items.sort(key=lambda item: {"test_tracing.py": 0, "test_metrics.py": 1}.get(item.path.name, 2))
+
+
 @pytest.fixture
 def report(request):
     """Add a row to the table and hold it to ``floor``. With no peer, the figure is only shown."""
