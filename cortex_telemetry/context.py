@@ -123,7 +123,7 @@ class Scope:
             siblings = outer._inner
             if siblings is not None:
                 siblings.add(self)
-            self.fields = merge(outer.fields, self._own)
+            self.fields = merge(outer.fields, self._own) if self._own else outer.fields
         self._token = SCOPE.set(self)
 
     def __exit__(self, *_: object) -> None:

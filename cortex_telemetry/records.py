@@ -171,7 +171,11 @@ def frozen(value: Any) -> Any:
 def thawed(value: Any) -> Any:
     """The plain data that ``frozen`` was given."""
     if type(value) is MappingProxyType or type(value) is dict:
-        return {key: item if type(item) is str else thawed(item) for key, item in value.items()}
+        plain = value.copy()
+        for key, item in plain.items():
+            if type(item) is not str:
+                plain[key] = thawed(item)
+        return plain
     return list(map(thawed, value)) if type(value) is tuple else value
 
 

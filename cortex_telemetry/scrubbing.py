@@ -7,7 +7,7 @@ once, and all of the text as one string. ``scrub`` copies only what fails.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import Any
 
@@ -33,12 +33,13 @@ class Scrubber:
 
     def is_clean(self, values: list[Any], secrets: Sequence[str] = ()) -> bool:
         """Whether ``scrub`` can be skipped for all of ``values``."""
-        texts, dicts = [], []
+        texts: set[str] = set()  # A batch repeats most of its strings.
+        dicts = []
         pending = values.copy()
         for value in pending:  # It grows as containers are opened.
             kind = type(value)
             if kind is str:
-                texts.append(value)
+                texts.add(value)
             elif kind is int:
                 if value.bit_length() > 63:
                     return False
@@ -67,7 +68,7 @@ class Scrubber:
                 return False
         return True
 
-    def _texts_are_clean(self, texts: list[str], secrets: Sequence[str], limit: int) -> bool:
+    def _texts_are_clean(self, texts: Collection[str], secrets: Sequence[str], limit: int) -> bool:
         joined = "\n".join(texts)
         redactor = self.redactor
         return not (

@@ -21,6 +21,7 @@ from .schema import Field, Message
 CONTENT_TYPE = "application/json"
 _SELDOM_VARYING = (schema.TEXT, schema.VARINT, schema.FIXED32)
 _FEWEST_FOR_COLUMNS = 8
+_EQUAL_MEANS_SAME = (str, int, bool)  # Not so for 0.0 and -0.0.
 _BEFORE_KEY, _AFTER_KEY = f'{{"{schema.KEY.name}":', f',"{schema.VALUE.name}":{{'
 
 
@@ -123,9 +124,15 @@ def _same_keys(keys: tuple[str, ...], mappings: list[Any]) -> Iterator[str]:
         kinds = set(map(type, values))
         if type(None) in kinds:
             return map(_attributes, mappings)
-        opening, write, closing = _SCALARS.get(kinds.pop(), _ANY) if len(kinds) == 1 else _ANY
-        parts += repeat(f"{between}{_BEFORE_KEY}{_quoted(key)}{_AFTER_KEY}{opening}"), map(write, values)
-        between = f"{closing}}}}},"
+        kind = kinds.pop() if len(kinds) == 1 else object
+        opening, write, closing = _SCALARS.get(kind, _ANY)
+        between += f"{_BEFORE_KEY}{_quoted(key)}{_AFTER_KEY}{opening}"
+        if kind in _EQUAL_MEANS_SAME and values[0] == values[-1] and values.count(values[0]) == len(values):
+            between += write(values[0])
+        else:
+            parts += repeat(between), map(write, values)
+            between = ""
+        between += f"{closing}}}}},"
     return map("".join, zip(*parts, repeat(between[:-1], len(mappings))))
 
 
