@@ -22,7 +22,7 @@ MAX_ITEMS = 4096
 # Kept past the length limit until masking is done: half a credential would match no rule.
 _MASKING_MARGIN = 1024
 _ITEM_BYTES = 64
-_NUMBERS = (int, float)
+_SCALARS = frozenset((int, float, bool, type(None)))
 
 
 class Copier:
@@ -44,7 +44,7 @@ class Copier:
                 value = value[: self._max_length + _MASKING_MARGIN]
             self.size += len(value)
             return value
-        if kind is int or kind is float or kind is bool or value is None:
+        if kind in _SCALARS:
             return value
         try:
             if kind is dict or kind is list or isinstance(value, (Mapping, list, tuple, Set)):
@@ -55,27 +55,38 @@ class Copier:
             return f"<unprintable {kind.__name__}>"
 
     def _copy_container(self, value: Any, depth: int) -> Any:
-        if isinstance(value, tuple) and hasattr(value, "_asdict"):
-            value = value._asdict()  # Its names say which members are credentials.
         if depth >= self._max_depth:
             health.drop("value", "too_deep", detail="Raise maxDepth to keep deeper nesting.")
             return CUT
-        length = len(value)
-        kept = length if length < self._items_left else self._items_left
-        self._items_left -= kept
-        self.size += kept * _ITEM_BYTES
-        if kept < length:
-            health.drop("value", "too_many_items", detail=f"One value keeps {MAX_ITEMS} items.")
-        depth += 1
-        copy = self.copy
-        if type(value) is list or not (type(value) is dict or isinstance(value, Mapping)):
-            items = [item if type(item) in _NUMBERS else copy(item, depth) for item in islice(value, kept)]
-            return [*items, CUT] if kept < length else items
-        members = {
-            key if type(key) is str else text_of(key): copy(item, depth)
-            for key, item in islice(value.items(), kept)
-        }
-        return {**members, CUT: length - kept} if kept < length else members
+        length, room = len(value), self._items_left
+        is_plain = length <= room and (type(value) is dict or type(value) is list)
+        copied = value.copy() if is_plain else _first_items(value, room)
+        self._items_left = room - len(copied)
+        size, is_mapping, has_odd_key = len(copied) * _ITEM_BYTES, type(copied) is dict, False
+        # Most items are good as they are, so only the others cost a call.
+        for key, item in copied.items() if is_mapping else enumerate(copied):
+            kind = type(item)
+            if kind is str and len(item) <= self._max_length:
+                size += len(item)
+            elif kind not in _SCALARS:
+                copied[key] = self.copy(item, depth + 1)
+            if is_mapping and type(key) is not str:
+                has_odd_key = True
+        self.size += size
+        if has_odd_key:
+            copied = {key if type(key) is str else text_of(key): item for key, item in copied.items()}
+        if length <= room:
+            return copied
+        health.drop("value", "too_many_items", detail=f"One value keeps {MAX_ITEMS} items.")
+        return {**copied, CUT: length - room} if is_mapping else [*copied, CUT]
+
+
+def _first_items(container: Any, count: int) -> Any:
+    if isinstance(container, tuple) and hasattr(container, "_asdict"):
+        container = container._asdict()  # Its names say which members are credentials.
+    if isinstance(container, Mapping):
+        return dict(islice(container.items(), count))
+    return list(islice(container, count))
 
 
 def text_of(value: object) -> str:

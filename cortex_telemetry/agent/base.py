@@ -193,7 +193,7 @@ def optional_text(value: object) -> str | None:
 def number(value: Any) -> float:
     """Any value as a float, and NaN if it is no number."""
     try:
-        return float(value)
+        return math.nan if value is None else float(value)
     except Exception:
         return math.nan
 

@@ -5,9 +5,9 @@ Every field is an id, a number or a word from a closed set. No prompt, reply or 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
+from math import isfinite
 from typing import Any, NamedTuple
 
 from .. import health
@@ -39,7 +39,7 @@ class RankedRoute(NamedTuple):
     deadline_risk: float | None = None
 
 
-_FIGURES = RankedRoute._fields[1:]
+_FIGURES = frozenset(RankedRoute._fields[1:])
 
 
 class RoutingEvent(NamedTuple):
@@ -151,14 +151,16 @@ def _known_fields(candidate: Any) -> dict[str, Any]:
         candidate = {name: getattr(candidate, name, None) for name in RankedRoute._fields}
     known: dict[str, Any] = {"route_key": label(candidate.get("route_key"))}
     for name, value in candidate.items():
-        if name in _FIGURES and (figure := _finite(value)) is not None:
-            known[name] = figure
+        if name in _FIGURES:
+            figure = value if type(value) is float else number(value)
+            if isfinite(figure):
+                known[name] = figure
     return known
 
 
 def _finite(value: object) -> float | None:
-    figure = value if type(value) is float else math.nan if value is None else number(value)
-    return figure if math.isfinite(figure) else None
+    figure = value if type(value) is float else number(value)
+    return figure if isfinite(figure) else None
 
 
 def _word(value: object, words: tuple[str, ...]) -> str | None:

@@ -51,9 +51,11 @@ class Details:
         if len(self.links) >= self._limits.max_links:
             self.dropped_links += 1
             health.drop("link", "limit", 1, "Raise maxLinks to keep more.")
+        elif attributes:
+            self.links.append((target, *self._copy_all(attributes, self._limits.max_link_attributes)))
         else:
-            copied, dropped = self._copy_all(attributes, self._limits.max_link_attributes)
-            self.links.append((target, copied, dropped))
+            self.size += SPAN_BYTES
+            self.links.append((target, {}, 0))
 
     def drop_attribute(self) -> None:
         self.dropped_attributes += 1

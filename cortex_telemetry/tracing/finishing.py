@@ -78,6 +78,7 @@ class _Notes:
             for span in (spans if detailed else ())
             if span.details is not None
             for attributes in span.details.enclosing
+            if attributes and attributes is not span.attributes
         }
         for trace_number, attributes in enclosing.values():
             # A copy, because the application may still be adding to them.
