@@ -43,6 +43,7 @@ def test_no_content_is_stored_or_exported(mock):
             call.record(ask(sdk, plain_client(sdk, mock)))
         return prompt
 
+    plain_client(SDKS[0], mock)  # Skips now, if it must, and not with a backend running.
     mock.reply = Reply(text="The violet-otter lives here.")
     with Receiver() as receiver:
         use_acme_prices(backend=["lens", "otlp"], otlp_endpoint=receiver.url)
