@@ -53,7 +53,7 @@ def test_span_with_tracing_off(compare):
     assert not ct.span("work").recording
     sides = our_spans, peer_spans(trace.NoOpTracer())
     compare(
-        "a span with tracing off", *sides, floor=8, against="OpenTelemetry API", operations=SPANS, rounds=21
+        "a span with tracing off", *sides, floor=13, against="OpenTelemetry API", operations=SPANS, rounds=21
     )
 
 
@@ -85,7 +85,7 @@ def test_span_that_raises(compare, tracers):
         return run
 
     sides = tracers.sides(failures(ct.span), failures(tracers.peer.start_as_current_span), 500)
-    compare("a span that raises", *sides, floor=8, against=SDK, operations=500, rounds=11)
+    compare("a span that raises", *sides, floor=10, against=SDK, operations=500, rounds=11)
 
 
 def test_inject(compare, tracers):
@@ -103,7 +103,7 @@ def test_inject(compare, tracers):
         injections(ct.span, ct.inject),
         injections(tracers.peer.start_as_current_span, propagate.inject),
     )
-    compare("inject", ours, peer, floor=3, against=SDK, operations=SPANS, rounds=21)
+    compare("inject", ours, peer, floor=4, against=SDK, operations=SPANS, rounds=21)
 
 
 def test_extract(compare):
@@ -134,4 +134,4 @@ def test_import(compare, tmp_path):
         'import cortex_telemetry as ct\nct.Counter("jobs", "Jobs.").inc()\nwith ct.span("job"): pass'
     )
     peer = fresh("import prometheus_client")
-    compare("import, one counter and one span", ours, peer, floor=4, against="prometheus_client", rounds=11)
+    compare("import, one counter and one span", ours, peer, floor=8, against="prometheus_client", rounds=11)

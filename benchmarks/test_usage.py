@@ -25,7 +25,7 @@ def test_read_and_price(compare, shape):
 
     assert ours() == peer()
     compare(
-        f"read and price a reply, {shape}", ours, peer, floor=5, against="genai-prices", operations=REPLIES
+        f"read and price a reply, {shape}", ours, peer, floor=12, against="genai-prices", operations=REPLIES
     )
 
 
