@@ -24,7 +24,7 @@ def labelled(kind):
 
 
 WRITE_PATHS = {
-    "counter.inc()": (plain("Counter"), "metric.inc()", ("load_total", {}), 4.5),
+    "counter.inc()": (plain("Counter"), "metric.inc()", ("load_total", {}), 4),
     "counter.inc(amount)": (plain("Counter"), "metric.inc(VALUE)", ("load_total", {}), 2),
     "gauge.set(v)": (plain("Gauge"), "metric.set(VALUE)", ("load", {}), 3.5),
     "gauge.inc()": (plain("Gauge"), "metric.inc()", ("load", {}), 2),
