@@ -273,6 +273,7 @@ def test_an_agent_span_is_a_parent_and_a_link_and_is_used_once(seen):
         pass
 
 
+@pytest.mark.skipif(sys.implementation.name != "cpython", reason="PyPy frees finished tasks at its own pace")
 def test_a_task_that_respawns_itself_keeps_no_ancestors(seen):
     turns, tasks = weakref.WeakSet(), set()
 

@@ -164,6 +164,7 @@ def test_a_generator_closed_by_another_task_leaves_both_stacks_right(recorder):
     assert recorder.one("next request").parent_id is None
 
 
+@pytest.mark.skipif(sys.implementation.name != "cpython", reason="PyPy frees finished tasks at its own pace")
 def test_a_task_that_respawns_itself_does_not_keep_its_ancestors(recorder):
     class Name(str):
         pass
