@@ -91,6 +91,14 @@ def merge(outer: Mapping[str, Any], inner: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def flattened(attribution: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Attribution as span attributes: its fields beside its own attributes."""
+    if "attributes" not in attribution:
+        return attribution
+    fields = dict(attribution)
+    return {**fields.pop("attributes"), **fields}
+
+
 class Scope:
     """A ``with`` block of attribution. Copies of the context share it, so they see later additions."""
 

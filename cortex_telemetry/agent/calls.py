@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from .. import errors, health, settings
-from ..context import SCOPE, Scope, merge
+from ..context import SCOPE, Scope, flattened, merge
 from ..metrics import builtin
 from ..records import Tokens, UsageEvent, as_count, frozen
 from ..usage.attribution import checked, resolve
@@ -314,8 +314,7 @@ class LlmCall(Frame):
         if event.service_tier:
             attributes["service_tier"] = event.service_tier
         if self.client_context:
-            fields = dict(self.attribution())
-            for key, value in {**fields.pop("attributes", {}), **fields}.items():
+            for key, value in flattened(self.attribution()).items():
                 attributes.setdefault(key, value)
 
 

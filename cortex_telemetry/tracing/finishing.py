@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..context import flattened
 from ..records import SpanEvent, SpanLink, SpanRecord
 from ..scrubbing import Scrubber
 from ..values import text_of
@@ -17,13 +18,13 @@ _record = tuple.__new__
 
 def to_records(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str, Any]) -> list[SpanRecord]:
     """``defaults`` is the attribution that every span has unless its scope says otherwise."""
-    base = _labels(defaults)
+    base = flattened(defaults)
     attributes = []
     attribution, labels = None, base
     for span in spans:
         if span.attribution is not attribution:  # Neighbours mostly share theirs.
             attribution = span.attribution
-            labels = base if attribution is None else {**base, **_labels(attribution)}
+            labels = base if attribution is None else {**base, **flattened(attribution)}
         attributes.append({**labels, **span.attributes} if labels else span.attributes.copy())
     attributes, secrets = scrubber.scrub_all(attributes)
     names = scrubber.names([span.name for span in spans])
@@ -128,11 +129,3 @@ def _link(link: tuple[LinkTarget, dict[str, Any], int]) -> SpanLink:
     (trace_number, span_number, state, flags), attributes, dropped = link
     trace_id, span_id = trace_number.to_bytes(16, "big").hex(), span_number.to_bytes(8, "big").hex()
     return _record(SpanLink, (trace_id, span_id, attributes, state, flags, dropped))
-
-
-def _labels(attribution: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Attribution as span attributes: its fields beside its own attributes."""
-    if "attributes" not in attribution:
-        return attribution
-    fields = dict(attribution)
-    return {**fields.pop("attributes"), **fields}

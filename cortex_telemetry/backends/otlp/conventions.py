@@ -12,6 +12,7 @@ from itertools import compress
 from operator import attrgetter
 from typing import Any, Optional
 
+from ...context import flattened
 from ...records import SpanRecord, Tokens, UsageEvent, thawed
 
 USAGE_EVENT = "cortex_telemetry.usage"
@@ -125,8 +126,7 @@ def span_attributes(span: SpanRecord) -> dict[str, Any]:
 
 def usage_attributes(event: UsageEvent) -> dict[str, Any]:
     """A usage event as flat attributes, named as they are on the call's span."""
-    attribution = thawed(event.context)
-    attributes = {**attribution.pop("attributes", {}), **attribution, "event.name": USAGE_EVENT}
+    attributes = {**flattened(thawed(event.context)), "event.name": USAGE_EVENT}
     for name, value in zip(_USAGE_FIELDS, _usage_values(event)):
         if value is not None:
             attributes[name] = value
