@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class _Block:
+    """A series makes these and fills them in. An ``__init__`` would add a quarter to a short block's cost."""
+
     __slots__ = ("_series",)
     _series: Any
 
@@ -63,22 +65,16 @@ class GaugeTimer(Timer):
 class InProgress(_Block):
     __slots__ = ()
 
-    def __init__(self, series: Any) -> None:
-        self._series = series
-
     def __enter__(self) -> None:
-        self._series.inc(1.0)
+        self._series.inc()
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._series.dec(1.0)
+        self._series.dec()
 
 
 class ExceptionCounter(_Block):
     __slots__ = ("_exceptions",)
-
-    def __init__(self, series: Any, exceptions: Exceptions) -> None:
-        self._series = series
-        self._exceptions = exceptions
+    _exceptions: Exceptions
 
     def __enter__(self) -> None:
         pass

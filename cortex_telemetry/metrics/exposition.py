@@ -108,25 +108,28 @@ def _write_samples(metric: Metric, speller: Speller) -> str:
     blocks = {"": [speller.header()]}
     # By a sample's name and label names: what formats its line, and the block that it goes to.
     patterns: dict[tuple[str, ...], tuple[Callable[..., str], list[str]]] = {}
+    last_form = None
     seen = set()
     for sample in _allowed_in_openmetrics(metric) if openmetrics else metric.samples:
         name, labels, value, timestamp, exemplar, native_histogram = sample
         if native_histogram:
             continue
         form = (name, *labels)
-        if form not in patterns:
-            patterns[form] = _line_pattern(name, tuple(labels), speller, blocks)
-        fill, block = patterns[form]
+        if form != last_form:
+            if form not in patterns:
+                patterns[form] = _line_pattern(name, tuple(labels), speller, blocks)
+            last_form, (fill, block) = form, patterns[form]
         series = fill(*labels.values())
         if "\\" in series or "\n" in series or series.count('"') != 2 * len(labels):
             series = fill(*map(escaped_text, map(str, labels.values())))
-        ending = ""
+        ending, identity = "", series
         if timestamp is not None:
             ending = f" {float(timestamp)!r}" if openmetrics else f" {int(float(timestamp) * 1000)}"
-        if series + ending in seen:
+            identity += ending
+        if identity in seen:
             health.drop("sample", "duplicate", detail=f"Family {metric.name!r} has one series twice.")
             continue
-        seen.add(series + ending)
+        seen.add(identity)
         if exemplar and openmetrics and name[len(metric.name) :] in ("_total", "_bucket"):
             ending += speller.exemplar(*exemplar)
         block.append(f"{series}{number_text(float(value))}{ending}\n")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .labels import check_name
 from .naming import bound_text
-from .tables import CUMULATIVE, SUFFIXES, Shape, Table, names_of
+from .tables import CUMULATIVE, SUFFIXES, Shape, Table
 
 
 class Exemplar(NamedTuple):
@@ -320,7 +320,7 @@ def _numbers(table: Table, labelled: list[dict[str, str]]) -> Iterator[Sample]:
 def restricted(reading: Any, names: Set[str]) -> Any:
     """``reading`` with only the samples in ``names``, or None if it has none of them."""
     if isinstance(reading, Table):
-        if not reading.keys or names.isdisjoint(names_of(reading.shape)):
+        if not reading.keys or names.isdisjoint(reading.shape.names):
             return None
         if reading.shape.type in ("counter", "gauge") and not reading.times:
             return reading if reading.shape.name + lines_of(reading.shape)[0][0] in names else None
@@ -334,7 +334,7 @@ def value_of(readings: Iterable[Any], name: str, labels: dict[str, str]) -> floa
     for reading in readings:
         if isinstance(reading, Table):
             key = tuple([labels.get(label) for label in reading.shape.labelnames])
-            if name not in names_of(reading.shape) or key not in reading.keys:
+            if name not in reading.shape.names or key not in reading.keys:
                 continue
             index = reading.keys.index(key)  # type: ignore[arg-type]
             reading = metric_of(reading.select([index]))

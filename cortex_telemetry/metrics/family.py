@@ -9,7 +9,7 @@ import sys
 
 from .. import health
 from . import inheritance  # noqa: F401  Its fork hook must be there once anything can be counted.
-from .generated import combiner, finder
+from .generated import Finder, combiner
 from .labels import check_name, checked_names, encodable, key_of
 from .pacing import CALLS_FUNCTIONS, chunks
 from .registry import REGISTRY, CollectorRegistry
@@ -35,6 +35,8 @@ else:
             return cls
 
 
+# Reading series together costs more than it saves for this few.
+_FEW_SERIES = 8
 _new = object.__new__
 _with_created = False
 
@@ -61,6 +63,7 @@ class Family(_Generic[S], TableCollector):
     _empty_row: tuple[Any, ...]
     _combine: Callable[[list[Any]], tuple[Any, ...]]
     _state_numbers: dict[Any, int]
+    _finder: Finder | None = None
     _declared = _has_exemplars = _has_functions = False
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -157,9 +160,8 @@ class Family(_Generic[S], TableCollector):
         if isinstance(registry, CollectorRegistry):
             first = registry._declare(self)
             if first is not self:  # Another thread won, or this is a subclass that __new__ left alone.
-                self._shadow(
-                    {**vars(first), **{each: getattr(first, each) for each in ("labels", *self._writers)}}
-                )
+                shared = ("labels", "_forget", *self._writers)
+                self._shadow({**vars(first), **{each: getattr(first, each) for each in shared}})
         elif registry is not None:
             registry.register(self)
         if registry is REGISTRY and ("gunicorn" in sys.modules or "uvicorn" in sys.modules):
@@ -182,22 +184,31 @@ class Family(_Generic[S], TableCollector):
         """The series with these label values, all by position or all by name. Each goes through ``str``."""
         if self._labelnames and type(self).labels is Family.labels:
             # From the second call on, a function made for this family does the work.
-            fast = finder(self._labelnames, self._series, self._add, self._find)
-            vars(self).setdefault("labels", fast)
-        return self._find(labelvalues, labelkwargs)
+            finder = Finder(self._labelnames, self._series, self._fetch, self._check_and_fetch)
+            vars(self)["labels"] = vars(self).setdefault("_finder", finder).labels
+        return self._check_and_fetch(labelvalues, labelkwargs)
 
-    def _find(self, values: Sequence[Any], named: dict[str, Any]) -> S:
-        key = self._key(values, named, "labels")
-        return self._series.get(key) or self._add(key)
+    def _check_and_fetch(self, values: Sequence[Any], named: dict[str, Any]) -> S:
+        return self._fetch(self._in_order(values, named, "labels"))
 
-    def _key(self, values: Sequence[Any], named: dict[str, Any], method: str) -> Key:
+    def _fetch(self, values: Sequence[Any]) -> S:
+        key = key_of(values)
+        series = self._series.get(key)
+        if series is None:
+            return self._add(key)
+        finder = self._finder  # Only at the second use, so that a series written once costs no more.
+        if finder is not None and finder.uses_tree:
+            finder.add_to_tree(key, series)
+        return series
+
+    def _in_order(self, values: Sequence[Any], named: dict[str, Any], method: str) -> Sequence[Any]:
         names = self._labelnames
         if not names:
             raise ValueError(f"Metric {self._name!r} has no labels. Declare it with labelnames=[...] first.")
         if not named and len(values) == len(names):
-            return key_of(values)
+            return values
         if not values and named.keys() == set(names):
-            return key_of([named[name] for name in names])
+            return [named[name] for name in names]
         got = [f"{len(values)} by position"] * bool(values or not named) + [f"{sorted(named)}"] * bool(named)
         raise ValueError(
             f"Metric {self._name!r} needs labels {list(names)}, but got {' and '.join(got)}. "
@@ -214,9 +225,6 @@ class Family(_Generic[S], TableCollector):
         )
 
     def _add(self, key: Key) -> S:
-        key = key_of(key)
-        if key in self._series:  # Its values were cut or mended.
-            return self._series.get(key) or self._add(key)
         places = self._places
         places.append(None)
         if len(places) > self._shape.max_series:
@@ -242,7 +250,7 @@ class Family(_Generic[S], TableCollector):
 
     def remove(self, *labelvalues: object) -> None:
         """Forget the series with these label values, if there is one."""
-        self._forget([self._key(labelvalues, {}, "remove")])
+        self._forget([key_of(self._in_order(labelvalues, {}, "remove"))])
 
     def remove_by_labels(self, labels: Mapping[str, object]) -> None:
         """Forget every series that has all of these label values."""
@@ -264,6 +272,7 @@ class Family(_Generic[S], TableCollector):
         if self._labelnames:
             self._series.clear()
             self._places.clear()
+            self._forget([])
 
     def _forget(self, keys: Iterable[Key]) -> None:
         take, overflow, freed = self._series.pop, self._overflow_key, 0
@@ -271,6 +280,8 @@ class Family(_Generic[S], TableCollector):
             if take(key, None) is not None and key != overflow:
                 freed += 1
         del self._places[:freed]
+        if self._finder is not None and self._finder.uses_tree:
+            self._finder.drop_tree()
 
     def describe(self) -> list[Metric]:
         from .families import metric_of
@@ -278,16 +289,17 @@ class Family(_Generic[S], TableCollector):
         return [metric_of(Table(self._shape, [], []))]
 
     def _tables(self) -> list[Table]:
-        if self._labelnames:
-            current = self._series.copy()
-            series = list(current.values())
-            table = Table(self._shape, list(current), [])
+        if not self._series:
+            return [Table(self._shape, [], [])]
+        current = self._series.copy()
+        series = [*current.values()]
+        table = Table(self._shape, [*current], [])
+        if len(series) <= _FEW_SERIES:
+            for each in series:
+                table.rows.append(each._row())
+        else:
             for chunk in chunks(len(series)):
                 table.rows += self._series_type._rows(series[chunk])
-        else:
-            current = self._series
-            series = [current[()]]
-            table = Table(self._shape, [()], [series[0]._row()])
         if self._has_exemplars:
             table.exemplars = {key: {**slots} for key, each in current.items() if (slots := each._exemplars)}
         if self._is_stamped or (_with_created and self._type in CUMULATIVE):

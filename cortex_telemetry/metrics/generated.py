@@ -18,17 +18,16 @@ if TYPE_CHECKING:
 
 _FINDER = """
 def generated({values}/, *extra, **named):
-    key = None
     try:
         if not (named or extra):
-            return known[(key := ({by_position}))]
+            return {by_position}
         if v0 is missing and len(named) == {count}:
-            return known[(key := ({by_name}))]
+            return {by_name}
     except Exception:
         pass
-    if key and (named or v{last} is not missing):
-        return add(key)
-    return mend([value for value in ({values}*extra,) if value is not missing], named)
+    if v{last} is not missing and not (named or extra):
+        return fetch(({values}))
+    return check([value for value in ({values}*extra,) if value is not missing], named)
 """
 # b is a bucket's bound, c its cumulative count so far, and n the number of new values in it.
 _COMBINER = """
@@ -40,20 +39,61 @@ def generated(cells, {bounds}):
 """
 _compiled: dict[tuple[object, int], CodeType] = {}
 _MISSING = object()
+# Each inner dict of a tree takes about 200 bytes.
+_MAX_BRANCHES = 32
 
 
-def finder(
-    names: tuple[str, ...],
-    known: dict[Key, Any],
-    add: Callable[[Key], Any],
-    mend: Callable[[list[Any], dict[str, Any]], Any],
-) -> Any:
-    """A ``labels`` function, which leaves every unusual call to ``mend(values, named)``."""
-    namespace = {f"n{index}": name for index, name in enumerate(names)}
-    own = {**namespace, "known": known, "add": add, "mend": mend, "missing": _MISSING}
-    # A copy of the code, since the interpreter tunes each to the globals that it sees.
-    code = _code(_finder_source, len(names)).replace(co_name="labels")
-    return FunctionType(code, {**own, "__builtins__": builtins}, None, (_MISSING,) * len(names))
+class Finder:
+    """One family's ``labels`` function. It leaves a miss to ``fetch(values)``, and the rest to ``check``.
+
+    At first it looks in a tree of dicts, with a level for each label, which saves a third of the time
+    that a tuple takes to hash and compare. Once that tree would grow large or out of date, it looks in
+    the family's own ``series`` for good.
+    """
+
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        series: dict[Key, Any],
+        fetch: Callable[[tuple[Any, ...]], Any],
+        check: Callable[[list[Any], dict[str, Any]], Any],
+    ) -> None:
+        self._count = len(names)
+        self._tree: dict[str, Any] = {}
+        self._spare_branches = _MAX_BRANCHES
+        self.uses_tree = True
+        known = {f"n{index}": name for index, name in enumerate(names)}
+        namespace = {
+            "tree": self._tree,
+            "series": series,
+            "fetch": fetch,
+            "check": check,
+            "missing": _MISSING,
+        }
+        self.labels: Any = FunctionType(
+            self._code(_tree_source),
+            {**known, **namespace, "__builtins__": builtins},
+            None,
+            (_MISSING,) * len(names),
+        )
+
+    def add_to_tree(self, key: Key, series: Any) -> None:
+        branch = self._tree
+        for value in key[:-1]:
+            self._spare_branches -= value not in branch
+            branch = branch.setdefault(value, {})
+        branch[key[-1]] = series
+        if self._spare_branches < 0:
+            self.drop_tree()
+
+    def drop_tree(self) -> None:
+        self.labels.__code__ = self._code(_flat_source)
+        self.uses_tree = False
+        self._tree.clear()
+
+    def _code(self, write: Callable[[int], str]) -> CodeType:
+        # A copy, since the interpreter tunes each to the globals that it sees.
+        return _code(write, self._count).replace(co_name="labels")
 
 
 def combiner(bounds: tuple[float, ...]) -> Callable[[list[Any]], tuple[Any, ...]]:
@@ -73,11 +113,19 @@ def _each(pattern: str, count: int) -> str:
     return "".join([pattern.replace("#", str(index)) for index in range(count)])
 
 
-def _finder_source(count: int) -> str:
+def _tree_source(count: int) -> str:
+    return _finder_source(count, "tree{}", '[f"{VALUE!s}"]')
+
+
+def _flat_source(count: int) -> str:
+    return _finder_source(count, "series[{}]", 'f"{VALUE!s}", ')
+
+
+def _finder_source(count: int, look_up: str, step: str) -> str:
     return _FINDER.format(
         values=_each("v#, ", count),
-        by_position=_each('f"{v#!s}", ', count),
-        by_name=_each('f"{named[n#]!s}", ', count),
+        by_position=look_up.format(_each(step.replace("VALUE", "v#"), count)),
+        by_name=look_up.format(_each(step.replace("VALUE", "named[n#]"), count)),
         count=count,
         last=count - 1,
     )

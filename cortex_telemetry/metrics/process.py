@@ -6,6 +6,7 @@ import os
 import struct
 import sys
 import time
+from functools import cache
 from typing import Any, NamedTuple
 
 # The nearest to the start that is known on a system with none of the calls below.
@@ -25,33 +26,36 @@ class Reading(NamedTuple):
     max_fds: float | None = None
 
 
-def read_own() -> Reading:
+def read_own(files: bool = True) -> Reading:
+    """Counting open files takes time in a busy server, so ``files`` can leave them out."""
     if sys.platform == "darwin":
         reading = _read_macos()
     elif sys.platform == "win32":
         reading = _read_windows()
     else:
-        reading = read_procfs("self", "/proc")
+        reading = read_procfs("self", "/proc", files)
     return reading._replace(cpu_seconds=time.process_time(), start_time=reading.start_time or _IMPORTED)
 
 
-def read_procfs(pid: object, proc: str) -> Reading:
-    folder = os.path.join(proc, str(pid).strip())
+def read_procfs(pid: object, proc: str, files: bool = True) -> Reading:
+    folder = f"{proc}/{str(pid).strip()}"
     try:
         fields = _stat_fields(folder)
         ticks = os.sysconf("SC_CLK_TCK")
         reading = Reading(
             cpu_seconds=(int(fields[11]) + int(fields[12])) / ticks,
-            start_time=_field(os.path.join(proc, "stat"), b"\nbtime") + int(fields[19]) / ticks,
+            start_time=_boot_time(proc) + int(fields[19]) / ticks,
             resident_bytes=float(fields[21]) * os.sysconf("SC_PAGE_SIZE"),
             virtual_bytes=float(fields[20]),
         )
     except OSError:
         return Reading()
+    if not files:
+        return reading
     try:
         return reading._replace(
-            open_fds=float(len(os.listdir(os.path.join(folder, "fd")))),
-            max_fds=_field(os.path.join(folder, "limits"), b"Max open files"),
+            open_fds=float(len(os.listdir(f"{folder}/fd"))),
+            max_fds=_field(f"{folder}/limits", b"Max open files"),
         )
     except OSError:  # Another user's process shows its stat, but not its files.
         return reading
@@ -60,8 +64,7 @@ def read_procfs(pid: object, proc: str) -> Reading:
 def age(start_time: float) -> float:
     """Seconds since this process began. Where the system can, changes of the clock do not count."""
     try:
-        started = int(_stat_fields("/proc/self")[19]) / os.sysconf("SC_CLK_TCK")
-        return max(time.clock_gettime(time.CLOCK_BOOTTIME) - started, 0.0)
+        return max(time.clock_gettime(time.CLOCK_BOOTTIME) - (start_time - _boot_time("/proc")), 0.0)
     except (OSError, AttributeError):
         return max(time.time() - start_time, 0.0)
 
@@ -86,6 +89,12 @@ def namespace() -> str:
         return "0"
 
 
+@cache
+def _boot_time(proc: str) -> float:
+    """Read once, so that a start time does not move when the clock is set."""
+    return _field(f"{proc}/stat", b"\nbtime")
+
+
 def _content(path: str) -> bytes:
     with open(path, "rb", buffering=0) as file:
         return file.read()
@@ -93,7 +102,7 @@ def _content(path: str) -> bytes:
 
 def _stat_fields(folder: str) -> list[bytes]:
     """The fields after the program's name, which may itself hold spaces and brackets."""
-    return _content(os.path.join(folder, "stat")).rpartition(b")")[2].split()
+    return _content(f"{folder}/stat").rpartition(b")")[2].split()
 
 
 def _field(path: str, title: bytes) -> float:

@@ -109,17 +109,18 @@ class CollectorRegistry:
 
     def _add(self, collector: Any, names: list[str]) -> None:
         """The caller holds the lock."""
-        self._check_free(names)
+        own = self._names_to_collectors
+        if self._built_in or self._target_info or not own.keys().isdisjoint(names):
+            self._check_free(names)
         self._collector_to_names[collector] = names
         for name in names:
-            self._names_to_collectors[name] = collector
+            own[name] = collector
 
     def _check_free(self, names: list[str]) -> None:
         own, built_in = self._names_to_collectors, self._built_in
-        taken = []
-        for name in names:
-            if name in own or (name in built_in and self._is_in_use(built_in[name])):
-                taken.append(name)
+        taken = [
+            name for name in names if name in own or (name in built_in and self._is_in_use(built_in[name]))
+        ]
         if self._target_info and "target_info" in names:
             taken.append("target_info")
         if taken:
@@ -140,7 +141,7 @@ class CollectorRegistry:
             first = self._built_in[name]
             if not isinstance(labelnames, (list, tuple)) or first._labelnames != tuple(labelnames):
                 return None
-        return first if getattr(first, "_name", None) == name else None
+        return first if first is not None and getattr(first, "_name", None) == name else None
 
     def _declare(self, family: Family[Any]) -> Any:
         """Register a new instrument and return it, or return the one that it repeats."""
@@ -148,14 +149,14 @@ class CollectorRegistry:
             first: Any = self._names_to_collectors.get(family._name)
             if hasattr(first, "_shape") and first._shape.identity() == family._shape.identity():
                 return first
-            self._add(family, names_of(family._shape))
+            self._add(family, family._shape.names)
             return family
 
     def _declare_again(self, first: Family[Any], shape: Shape) -> None:
         with _lock:
             if first not in self._collector_to_names and not first._is_used():
                 # A built-in becomes the application's own, and the library goes on writing to it.
-                self._add(first, names_of(shape))
+                self._add(first, shape.names)
                 first._take_shape(shape)
             elif first._shape.identity() != shape.identity():
                 raise ValueError(
@@ -173,7 +174,7 @@ class CollectorRegistry:
             ):
                 return own
             if family._name not in self._built_in:
-                self._built_in.update(dict.fromkeys(names_of(family._shape), family))
+                self._built_in.update(dict.fromkeys(family._shape.names, family))
             return self._built_in[family._name]
 
     def _is_default(self, collector: Any) -> bool:
@@ -201,7 +202,7 @@ class CollectorRegistry:
             tables = [
                 each
                 for each in tables
-                if _is_ours(type(own.get(each.shape.name))) or taken.isdisjoint(names_of(each.shape))
+                if _is_ours(type(own.get(each.shape.name))) or taken.isdisjoint(each.shape.names)
             ]
         return [*tables, *readings]
 
@@ -235,7 +236,10 @@ class CollectorRegistry:
 
     def _collectors(self, names: Set[str] | None, ours: bool) -> list[Any]:
         registered = self._collector_to_names.copy()
-        kinds = {kind for kind in set(map(type, registered)) if _is_ours(kind) == ours}
+        present = set(map(type, registered))
+        kinds = {kind for kind in present if _is_ours(kind) == ours}
+        if not kinds or (kinds == present and names is None):
+            return list(registered) if kinds else []
         # Only an instrument is sure to keep to the names that it was registered with.
         return [
             collector

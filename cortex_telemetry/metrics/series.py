@@ -23,14 +23,13 @@ if TYPE_CHECKING:
     from .tables import RawExemplar
 
 # Cells before a fold. Longer buffers are faster, and take more memory between scrapes.
-_SUM_CELLS = 64
+_SUM_CELLS = 128
 _HISTOGRAM_CELLS = 256
 # A scrape leaves a sum of this few cells as it is.
 _RESTING_CELLS = 6
 _ONE = 1
 _NOT_A_NUMBER = (TypeError, ValueError, OverflowError)
 _current_span = SPAN.get
-_new = object.__new__
 
 
 class Series:
@@ -129,7 +128,9 @@ class CounterSeries(Series):
 
     def count_exceptions(self, exception: Exceptions = Exception) -> ExceptionCounter:
         """Add 1 when such an exception leaves the block or the decorated function."""
-        return ExceptionCounter(self, exception)
+        block = ExceptionCounter()
+        block._series, block._exceptions = self, exception
+        return block
 
     def _row(self) -> float:
         total: float = sum([*self._cells]) + ticks_of(self._ticks)
@@ -159,7 +160,7 @@ class GaugeSeries(Series):
         if self._stamped:
             self._time = time()
 
-    def inc(self, amount: SupportsFloat = 1) -> None:
+    def inc(self, amount: SupportsFloat = 1.0) -> None:
         cells = self._refuse_to_add() if self._stamped else self._cells
         try:
             cells.append(float(amount))
@@ -168,7 +169,7 @@ class GaugeSeries(Series):
         if len(cells) > _SUM_CELLS:
             fold(cells, _total)
 
-    def dec(self, amount: SupportsFloat = 1) -> None:
+    def dec(self, amount: SupportsFloat = 1.0) -> None:
         # Calling inc() would take half as long again.
         cells = self._refuse_to_add() if self._stamped else self._cells
         try:
@@ -193,11 +194,13 @@ class GaugeSeries(Series):
 
     def track_inprogress(self) -> InProgress:
         """Add 1 for as long as the block or the decorated function runs."""
-        return InProgress(self)
+        block = InProgress()
+        block._series = self
+        return block
 
     def time(self) -> Timer:
         """Set to the seconds that the block or the decorated function took."""
-        timer = _new(GaugeTimer)
+        timer = GaugeTimer()
         timer._series, timer.duration = self, None
         return timer
 
@@ -225,7 +228,7 @@ class _Distribution(Series):
 
     def time(self) -> Timer:
         """Observe the seconds that the block or the decorated function took."""
-        timer = _new(Timer)  # With no __init__, which would be one more call.
+        timer = Timer()
         timer._series, timer.duration = self, None
         return timer
 

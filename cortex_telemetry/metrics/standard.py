@@ -12,7 +12,7 @@ from typing import Any
 from .. import health, lifecycle
 from . import builtin, process
 from .registry import REGISTRY, tables_safely
-from .tables import Shape, Table, TableCollector, names_of
+from .tables import Shape, Table, TableCollector
 
 # A shorter window gives noise, so a scrape inside it repeats the last figure.
 _CPU_WINDOW_SECONDS = 0.1
@@ -127,7 +127,7 @@ class _Resources(TableCollector):
         self._last: tuple[float, float, float] | None = None
 
     def _tables(self) -> list[Table]:
-        reading = process.read_own()
+        reading = process.read_own(files=False)
         age, cpu = process.age(reading.start_time or 0.0), time.process_time()
         last_age, last_cpu, percent = self._last or (0.0, 0.0, 0.0)
         if self._last is None or age - last_age >= _CPU_WINDOW_SECONDS:
@@ -180,7 +180,7 @@ def default_tables(left_out: Set[Any], taken: Set[str], wanted: Set[str] | None)
     tables = []
     for name in builtin.NAMES:
         family = getattr(builtin, name)
-        names = names_of(family._shape)
+        names = family._shape.names
         if family in left_out or family in REGISTRY._collector_to_names:
             continue
         if not taken.isdisjoint(names):
@@ -191,7 +191,7 @@ def default_tables(left_out: Set[Any], taken: Set[str], wanted: Set[str] | None)
     for collector in _COLLECTORS:
         if collector not in left_out:
             own = tables_safely(collector)
-            tables += [table for table in own if taken.isdisjoint(names_of(table.shape))]
+            tables += [table for table in own if taken.isdisjoint(table.shape.names)]
     return tables
 
 

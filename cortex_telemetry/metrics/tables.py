@@ -70,6 +70,7 @@ class Shape:
         self.layout = layout
         self.mode = mode
         self.max_series = max_series
+        self.names = names_of(self)
         # What earlier scrapes worked out, and later ones reuse.
         self.cache: dict[Any, Any] = {}
 

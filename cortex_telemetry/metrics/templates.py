@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
+from math import copysign, isfinite
+from operator import itemgetter
 from typing import Any
 
 from .families import exemplar_labels, lines_of
 from .naming import escaped_text, number_text
 from .pacing import chunks
 from .speller import Format, Speller
-from .tables import CUMULATIVE, Shape, Table
+from .tables import CUMULATIVE, Table
+
+# A family of this few samples keeps its whole text. For a larger one that would double a series' memory.
+_FEW_SAMPLES = 128
 
 
 def fits_template(table: Table, style: Format) -> bool:
@@ -26,101 +30,131 @@ def fits_template(table: Table, style: Format) -> bool:
 
 
 class Template:
-    """What stays the same from one scrape of a family to the next."""
+    """What stays the same from one scrape of a family to the next, as patterns for the % operator."""
 
     def __init__(self, speller: Speller) -> None:
-        shape = speller.family
         self._speller = speller
         self._header = speller.header().encode()
-        self._lines = _line_templates(shape, speller)
-        self._pattern = speller.labels_pattern(shape.labelnames)
-        self._openmetrics = speller.style.openmetrics
-        # For a family that is one number, all of its text but that.
-        is_one_number = len(self._lines) == 1 and not shape.labelnames
-        self._opening = self._header + self._lines[0][0] % b"" if is_one_number else b""
-        # The series of the last scrape and the text of their labels. Replaced whole, since scrapes can race.
-        self._known: tuple[list[Any], list[bytes]] = [], []
+        self._lines = lines_of(speller.family)
+        self._labels_pattern = speller.labels_pattern(speller.family.labelnames)
+        # From a row to its numbers, in the order of the lines. None where a row is one number.
+        self._in_order = itemgetter(*[line[2] for line in self._lines]) if len(self._lines) > 1 else None
+        self._series_patterns: dict[tuple[bool, bool], list[bytes]] = {}
+        # The series of the last scrape, the text of their labels, and for a small family its whole pattern.
+        # Replaced whole, since scrapes can race.
+        self._known: tuple[list[Any], list[bytes], bytes] = [], [], _literal(self._header)
 
     def fill(self, table: Table) -> list[bytes]:
         """The family's text, a piece for each chunk."""
-        if self._opening and table.rows and not table.exemplars and math.isfinite(table.rows[0]):
-            return [b"%b%a\n" % (self._opening, table.rows[0])]
+        keys, labels, whole = self._known
+        if table.keys != keys:
+            keys, labels, whole = self._known = self._learn(table.keys)
+        has_exemplars = self._speller.style.openmetrics if table.exemplars else False
+        if whole and not has_exemplars:
+            return [whole % self._numbers(table.rows)]
         pieces = [self._header]
-        texts = self._known_labels(table.keys)
-        for chunk in chunks(len(table.keys), len(self._lines)):
-            if len(texts) < min(chunk.stop, len(table.keys)):
-                texts += _label_texts(self._pattern, table.keys[len(texts) : chunk.stop])
-            pieces.append(self._fill_chunk(table, chunk, texts[chunk]))
-        self._known = table.keys, texts
+        for chunk in chunks(len(keys), len(self._lines)):
+            rows = table.rows[chunk]
+            # Integers print several times faster than floats.
+            as_integers = self._in_order is None and _are_integers(rows, table.shape.type != "counter")
+            numbers = tuple(map(float.__trunc__, rows)) if as_integers else self._numbers(rows)
+            if has_exemplars:
+                numbers = self._with_exemplars(numbers, map(table.exemplars.get, keys[chunk]))
+            pieces.append(self._pattern(labels[chunk], as_integers, has_exemplars) % numbers)
         return pieces
 
-    def _known_labels(self, keys: list[Any]) -> list[bytes]:
-        """The labels of the first series. Unless some were removed, new series only come after those."""
-        earlier, texts = self._known
-        if earlier == keys[: len(earlier)]:
-            return [*texts]
-        known = dict(zip(earlier, texts))
-        return [known.get(key) or _label_texts(self._pattern, [key])[0] for key in keys]
+    def _learn(self, keys: list[Any]) -> tuple[list[Any], list[bytes], bytes]:
+        earlier, labels, _ = self._known
+        if earlier == keys[: len(earlier)]:  # Unless some were removed, new series only come after these.
+            labels, new = [*labels], keys[len(earlier) :]
+            for chunk in chunks(len(new)):
+                labels += _label_texts(self._labels_pattern, new[chunk])
+        else:
+            known, labels = dict(zip(earlier, labels)), []
+            for chunk in chunks(len(keys)):
+                labels += [
+                    known.get(key) or _label_texts(self._labels_pattern, [key])[0] for key in keys[chunk]
+                ]
+        is_small = len(keys) * len(self._lines) <= _FEW_SAMPLES
+        return keys, labels, _literal(self._header) + self._pattern(labels, False, False) if is_small else b""
 
-    def _fill_chunk(self, table: Table, chunk: slice, labels: list[bytes]) -> bytes:
-        rows = table.rows[chunk]
-        columns: list[Any] = [rows] if len(self._lines) == 1 else list(zip(*rows))
-        exemplars = []
-        if self._openmetrics and table.exemplars:
-            exemplars = list(map(table.exemplars.get, table.keys[chunk]))
-        template: list[bytes] = []
-        fields: list[Sequence[Any]] = []
-        for head, place, takes_exemplar in self._lines:
-            placeholder, numbers = _numbers(columns[place], signed=table.shape.type != "counter")
-            fields += (labels, numbers)
-            if takes_exemplar and exemplars:
-                placeholder += b"%b"
-                fields.append([_exemplar_text(slots, place, self._speller) for slots in exemplars])
-            template += (head, placeholder, b"\n")
-        arguments: list[Any] = [None] * (len(fields) * len(rows))
-        for offset, field in enumerate(fields):
-            arguments[offset :: len(fields)] = field
-        return b"".join(template) * len(rows) % tuple(arguments)
+    def _pattern(self, labels: list[bytes], as_integers: bool, has_exemplars: bool) -> bytes:
+        variant = as_integers, has_exemplars
+        parts = self._series_patterns.get(variant)
+        if parts is None:
+            parts = self._series_patterns[variant] = self._around_labels(*variant)
+        if len(parts) == 2 and labels:
+            return parts[0] + (parts[1] + parts[0]).join(labels) + parts[1]
+        return b"".join(map(bytes.join, labels, repeat(parts)))
+
+    def _around_labels(self, as_integers: bool, has_exemplars: bool) -> list[bytes]:
+        """The pattern of one series, cut at each place where its labels go."""
+        shape, parts = self._speller.family, [b""]
+        for suffix, le, _ in self._lines:
+            before, after = self._speller.around_labels(shape.name + suffix, bool(shape.labelnames or le))
+            if le:
+                after = f'{"," if shape.labelnames else ""}le="{le}"{after}'
+            number = "%d.0" if as_integers or suffix in ("_bucket", "_count") else "%a"
+            parts[-1] += _literal(before.encode())
+            parts.append(f"{after}{number}{'%b' * has_exemplars}\n".encode())
+        return parts
+
+    def _numbers(self, rows: list[Any]) -> tuple[Any, ...]:
+        if self._in_order is None:
+            numbers, total = tuple(rows), sum(rows)
+        else:
+            numbers = tuple(chain.from_iterable(map(self._in_order, rows)))
+            total = sum(numbers[len(self._lines) - 1 :: len(self._lines)])
+        if isfinite(total):
+            return numbers
+        return tuple([number if isfinite(number) else _Verbatim(number_text(number)) for number in numbers])
+
+    def _with_exemplars(self, numbers: tuple[Any, ...], slots_by_series: Iterable[Any]) -> tuple[Any, ...]:
+        """``numbers``, each followed by the text of its exemplar."""
+        lines_by_place = {
+            place: line
+            for line, (suffix, _, place) in enumerate(self._lines)
+            if suffix in ("_total", "_bucket")
+        }
+        arguments: list[Any] = [b""] * (2 * len(numbers))
+        arguments[::2] = numbers
+        for first, slots in zip(range(0, len(numbers), len(self._lines)), slots_by_series):
+            for place, exemplar in slots.items() if slots else ():
+                if place in lines_by_place:
+                    arguments[2 * (first + lines_by_place[place]) + 1] = _exemplar_text(
+                        exemplar, self._speller
+                    )
+        return tuple(arguments)
 
 
-def _line_templates(shape: Shape, speller: Speller) -> list[tuple[bytes, int, bool]]:
-    """For each line of a series: its text up to the value, its column, and if it takes an exemplar."""
-    lines = []
-    for suffix, le, place in lines_of(shape):
-        before, after = speller.around_labels(shape.name + suffix, bool(shape.labelnames or le))
-        if le:
-            after = f'{"," if shape.labelnames else ""}le="{le}"{after}'
-        head = f"{before.replace('%', '%%')}%b{after}".encode()
-        lines.append((head, place, suffix in ("_total", "_bucket")))
-    return lines
+class _Verbatim(str):
+    """Text that %a prints with no quotes."""
+
+    __repr__ = str.__str__
+
+
+def _literal(text: bytes) -> bytes:
+    return text.replace(b"%", b"%%")
 
 
 def _label_texts(pattern: str, keys: Sequence[Sequence[str]]) -> list[bytes]:
     everything = "".join(map("".join, keys))
     if "\\" in everything or "\n" in everything or '"' in everything:
         keys = [list(map(escaped_text, key)) for key in keys]
-    return [pattern.format(*key).encode() for key in keys]
+    texts = [pattern.format(*key).encode() for key in keys]
+    return list(map(_literal, texts)) if "%" in everything or "%" in pattern else texts
 
 
-def _numbers(column: Sequence[Any], signed: bool) -> tuple[bytes, Sequence[Any]]:
-    """A placeholder and its arguments. Integers print several times faster than floats."""
-    if type(column[0]) is int:
-        return b"%d.0", column
-    total = sum(column)
-    if not math.isfinite(total):
-        return b"%b", [number_text(number).encode() for number in column]
+def _are_integers(numbers: list[float], signed: bool) -> bool:
     # A huge float would print hundreds of digits, and -0.0 has no integer.
-    if total < 1e16 and all(map(float.is_integer, column)):
-        least = min(column) if signed else 1
-        if least > 0 or (least == 0 and min(map(math.copysign, repeat(1), column)) > 0):
-            return b"%d.0", list(map(float.__trunc__, column))
-    return b"%a", column
+    if not (all(map(float.is_integer, numbers)) and sum(numbers) < 1e16):
+        return False
+    least = min(numbers) if signed else 1
+    return least > 0 or (least == 0 and min(map(copysign, repeat(1), numbers)) > 0)
 
 
-def _exemplar_text(slots: dict[int, Any] | None, place: int, speller: Speller) -> bytes:
-    if not slots or place not in slots:
-        return b""
-    source, value, at = slots[place]
-    if type(source) is int and math.isfinite(value) and speller.style.escaping != "dots":
+def _exemplar_text(exemplar: tuple[Any, float, float], speller: Speller) -> bytes:
+    source, value, at = exemplar
+    if type(source) is int and isfinite(value) and speller.style.escaping != "dots":
         return b' # {trace_id="%032x"} %a %d.%03d' % (source, value, at, at % 1 * 1000)
     return speller.exemplar(exemplar_labels(source), value, at).encode()

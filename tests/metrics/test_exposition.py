@@ -222,3 +222,16 @@ def test_later_scrapes_follow_additions_and_removals(registry):
 def test_an_unknown_escaping_is_refused(registry):
     with pytest.raises(ValueError, match="allow-utf-8"):
         ct.generate_latest(registry, "utf8")
+
+
+@pytest.mark.parametrize("count", [1, 200])
+@pytest.mark.parametrize("openmetrics", [False, True])
+def test_percent_signs_and_infinities_are_written_in_small_and_large_families(registry, count, openmetrics):
+    gauge = ct.Gauge("load", "In %s or %%.", ["unit"], registry=registry)
+    histogram = ct.Histogram("size", "In %d.", ["unit"], buckets=[1], registry=registry)
+    for number in range(count):
+        gauge.labels(f"{number}%d").set(float("-inf") if number == 0 else number)
+        histogram.labels(f"{number}%").observe(float("inf"))
+    text = ct.generate_latest(registry, openmetrics=openmetrics).decode()
+    assert "# HELP load In %s or %%.\n" in text and 'load{unit="0%d"} -Inf\n' in text
+    assert 'size_sum{unit="0%"} +Inf\n' in text and 'size_count{unit="0%"} 1.0\n' in text

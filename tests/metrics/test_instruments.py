@@ -350,3 +350,30 @@ def test_forgotten_series_make_room_for_as_many_new_ones(registry, forget):
     for number in range(3):
         counter.labels("y", number).inc()
     assert [each.labels["b"] for each in counter.collect()[0].samples] == ["0", "1", "__overflow__"]
+
+
+@pytest.mark.parametrize("forget", ["remove", "remove_by_labels", "clear"])
+def test_a_series_in_frequent_use_starts_afresh_once_it_is_forgotten(registry, forget):
+    counter = ct.Counter("jobs", "Jobs.", ["queue", "kind"], registry=registry)
+    counter.labels("a", "b").inc()
+    labels = counter.labels
+    for _ in range(3):
+        labels("a", "b").inc()
+    getattr(counter, forget)(
+        *{"remove": ["a", "b"], "remove_by_labels": [{"queue": "a"}], "clear": []}[forget]
+    )
+    for _ in range(3):
+        labels("a", "b").inc()
+    assert registry.get_sample_value("jobs_total", {"queue": "a", "kind": "b"}) == 3
+
+
+def test_series_stay_apart_while_their_first_label_takes_ever_more_values(registry):
+    counter = ct.Counter("jobs", "Jobs.", ["user", "kind"], registry=registry)
+    for _ in range(4):
+        for user in range(100):
+            counter.labels(user, "b").inc(user)
+            counter.labels(kind="c", user=user).inc()
+    values = {(each.labels["user"], each.labels["kind"]): each.value for each in counter.collect()[0].samples}
+    assert values == {
+        (str(user), kind): 4 * user if kind == "b" else 4 for user in range(100) for kind in "bc"
+    }

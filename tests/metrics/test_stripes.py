@@ -226,7 +226,7 @@ def test_a_child_can_fold_though_the_stripes_were_held_at_the_fork(tmp_path):
         [lock.acquire() for lock in stripes._locks]
         if not os.fork():
             [counter.inc(1.0) for _ in range(1000)]
-            print(ct.REGISTRY.get_sample_value("c_total"), len(counter._cells) < 100)
+            print(ct.REGISTRY.get_sample_value("c_total"), len(counter._cells) < 200)
         else:
             os.wait()
     """

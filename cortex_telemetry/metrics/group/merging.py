@@ -8,7 +8,7 @@ from typing import Any
 
 from ... import health
 from ..pacing import chunks
-from ..tables import CUMULATIVE, OVERFLOW, Shape, Table, names_of
+from ..tables import CUMULATIVE, OVERFLOW, Shape, Table
 from .snapshots import Entry, Snapshot
 
 Key = tuple[str, ...]
@@ -34,8 +34,8 @@ def merge(own: Snapshot, live: list[Snapshot], dead: list[Snapshot], slot: int) 
             # Slots of other registries are matched by order alone, so names must match too.
             if (slot and snapshot is not own) or not (alive or _outlives(shape)):
                 continue
-            if taken.isdisjoint(names_of(shape)):
-                taken.update(names_of(shape))
+            if taken.isdisjoint(shape.names):
+                taken.update(shape.names)
                 shapes[shape.identity()] = shape
             elif alive and entry.table.keys:
                 detail = f"Processes declare {shape.name!r} in different ways. Give it one type and labels."
