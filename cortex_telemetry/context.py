@@ -7,12 +7,15 @@ A thread-pool job does not: wrap it in ``bind``.
 
 from __future__ import annotations
 
+import sys
 from contextvars import ContextVar, Token
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+    from collections.abc import Iterator
     from typing import Any
+
+    from .scopes import Scope
 
     Tops = tuple[Any, Any, Any]
 
@@ -24,8 +27,7 @@ FRAME: ContextVar[Any] = ContextVar("cortex_telemetry.frame", default=None)
 EXPORTING: ContextVar[bool] = ContextVar("cortex_telemetry.exporting", default=False)
 
 _MISSING = Token.MISSING
-
-ATTRIBUTION_FIELDS = ("tenant_id", "user_id", "request_id", "run_id", "parent_run_id", "feature")
+_guards_threads = False
 
 
 def leave(stack: ContextVar[Any], node: Any) -> None:
@@ -83,77 +85,27 @@ def swap(tops: Tops) -> Tops:
     return previous
 
 
-def merge(outer: Mapping[str, Any], inner: Mapping[str, Any]) -> dict[str, Any]:
-    """Attribution in which inner fields win, and ``attributes`` merge one level deep."""
-    merged = {**outer, **inner}
-    if "attributes" in outer and "attributes" in inner:
-        merged["attributes"] = {**outer["attributes"], **inner["attributes"]}
-    return merged
+def keep_out_of_new_threads() -> None:
+    """Have a new thread start with empty stacks, on every interpreter. Safe to repeat.
 
+    Free-threaded Python gives it a copy of its starter's. A pool's thread would keep those for life, and
+    bill every later job to the tenant of the first.
+    """
+    global _guards_threads
+    if _guards_threads or not getattr(sys.flags, "thread_inherit_context", False):
+        return
+    _guards_threads = True
+    from functools import wraps
+    from threading import Thread
 
-def flattened(attribution: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Attribution as span attributes: its fields beside its own attributes."""
-    if "attributes" not in attribution:
-        return attribution
-    fields = dict(attribution)
-    return {**fields.pop("attributes"), **fields}
+    start_thread = Thread.start
 
+    @wraps(start_thread)
+    def start(thread: Thread) -> None:
+        own = swap((None, None, None))
+        try:
+            start_thread(thread)
+        finally:
+            swap(own)
 
-class Scope:
-    """A ``with`` block of attribution. Copies of the context share it, so they see later additions."""
-
-    __slots__ = ("_inner", "_outer", "_own", "_set", "_token", "fields")
-
-    def __init__(self, own: dict[str, Any]) -> None:
-        self._own = own
-        # Its own fields and the late additions of this use.
-        self._set = own
-        # What the enclosing scopes and this one say. Replaced and never changed, so spans can share it.
-        self.fields = own
-        self._outer: Scope | None = None
-        # The open scopes directly inside, which a late addition must reach. None unless this one is open.
-        self._inner: set[Scope] | None = None
-        self._token: Token[Scope | None] | None = None
-
-    @property
-    def is_open(self) -> bool:
-        return self._inner is not None
-
-    def __enter__(self) -> None:
-        if self._inner is not None:
-            raise RuntimeError("This usage_context is already open. Call ct.usage_context(...) once per use.")
-        self._inner = set()
-        self._set = self._own
-        outer = self._outer = SCOPE.get()
-        if outer is None:
-            self.fields = self._own
-        else:
-            siblings = outer._inner
-            if siblings is not None:
-                siblings.add(self)
-            self.fields = merge(outer.fields, self._own) if self._own else outer.fields
-        self._token = SCOPE.set(self)
-
-    def __exit__(self, *_: object) -> None:
-        siblings = self._outer and self._outer._inner
-        if siblings:
-            siblings.discard(self)
-        self._outer = self._inner = None
-        leave(SCOPE, self)
-
-    async def __aenter__(self) -> None:
-        self.__enter__()
-
-    async def __aexit__(self, *_: object) -> None:
-        self.__exit__()
-
-    def add(self, fields: Mapping[str, Any]) -> None:
-        """Add to this scope, and to those inside it that do not set the same fields."""
-        self._set = merge(self._set, fields)
-        self.fields = merge(self.fields, fields)
-        pending = [self]
-        while pending:
-            outer = pending.pop()
-            for scope in (outer._inner or set()).copy():
-                scope.fields = merge(outer.fields, scope._set)
-                pending.append(scope)
+    Thread.start = start  # type: ignore[method-assign, assignment]

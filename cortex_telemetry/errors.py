@@ -14,8 +14,10 @@ _MAX_FRAMES = 64
 _MAX_CAUSES = 8
 _MAX_GROUP_DEPTH = 3
 _PROVIDER_SDKS = ("openai", "anthropic", "groq", "google.genai", "pydantic_ai")
+# Their errors quote a URL, whose query is often a tool's argument.
+_HTTP_LIBRARIES = ("httpx", "requests.", "urllib3.", "aiohttp.")
 # A refused key, an unknown model, a rate limit. Any other reply may quote the prompt or the output.
-_STATUSES_WITHOUT_CONTENT = (401, 403, 404, 429)
+_STATUSES_WITHOUT_CONTENT = (401, 404, 429)
 # pydantic-ai's errors that have no body, and whose text is for or from the model.
 _CONTENT_ERRORS = ("ToolRetryError", "ModelRetry", "ToolFailed", "ContentFilterError")
 # The SDKs' own complaints that quote a reply or a tool's arguments: how each starts, and where to cut it.
@@ -40,6 +42,8 @@ def message_of(error: BaseException) -> str:
             return "; ".join(map(_problem, error.errors()))  # type: ignore[attr-defined]
         if type(error).__module__.startswith(_PROVIDER_SDKS):
             return _without_content(_provider_message(error))
+        if type(error).__module__ == "subprocess" or type(error).__module__.startswith(_HTTP_LIBRARIES):
+            return _without_arguments(error)
         return _without_content(str(error))
     except Exception:
         return f"<unprintable {type(error).__name__}>"
@@ -59,6 +63,21 @@ def _without_content(message: str) -> str:
             if not settings.active.capture_content:
                 return f"{message.partition(marker)[0]} {_HOW_TO_SEE}"
     return message
+
+
+def _without_arguments(error: BaseException) -> str:
+    """A failed command keeps only its program, and a failed request its URL up to the query."""
+    import re
+
+    from . import settings
+
+    message, command = str(error), getattr(error, "cmd", None)
+    if settings.active.capture_content:
+        return message
+    if command:
+        program = str(command[0] if isinstance(command, (list, tuple)) else command).split()[0]
+        return message.replace(str(command), f"{program} ...")
+    return re.sub(r"\?[^\s'\"]+", "?...", message)
 
 
 def _provider_message(error: BaseException) -> str:

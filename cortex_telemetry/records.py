@@ -83,7 +83,7 @@ class UsageEvent(NamedTuple):
     """One model call: facts, and no money."""
 
     event_id: str
-    operation: str  # chat or embeddings
+    operation: str  # chat, embeddings, image or audio
     provider: str
     model: str
     requested_model: str

@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from . import config, gc_guard, health, lifecycle, redaction, settings
+from . import config, context, gc_guard, health, lifecycle, redaction, settings
 from .config import SettingsError, Source
 from .delivery.backend import Backend
 from .delivery.outbox import Kind
@@ -159,6 +159,7 @@ def _connect() -> None:
     if _diversion:
         sampler = Sampler(parent_based=False)
     put_span, put_usage = _diversion or _pipeline.sinks
+    context.keep_out_of_new_threads()
     if put_span:
         gc_guard.install()
     span.install(put_span, sampler, chosen)

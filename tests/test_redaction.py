@@ -2,6 +2,8 @@ import collections
 import contextlib
 import json
 import logging
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -248,3 +250,23 @@ def test_the_batch_check_never_passes_what_scrubbing_would_change(batch):
 
 def test_printable_text_cannot_steer_a_terminal():
     assert printable("é\x1b[2J\n\x9b\u202e") == "é\\x1b[2J\\n\\x9b\\u202e"
+
+
+@pytest.mark.parametrize("capture", [False, True])
+@pytest.mark.parametrize("tool", ["command", "request"])
+def test_a_failed_command_or_request_quotes_its_arguments_only_on_request(tool, capture):
+    def command():
+        subprocess.run([sys.executable, "-c", "exit(3)", "violet-otter"], check=True)
+
+    def request():
+        httpx = subjects.package("httpx2")
+        httpx.Response(
+            500, request=httpx.Request("GET", "http://127.0.0.1/s?q=violet-otter")
+        ).raise_for_status()
+
+    ct.configure(backend="none", capture_content=capture)
+    with ct.testing.capture() as seen, contextlib.suppress(Exception), ct.tool_execution("search"):
+        command() if tool == "command" else request()
+    span = seen.span("tool_execution")
+    assert ("exit status 3" if tool == "command" else "127.0.0.1/s?") in span.status_message
+    assert ("violet-otter" in repr(span)) == capture

@@ -13,8 +13,9 @@ from time import perf_counter, time_ns
 from typing import Any, TypeVar
 
 from .. import errors, health, redaction
-from ..context import ATTRIBUTION_FIELDS, SPAN, Scope, leave
+from ..context import SPAN, leave
 from ..metrics import builtin
+from ..scopes import ATTRIBUTION_FIELDS, Scope
 from ..tracing.span import OFF, Span, span
 from ..usage.attribution import checked
 from ..values import text_of
@@ -132,7 +133,7 @@ class AgentSpan:
         finally:
             leave(SPAN, self.span)
             if self._scope is not None:
-                self._scope.__exit__()
+                self._scope.__exit__(kind, error, traceback)
 
     async def __aenter__(self: Self) -> Self:
         return self.__enter__()

@@ -12,9 +12,10 @@ from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from .. import errors, health, settings
-from ..context import SCOPE, Scope, flattened, merge
+from ..context import SCOPE
 from ..metrics import builtin
 from ..records import Tokens, UsageEvent, as_count, frozen
+from ..scopes import Scope, flattened, merge
 from ..usage.attribution import checked, resolve
 from ..usage.events import publish
 from ..usage.readers import Reading, read_response
@@ -27,8 +28,8 @@ from .streams import Watch, wrapper_for
 
 Chunks = TypeVar("Chunks")
 
-# By id, the live replies and streams that an instrumented client has already taken care of.
-seen_by_clients: WeakValueDictionary[int, Any] = WeakValueDictionary()
+# By id and by identity(), the live replies and streams that an instrumented client has taken care of.
+seen_by_clients: WeakValueDictionary[object, Any] = WeakValueDictionary()
 # The id and totals of the latest replies that a bridged span billed with no llm_call around it.
 billed_by_spans: deque[tuple[object, ...]] = deque(maxlen=256)
 NOTHING = Reading()
@@ -53,11 +54,12 @@ class LlmCall(Frame):
     enclosing_call: LlmCall | None = None
     inner_readings: deque[Reading] | None = None
     # Set for an instrumented client: its attribution, whether this call is its request, whether that is in
-    # flight, and the latest stream that it opened in this call or in one inside it.
+    # flight, was tried and timed out, and the latest stream that it opened in this call or in one inside it.
     client_context: Mapping[str, Any] | None = None
     adopted = False
     requesting = False
     was_sent = False
+    timed_out = False
     client_watch: Watch | None = None
     watch: Watch | None = None
     _enclosing_scope: Scope | None = None
@@ -114,7 +116,7 @@ class LlmCall(Frame):
             self.expect_inner_call()
             return chunks
         if self.streamed or self.adopted or self.closed:
-            with _FollowingCall(self) as following:
+            with FollowingCall(self) as following:
                 return following.stream(chunks)
         return cast(Chunks, wrapper(chunks, self.begin_stream(Watch(self))))
 
@@ -201,7 +203,7 @@ class LlmCall(Frame):
     def _record(self, reading: Reading) -> None:
         if self.closed:
             health.drop("usage", "recorded_late", detail="Record a reply inside its llm_call block.")
-        elif billed_by_spans and identity(reading) in billed_by_spans.copy():
+        elif reading.response_id and _was_billed_outside(reading):
             self.expect_inner_call()
         elif not (self.inner_readings and self._was_billed_inside(reading)):
             self.take(reading)
@@ -318,8 +320,8 @@ class LlmCall(Frame):
                 attributes.setdefault(key, value)
 
 
-class _FollowingCall(LlmCall):
-    """A further stream in one block. It is a further request, so it is billed on its own."""
+class FollowingCall(LlmCall):
+    """A further stream or try in one block. It is a further request, so it is billed on its own."""
 
     def __init__(self, first: LlmCall) -> None:
         provider, model = first.labels()
@@ -359,6 +361,12 @@ def checked_context(context: Mapping[str, Any]) -> dict[str, Any]:
 
 def identity(reading: Reading) -> tuple[object, ...]:
     return reading.response_id, reading.tokens and reading.tokens[:2]
+
+
+def _was_billed_outside(reading: Reading) -> bool:
+    if not (seen_by_clients.data or billed_by_spans):  # type: ignore[attr-defined]
+        return False
+    return identity(reading) in seen_by_clients or identity(reading) in billed_by_spans.copy()
 
 
 def _read_only(fields: dict[str, Any]) -> Mapping[str, Any]:

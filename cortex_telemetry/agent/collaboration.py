@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, TypeVar
 
 from .. import health
-from ..context import SCOPE, SPAN, Scope
+from ..context import SCOPE, SPAN
 from ..metrics import builtin
+from ..scopes import Scope
 from ..tracing.propagation import inject
 from ..usage.attribution import resolve
 from .base import AgentSpan, given, label, number, record_event

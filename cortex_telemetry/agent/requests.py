@@ -6,7 +6,7 @@ Several layers can see one request. It is billed by the one nearest the wire, on
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from time import perf_counter
 from typing import Any
 
@@ -16,7 +16,7 @@ from ..metrics import builtin
 from ..tracing.span import Span
 from ..usage.readers import Reading, read_response
 from .base import given
-from .calls import LlmCall, billed_by_spans, identity, seen_by_clients
+from .calls import FollowingCall, LlmCall, billed_by_spans, identity, seen_by_clients
 from .frames import outward
 from .streams import Watch
 
@@ -27,11 +27,9 @@ def _adopt(call: object, values: dict[str, Any], streaming: bool) -> bool:
         return False
     if call.closed or call.reading.tokens is not None:
         return False
-    # An embedding made on the way to a chat is not the call that the block was opened for.
-    if values.get("operation") == "embeddings" and call._values.get("model") not in (
-        None,
-        values.get("model"),
-    ):
+    # An embedding or an image made on the way to a chat is not the call that the block was opened for.
+    is_another_model = call._values.get("model") not in (None, values.get("model"))
+    if is_another_model and values.get("operation", "chat") != "chat":
         return False
     # call.stream() may have been given a lazy source, which is making this very request.
     if call.streamed and not (streaming and _awaits_first_chunk(call)):
@@ -80,8 +78,11 @@ class Request:
 
     def record(self, reply: Any) -> None:
         """Take a whole reply: an SDK object or the decoded body."""
-        self.call.take(read_response(reply))
+        reading = read_response(reply)
+        self.call.take(reading)
         self.call.capture_reply(reply)
+        if reading.response_id and reading.tokens:  # For a copy, such as its model_dump().
+            mark_as_seen(reply, identity(reading))
 
     def watch(self, watch: Watch) -> Watch:
         """Follow the reply as it is read. The call stays open until ``watch`` ends."""
@@ -91,10 +92,10 @@ class Request:
         return watch
 
 
-def mark_as_seen(reply: object) -> None:
+def mark_as_seen(reply: object, key: Hashable = None) -> None:
     """Note that ``reply`` is taken care of, so that an ``llm_call`` that is handed it bills nothing more."""
     try:
-        seen_by_clients[id(reply)] = reply
+        seen_by_clients[key or id(reply)] = reply
     except TypeError:
         pass  # Plain data takes no weak reference. Inside an llm_call, its counts still give it away.
 
@@ -115,7 +116,12 @@ def _awaits_first_chunk(call: LlmCall) -> bool:
     return call.watch is not None and call.watch.pulling and not call.watch.chunks
 
 
-def note_retry(facts: Mapping[str, Any]) -> None:
+def is_read_timeout(error: BaseException | None) -> bool:
+    """Whether the client gave up on a request that the provider had taken, and may still charge for."""
+    return any(type(each).__name__ == "ReadTimeout" for each in (error, error and error.__cause__))
+
+
+def note_retry(facts: Mapping[str, Any], timed_out: bool) -> None:
     """Record that the SDK is trying the request in flight again."""
     call = request_in_flight()
     if call is not None:
@@ -123,6 +129,9 @@ def note_retry(facts: Mapping[str, Any]) -> None:
         builtin.llm_retries_total.labels(*call.labels()).inc()
         call._own_attributes()["retries"] = call.retries
         call.event("retry", {"attempt": call.retries + 1, **facts})
+        if timed_out:
+            with FollowingCall(call) as lost_try:
+                lost_try.outcome, lost_try.incomplete = "cancelled", "failed"
 
 
 class ForeignCall(LlmCall):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..context import SCOPE, SPAN, Scope
+from ..context import SCOPE, SPAN
 from ..metrics import builtin
+from ..scopes import Scope
 from ..tracing.remote import NO_PARENT
 from .base import AgentSpan, given, number, optional_text
 from .frames import Ledger, Summing, current_frame, total_of
@@ -26,7 +27,7 @@ class Delegation(Summing):
 
 
 class _TurnScope(Scope):
-    """Lets a turn learn its tenant late, through ``set``. ``set_usage_context`` passes it by."""
+    """Lets a turn learn its tenant late, through ``set``. ``set_usage_context`` reaches past it too."""
 
     __slots__ = ("_enclosing",)
 
@@ -39,6 +40,7 @@ class _TurnScope(Scope):
         return self._enclosing is not None and self._enclosing.is_open
 
     def add(self, fields: Mapping[str, Any]) -> None:
+        Scope.add(self, fields)
         if self._enclosing is not None:
             self._enclosing.add(fields)
 

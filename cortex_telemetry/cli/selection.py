@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..context import ATTRIBUTION_FIELDS
+from ..scopes import ATTRIBUTION_FIELDS
 from .common import CommandError
 
 

@@ -12,8 +12,9 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from .. import health
-from ..context import SCOPE, Scope
+from ..context import SCOPE
 from ..metrics import builtin, multiprocess
+from ..scopes import Scope
 from ..tracing.propagation import extract, inject
 from ..tracing.span import Span, span
 from ..usage.attribution import checked
@@ -84,4 +85,4 @@ def _finish(task: Any, state: str | None, retval: object, **_: object) -> None:
     builtin.celery_task_duration_seconds.labels(task.name).observe(perf_counter() - run.started)
     run.span.set("celery.state", status)
     run.span.__exit__(None, error if isinstance(error, BaseException) else None, None)
-    run.scope.__exit__()
+    run.scope.close()

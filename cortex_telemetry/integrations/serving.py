@@ -9,8 +9,9 @@ from time import perf_counter
 from typing import Any
 
 from .. import errors, health
-from ..context import SPAN, Scope, leave, merge
+from ..context import SPAN, leave
 from ..metrics import builtin
+from ..scopes import Scope, merge
 from ..tracing.remote import SpanContext
 from ..tracing.span import Span, span
 from ..usage.attribution import checked

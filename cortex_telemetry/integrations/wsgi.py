@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .. import context
+from ..scopes import Scope
 from ..tracing.propagation import HEADER_NAMES, extract
 from ..usage.attribution import checked
 from .routes import wsgi_route
@@ -67,7 +68,7 @@ class _Response:
 
     tops: context.Tops
 
-    def __init__(self, request: Request | None, usage: context.Scope) -> None:
+    def __init__(self, request: Request | None, usage: Scope) -> None:
         self._request = request
         self._usage = usage
         self._chunks: Iterator[bytes] | None = None
@@ -123,7 +124,7 @@ class _Response:
         if self._request is not None:
             self._request.finish()
             self._request.leave()
-        self._usage.__exit__()
+        self._usage.close()
 
     def _abandon(self) -> None:
         if self._usage.is_open:

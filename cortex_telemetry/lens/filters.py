@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..context import ATTRIBUTION_FIELDS
+from ..scopes import ATTRIBUTION_FIELDS
 from .errors import QueryError
 from .rows import TARIFF_FIELDS, as_text, to_json
 

@@ -9,8 +9,8 @@ from hashlib import sha256
 from operator import attrgetter
 from typing import Any
 
-from ..context import ATTRIBUTION_FIELDS
 from ..records import SpanEvent, SpanLink, SpanRecord, Tokens, UsageEvent, frozen, thawed
+from ..scopes import ATTRIBUTION_FIELDS
 from ..usage.rates import is_additive
 from . import times
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..context import ATTRIBUTION_FIELDS
 from ..records import SpanRecord
 from ..redaction import printable
+from ..scopes import ATTRIBUTION_FIELDS
 from . import times
 from .rows import as_text
 from .spend import Spend, describe_drops

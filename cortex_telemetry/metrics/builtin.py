@@ -87,4 +87,7 @@ def __getattr__(name: str) -> Any:
         family = Histogram(name, text, labels.split(), registry=None, buckets=buckets)
     else:
         raise AttributeError(f"There is no built-in metric {name!r}.")
-    return globals().setdefault(name, REGISTRY._declare_built_in(family))
+    family = REGISTRY._declare_built_in(family)
+    # The application never chose to show these labels, and a server's name may be a URL with a password.
+    family._masks_labels = True
+    return globals().setdefault(name, family)

@@ -10,7 +10,7 @@ import sys
 from .. import health
 from . import inheritance  # noqa: F401  Its fork hook must be there once anything can be counted.
 from .generated import Finder, combiner
-from .labels import check_name, checked_names, encodable, key_of
+from .labels import check_name, checked_names, encodable, key_of, without_credentials
 from .pacing import CALLS_FUNCTIONS, chunks
 from .registry import REGISTRY, CollectorRegistry
 from .tables import CUMULATIVE, MAX_SERIES, OVERFLOW, Shape, Table, TableCollector
@@ -64,7 +64,7 @@ class Family(_Generic[S], TableCollector):
     _combine: Callable[[list[Any]], tuple[Any, ...]]
     _state_numbers: dict[Any, int]
     _finder: Finder | None = None
-    _declared = _has_exemplars = _has_functions = False
+    _declared = _has_exemplars = _has_functions = _masks_labels = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -225,6 +225,10 @@ class Family(_Generic[S], TableCollector):
         )
 
     def _add(self, key: Key) -> S:
+        if self._masks_labels and (masked := without_credentials(key)) != key:
+            key = key_of(masked)
+            if known := self._series.get(key):
+                return known
         places = self._places
         places.append(None)
         if len(places) > self._shape.max_series:

@@ -80,6 +80,12 @@ def key_of(values: Iterable[Any]) -> Key:
     return key
 
 
+def without_credentials(key: Key) -> Key:
+    from .. import redaction
+
+    return tuple(map(redaction.active.text, key))
+
+
 def _exposed(value: Any) -> str:
     try:
         text = str(value)

@@ -37,8 +37,12 @@ class Captured:
         """How much a sample grew inside the block, or a gauge's value. Labels left out are summed over."""
         wanted = {(label, str(value)) for label, value in {**(labels or {}), **more}.items()}
         after = _read_metrics(gauges=True) if self._after is None else self._after
-        if not any(key[0] == name for key in after) and not _is_declared(name):
+        series = [pairs for sample, pairs in after if sample == name]
+        if not series and not _is_declared(name):
             raise LookupError(f"No metric has a sample named {name!r}. A counter's ends in _total.")
+        known = {label for pairs in series for label, _ in pairs}
+        if series and (unknown := {label for label, _ in wanted} - known):
+            raise LookupError(f"Sample {name!r} has no label {min(unknown)!r}. Use one of {sorted(known)}.")
         return sum(
             (
                 value - self._before.get(key, 0)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..context import flattened
 from ..records import SpanEvent, SpanLink, SpanRecord
+from ..scopes import flattened
 from ..scrubbing import Scrubber
 from ..values import text_of
 from .details import Details, LinkTarget

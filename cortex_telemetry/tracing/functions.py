@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, overload
 
 from .. import context
+from ..scopes import Scope
 from ..wrapping import Function, is_lazy, wrap
 from .remote import SpanContext
 from .span import Span, continued, span
@@ -75,7 +76,7 @@ class _Bound:
 
     def __reduce__(self) -> tuple[Any, ...]:
         parent: Span | None = self._tops[0]
-        scope: context.Scope | None = self._tops[1]
+        scope: Scope | None = self._tops[1]
         return _rebind, (self.__wrapped__, parent and parent.context, scope and scope.fields)
 
 
@@ -84,5 +85,5 @@ def _rebind(
 ) -> _Bound:
     return _Bound(
         function,
-        (None if parent is None else continued(parent), context.Scope(fields) if fields else None, None),
+        (None if parent is None else continued(parent), Scope(fields) if fields else None, None),
     )

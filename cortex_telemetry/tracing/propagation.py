@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from .. import health
-from ..context import ATTRIBUTION_FIELDS, SCOPE, SPAN
+from ..context import SCOPE, SPAN
+from ..scopes import ATTRIBUTION_FIELDS
 from .remote import SpanContext
 
 Headers = TypeVar("Headers", bound=MutableMapping[str, Any])

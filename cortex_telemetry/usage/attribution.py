@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..context import ATTRIBUTION_FIELDS, SCOPE, Scope, merge
+from ..context import SCOPE
+from ..scopes import ATTRIBUTION_FIELDS, Claim, Scope, merge
 from ..values import Copier
 
 _FIELDS = frozenset(ATTRIBUTION_FIELDS)
@@ -31,7 +32,9 @@ def set_usage_context(**fields: Any) -> None:
             "set_usage_context() needs an open scope, or this request's tenant would linger for the next. "
             "Call it inside `with ct.usage_context():`, or add the ASGI or WSGI middleware."
         )
-    scope.add(checked(fields))
+    added = checked(fields)
+    scope.add(added)
+    Claim(scope, added)
 
 
 def checked(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
+from ..context import keep_out_of_new_threads
 from ..observing import Observer
 from ..records import UsageEvent, frozen, thawed
 from ..scrubbing import Scrubber
@@ -33,6 +34,7 @@ def set_usage_observer(observer: Callable[[UsageEvent], object] | None) -> None:
     is scheduled and never awaited.
     """
     _observer.set(observer)
+    keep_out_of_new_threads()
 
 
 def install(ledger: Ledger | None) -> None:

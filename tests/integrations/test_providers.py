@@ -209,9 +209,42 @@ def test_retries_show_as_events_and_in_a_metric(mock, seen, sdk, asynchronous, s
 
 @each_sdk
 @sync_and_async
+def test_a_try_that_timed_out_is_a_gap_beside_the_retry(mock, seen, sdk, asynchronous):
+    mock.script(Reply(pause=1.5))
+    options = {"config": {"http_options": {"timeout": 500}}} if sdk == "gemini" else {"timeout": 0.5}
+    with ct.usage_context(tenant_id="north"):
+        ask(sdk, acme_client(sdk, mock, asynchronous, retries=1), False, asynchronous, **options)
+
+    assert [event.tokens[:2] for event in seen.usage] == [(1000, 100)]
+    assert [(event.incomplete, event.context["tenant_id"]) for event in seen.incomplete] == [
+        ("failed", "north")
+    ]
+
+
+def test_images_are_billed_and_speech_with_no_counts_is_a_gap(mock, seen):
+    client = acme_client("openai", mock)
+    assert client.images.generate(model="acme-1", prompt=PROMPT).data[0].b64_json
+    assert client.audio.speech.create(model="acme-1", input=PROMPT, voice="alloy").content == b'"sound"'
+
+    assert [(event.operation, event.tokens[:2]) for event in seen.usage] == [("image", (1000, 100))]
+    assert [(event.operation, event.incomplete) for event in seen.incomplete] == [("audio", "no_usage")]
+
+
+@each_sdk
+def test_a_copy_of_an_instrumented_reply_counts_once(mock, seen, sdk):
+    reply = ask(sdk, acme_client(sdk, mock))
+    with ct.llm_call("acme", "acme-1") as call:
+        call.record(reply.model_dump())
+
+    assert billed(seen) == [(1000, 100)]
+
+
+@each_sdk
+@sync_and_async
 @whole_and_streamed
-def test_a_refusal_raises_the_same_error_and_bills_nothing(mock, seen, sdk, asynchronous, stream):
-    mock.reply = Reply(status=400, text=f"Cannot answer {PROMPT}")
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_refusal_raises_the_same_error_and_bills_nothing(mock, seen, sdk, asynchronous, stream, status):
+    mock.reply = Reply(status=status, text=f"Cannot answer {PROMPT}")
     errors = []
     for client in (plain_client(sdk, mock, asynchronous), acme_client(sdk, mock, asynchronous)):
         mock.requests.clear()

@@ -142,3 +142,12 @@ def test_promtool_objects_only_to_the_unit_of_memory_mb(console):
     assert (done.stdout + done.stderr).decode().splitlines() == [
         "memory_mb metric names should not contain abbreviated units"
     ]
+
+
+def test_credentials_are_masked_in_built_in_labels():
+    with ct.testing.capture() as seen:
+        for _ in range(3):
+            with ct.mcp_call("https://bob:hunter2secret@localhost/sse", "tools/list"):
+                pass
+    assert b"hunter2secret" not in ct.generate_latest()
+    assert seen.metric("mcp_calls_total", server="https://bob:[masked]@localhost/sse") == 3

@@ -301,10 +301,18 @@ def _gemini_embeddings_body(reply, model, number):
     return {"embeddings": [{"values": [0.25, 0.5]}], "usageMetadata": {"promptTokenCount": reply.input}}
 
 
+def _image_body(reply, model, number):
+    details = {"text_tokens": reply.input, "image_tokens": 0}
+    usage = {"input_tokens": reply.input, "output_tokens": reply.output, "input_tokens_details": details}
+    return {"created": number, "data": [{"b64_json": "b3R0ZXI="}], "usage": usage}
+
+
 # By the end of the path: the makers of a body and of a stream's events.
 _FORMATS = {
     "/chat/completions": (chat_body, chat_events),
     "/embeddings": (_embeddings_body, None),
+    "/images/generations": (_image_body, None),
+    "/audio/speech": (lambda *_: "sound", None),
     "/responses": (_responses_body, _responses_events),
     "/messages": (messages_body, messages_events),
     ":generateContent": (_gemini_body, None),

@@ -51,5 +51,7 @@ def test_a_wrong_name_is_an_error_and_not_a_zero():
         take_a_turn()
     with pytest.raises(LookupError, match="_total"):
         seen.metric("agent_turns")
+    with pytest.raises(LookupError, match="no label 'modle'"):
+        seen.metric("agent_turns_total", modle="x")
     with pytest.raises(LookupError, match="agent_turn"):
         seen.span("turn")

@@ -1,6 +1,9 @@
 import asyncio
+import contextlib
 import contextvars
+import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -97,3 +100,58 @@ def test_concurrent_requests_keep_their_own_tenants(events):
     assert sorted((event.context["tenant_id"], event.tokens.input) for event in events) == [
         (number, number) for number in range(50)
     ]
+
+
+@pytest.mark.parametrize("own_turn", [False, True])
+def test_tasks_under_one_scope_each_keep_the_tenant_that_they_set(events, own_turn):
+    async def job(tenant):
+        with ct.agent_turn() if own_turn else contextlib.nullcontext():
+            ct.set_usage_context(tenant_id=tenant)
+            ct.set_usage_context(user_id=f"{tenant} user")
+            await asyncio.sleep(0)
+            with ct.usage_context(feature="inner"):
+                acme_call(len(tenant))
+
+    async def batch():
+        with ct.usage_context():
+            ct.set_usage_context(run_id="batch")
+            await asyncio.gather(job("north"), job("southwest"))
+
+    asyncio.run(batch())
+    assert {event.tokens.input: dict(event.context) for event in events} == {
+        len(name): {"run_id": "batch", "tenant_id": name, "user_id": f"{name} user", "feature": "inner"}
+        for name in ("north", "southwest")
+    }
+
+
+def test_a_copied_context_can_correct_what_its_owner_set(events):
+    with ct.usage_context():
+        ct.set_usage_context(tenant_id="unknown")
+        with ct.usage_context(feature="inner"):
+            acme_call()
+        contextvars.copy_context().run(ct.set_usage_context, tenant_id="north")
+        acme_call()
+    acme_call()
+    assert [event.context.get("tenant_id") for event in events] == ["unknown", "north", None]
+
+
+def test_a_pools_thread_keeps_nothing_from_the_request_that_started_it(events):
+    with ThreadPoolExecutor(1) as pool:
+        for tenant in ("north", "south"):
+            with ct.usage_context(tenant_id=tenant):
+                pool.submit(acme_call).result()
+    assert [dict(event.context) for event in events] == [{}, {}]
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_generators_that_cross_their_scopes_are_reported_unless_they_are_traced(traced):
+    def answer(tenant):
+        with ct.usage_context(tenant_id=tenant):
+            yield
+            acme_call(len(tenant))
+
+    with ct.testing.capture() as seen:
+        answers = list(map(ct.traced(answer) if traced else answer, ["north", "southwest"]))
+        list(itertools.zip_longest(*answers))
+    is_right = all(len(event.context.get("tenant_id", "")) == event.tokens.input for event in seen.usage)
+    assert is_right == traced == (seen.metric("cortex_telemetry_dropped_total", kind="attribution") == 0)

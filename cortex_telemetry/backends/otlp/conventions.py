@@ -12,8 +12,8 @@ from itertools import compress
 from operator import attrgetter
 from typing import Any, Optional
 
-from ...context import flattened
 from ...records import SpanRecord, Tokens, UsageEvent, thawed
+from ...scopes import flattened
 
 USAGE_EVENT = "cortex_telemetry.usage"
 

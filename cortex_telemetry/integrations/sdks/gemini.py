@@ -6,7 +6,9 @@ the private methods under them, which make one each.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
 from itertools import islice
@@ -14,7 +16,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ...agent.calls import LlmCall
-from ...agent.requests import Request, call_awaiting_stream, mark_as_seen, note_retry, request_in_flight
+from ...agent.requests import (
+    Request,
+    call_awaiting_stream,
+    is_read_timeout,
+    mark_as_seen,
+    note_retry,
+    request_in_flight,
+)
 from ...agent.streams import AsyncStream, Stream, Watch
 from ...context import FRAME
 from ...tracing.functions import bind
@@ -190,23 +199,30 @@ async def _next_chunk(chunks: AsyncIterator[Any], watches: list[Watch]) -> Any:
 
 def _counting_attempts(original: Method) -> Method:
     def attempt(*args: Any, **kwargs: Any) -> Any:
-        _count_attempt()
-        return original(*args, **kwargs)
+        with _attempt():
+            return original(*args, **kwargs)
 
     return attempt
 
 
 def _async_counting_attempts(original: Method) -> Method:
     async def attempt(*args: Any, **kwargs: Any) -> Any:
-        _count_attempt()
-        return await original(*args, **kwargs)
+        with _attempt():
+            return await original(*args, **kwargs)
 
     return attempt
 
 
-def _count_attempt() -> None:
+@contextmanager
+def _attempt() -> Iterator[None]:
     call = request_in_flight()
-    if call is not None:
-        if call.was_sent:
-            note_retry({})
-        call.was_sent = True
+    if call is None:
+        yield
+        return
+    if call.was_sent:
+        note_retry({}, call.timed_out)
+    call.was_sent = True
+    try:
+        yield
+    finally:
+        call.timed_out = is_read_timeout(sys.exc_info()[1])

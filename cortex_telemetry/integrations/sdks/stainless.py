@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import copy
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
 from typing import Any
 
 from ... import health
-from ...agent.requests import Request, mark_as_seen, note_retry
+from ...agent.requests import Request, is_read_timeout, mark_as_seen, note_retry
 from .hooks import Setup, hook, setup_of
 from .hosts import NEED_ASKING_FOR_USAGE
 from .replies import Reply
@@ -25,6 +26,8 @@ _OPERATIONS = {
     "/responses/compact": "chat",
     "/embeddings": "embeddings",
     "/v1/messages": "chat",
+    **dict.fromkeys(("/images/generations", "/images/edits", "/images/variations"), "image"),
+    **dict.fromkeys(("/audio/speech", "/audio/transcriptions", "/audio/translations"), "audio"),
 }
 _PROMPT_FIELDS = ("system", "instructions", "messages", "input", "prompt")
 _RAW_HEADER = "X-Stainless-Raw-Response"
@@ -75,7 +78,8 @@ def _noting_retries(original: Callable[..., Any]) -> Callable[..., Any]:
     def sleep_for_retry(*args: Any, **kwargs: Any) -> Any:
         status = getattr(kwargs.get("response"), "status_code", None)
         answered = status is not None or kwargs.get("reason") == "http"
-        note_retry({"reason": "status" if answered else "network", **({"status": status} if status else {})})
+        facts = {"reason": "status" if answered else "network", **({"status": status} if status else {})}
+        note_retry(facts, not answered and is_read_timeout(sys.exc_info()[1]))
         return original(*args, **kwargs)
 
     return sleep_for_retry
