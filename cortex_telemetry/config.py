@@ -9,6 +9,7 @@ from typing import Any, TypeVar, Union
 
 from . import health
 from .settings import CHECKS, SECTIONS, SIGNALS, Settings, did_you_mean, pairs
+from .text import camel_case
 
 Source = Union[Mapping[str, Any], str, "os.PathLike[str]", None]
 Value = TypeVar("Value")
@@ -32,11 +33,6 @@ def load(source: Source = None, overrides: Mapping[str, Any] | None = None) -> S
     )
     values.setdefault("lens_path", os.path.abspath(Settings().lens_path))
     return Settings(**values)
-
-
-def camel_case(name: str) -> str:
-    first, *rest = name.split("_")
-    return first + "".join(word.title() for word in rest)
 
 
 def _squashed(key: object) -> str:

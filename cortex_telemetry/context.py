@@ -12,7 +12,6 @@ from contextvars import ContextVar, Token
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any
 
     from .scopes import Scope
@@ -55,17 +54,14 @@ def leave(stack: ContextVar[Any], node: Any) -> None:
         node._token = None
 
 
-def _below(node: Any) -> Any:
-    token = node._token
-    return None if token is None or token.old_value is _MISSING else token.old_value
-
-
-def nodes(stack: ContextVar[Any]) -> Iterator[Any]:
+def nodes(stack: ContextVar[Any]) -> list[Any]:
     """The nodes of a stack, innermost first."""
-    node = stack.get()
-    while node is not None:
-        yield node
-        node = _below(node)
+    found, node = [], stack.get()
+    while node is not None and node is not _MISSING:
+        found.append(node)
+        token = node._token
+        node = token and token.old_value
+    return found
 
 
 def capture() -> Tops:

@@ -13,6 +13,7 @@ from typing import Any
 
 from . import health
 from .redaction import MASK, Redactor, is_word, quotable
+from .text import encodable
 from .values import text_of
 
 MAX_NAME_LENGTH = 1024
@@ -73,7 +74,7 @@ class Scrubber:
         redactor = self.redactor
         return not (
             (len(joined) > limit and max(map(len, texts)) > limit)
-            or redactor.apply_built_in_rules(_encodable(joined)) != joined
+            or redactor.apply_built_in_rules(encodable(joined)) != joined
             or any(map(joined.__contains__, secrets))
             or any(any(map(pattern.search, texts)) for pattern in redactor.patterns)
         )
@@ -104,7 +105,7 @@ class Scrubber:
             return text
         if len(text) > MAX_NAME_LENGTH:
             health.drop("name", "too_long", detail=f"A name or a key keeps {MAX_NAME_LENGTH} characters.")
-        return self.redactor.text(_encodable(text))[:MAX_NAME_LENGTH]
+        return self.redactor.text(encodable(text))[:MAX_NAME_LENGTH]
 
     def scrub(self, value: Any, secrets: Sequence[str] = ()) -> Any:
         """A fit copy of ``value``. ``secrets`` are masked in its text, as are those under its own keys."""
@@ -161,7 +162,7 @@ class Scrubber:
     def _fit(self, value: Any, secrets: Sequence[str]) -> Any:
         kind = type(value)
         if kind is str:
-            return self.redactor.text(_encodable(value), secrets)[: self._max_length]
+            return self.redactor.text(encodable(value), secrets)[: self._max_length]
         if kind is dict:
             return {self._name(key): self._fit(item, secrets) for key, item in value.items()}
         if kind is list:
@@ -183,13 +184,3 @@ def _quotes(value: Any, secrets: list[str]) -> bool:
         elif type(item) in _CONTAINERS and _quotes(item, secrets):
             return True
     return False
-
-
-def _encodable(text: str) -> str:
-    """Replace each lone surrogate with U+FFFD."""
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text

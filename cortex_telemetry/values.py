@@ -10,19 +10,23 @@ from datetime import date
 from enum import Enum
 from itertools import islice
 from numbers import Number
+from typing import Any, NamedTuple
 
 from . import health
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 CUT = "[cut]"
 MAX_ITEMS = 4096
 # Kept past the length limit until masking is done: half a credential would match no rule.
 _MASKING_MARGIN = 1024
-_ITEM_BYTES = 64
+ITEM_BYTES = 64
 _SCALARS = frozenset((int, float, bool, type(None)))
+
+
+class Copied(NamedTuple):
+    """Plain data that the library built itself, within the limits, so that it needs no second copy."""
+
+    data: Any
+    size: int
 
 
 class Copier:
@@ -38,47 +42,57 @@ class Copier:
 
     def copy(self, value: Any, depth: int = 0) -> Any:
         kind = type(value)
-        if kind is str:
-            if len(value) > self._max_length:
-                health.drop("value", "too_long", detail="Raise maxValueLength to keep longer text.")
-                value = value[: self._max_length + _MASKING_MARGIN]
-            self.size += len(value)
-            return value
-        if kind in _SCALARS:
-            return value
         try:
-            if kind is dict or kind is list or isinstance(value, (Mapping, list, tuple, Set)):
-                return self._copy_container(value, depth)
+            if (kind is dict or kind is list) and depth < self._max_depth and len(value) <= self._items_left:
+                return self._copy_items(value.copy(), depth + 1)
+            if kind is str:
+                if len(value) > self._max_length:
+                    health.drop("value", "too_long", detail="Raise maxValueLength to keep longer text.")
+                    value = value[: self._max_length + _MASKING_MARGIN]
+                self.size += len(value)
+                return value
+            if kind in _SCALARS:
+                return value
+            if kind is Copied:
+                self.size += value.size
+                return value.data
+            if isinstance(value, (list, tuple, Mapping, Set)):
+                return self._copy_within_limits(value, depth)
             return self.copy(_plain(value), depth)
         except Exception:
             health.drop("value", "unreadable", detail=f"Reading a {kind.__name__} raised.")
             return f"<unprintable {kind.__name__}>"
 
-    def _copy_container(self, value: Any, depth: int) -> Any:
+    def _copy_within_limits(self, container: Any, depth: int) -> Any:
         if depth >= self._max_depth:
             health.drop("value", "too_deep", detail="Raise maxDepth to keep deeper nesting.")
             return CUT
-        length, room = len(value), self._items_left
-        is_plain = length <= room and (type(value) is dict or type(value) is list)
-        copied = value.copy() if is_plain else _first_items(value, room)
-        self._items_left = room - len(copied)
-        size, is_mapping, has_odd_key = len(copied) * _ITEM_BYTES, type(copied) is dict, False
-        # Most items are good as they are, so only the others cost a call.
-        for key, item in copied.items() if is_mapping else enumerate(copied):
-            kind = type(item)
-            if kind is str and len(item) <= self._max_length:
-                size += len(item)
-            elif kind not in _SCALARS:
-                copied[key] = self.copy(item, depth + 1)
-            if is_mapping and type(key) is not str:
-                has_odd_key = True
-        self.size += size
-        if has_odd_key:
-            copied = {key if type(key) is str else text_of(key): item for key, item in copied.items()}
-        if length <= room:
+        excess = len(container) - self._items_left
+        copied = self._copy_items(_first_items(container, max(self._items_left, 0)), depth + 1)
+        if excess <= 0:
             return copied
         health.drop("value", "too_many_items", detail=f"One value keeps {MAX_ITEMS} items.")
-        return {**copied, CUT: length - room} if is_mapping else [*copied, CUT]
+        return {**copied, CUT: excess} if type(copied) is dict else [*copied, CUT]
+
+    def _copy_items(self, own: Any, depth: int) -> Any:
+        """Finish a shallow copy. Most items are good as they are, so only the others cost a call."""
+        self._items_left -= len(own)
+        size, longest = len(own) * ITEM_BYTES, self._max_length
+        is_mapping, has_odd_key = type(own) is dict, False
+        if is_mapping or not _SCALARS.issuperset(map(type, own)):
+            for key, item in own.items() if is_mapping else enumerate(own):
+                if type(item) is str and len(item) <= longest:
+                    size += len(item)
+                elif type(item) not in _SCALARS:
+                    own[key] = self.copy(item, depth)
+                if is_mapping and type(key) is not str:
+                    has_odd_key = True
+        self.size += size
+        return (
+            {key if type(key) is str else text_of(key): item for key, item in own.items()}
+            if has_odd_key
+            else own
+        )
 
 
 def _first_items(container: Any, count: int) -> Any:

@@ -13,11 +13,14 @@ from typing import Any, NamedTuple
 from .. import health
 from ..metrics import builtin
 from ..observing import Observer
+from ..values import Copied, Copier
 from .base import given, http_status, label, number, record_event
 
 FAILURE_CATEGORIES = ("status", "network", "response", "stream-terminated", "timeout")
 OUTCOMES = ("success", "failure", "error", "cancelled", *FAILURE_CATEGORIES)
 MAX_CANDIDATES = 256
+MAX_KEY_LENGTH = 1024
+_CANDIDATE_BYTES = 400
 # Looked for in the names of an exception's classes, so that no SDK is imported. The first that fits wins.
 _CATEGORY_BY_CLASS_NAME = (
     ("timeout", ("Timeout", "DeadlineExceeded")),
@@ -83,7 +86,8 @@ class Route:
             routes = []
         if len(routes) > MAX_CANDIDATES:
             health.drop("routing_candidates", "limit", detail=f"A ranking keeps {MAX_CANDIDATES} routes.")
-        self._report("ranked", candidates=routes[:MAX_CANDIDATES])
+        del routes[MAX_CANDIDATES:]
+        self._report("ranked", candidates=Copied(routes, len(routes) * _CANDIDATE_BYTES))
 
     def selected(self, route_key: object, attempt: int = 1) -> None:
         count = _finite(attempt)
@@ -129,7 +133,8 @@ class Route:
         builtin.routing_events_total.labels(fields["namespace"], kind).inc()
         record_event(f"routing.{kind}", fields)
         if _observer.callback is not None:
-            candidates = tuple(RankedRoute(**route) for route in fields.get("candidates", ()))
+            routes = fields["candidates"].data if kind == "ranked" else ()
+            candidates = tuple(RankedRoute(**route) for route in routes)
             _observer.notify(RoutingEvent(kind, **{**fields, "candidates": candidates}))
 
 
@@ -145,11 +150,15 @@ def set_routing_observer(observer: Callable[[RoutingEvent], object] | None) -> N
 
 def _known_fields(candidate: Any) -> dict[str, Any]:
     """Those of ``RankedRoute`` that the candidate has, as text and finite numbers."""
-    if type(candidate) is str:
-        return {"route_key": candidate}
-    if type(candidate) is not dict and not isinstance(candidate, Mapping):
-        candidate = {name: getattr(candidate, name, None) for name in RankedRoute._fields}
-    known: dict[str, Any] = {"route_key": label(candidate.get("route_key"))}
+    if type(candidate) is not dict:
+        if type(candidate) is str:
+            candidate = {"route_key": candidate}
+        elif not isinstance(candidate, Mapping):
+            candidate = {name: getattr(candidate, name, None) for name in RankedRoute._fields}
+    key = candidate.get("route_key")
+    if type(key) is not str or len(key) > MAX_KEY_LENGTH:
+        key = Copier(MAX_KEY_LENGTH).copy(label(key))
+    known = {"route_key": key}
     for name, value in candidate.items():
         if name in _FIGURES:
             figure = value if type(value) is float else number(value)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import health
+from ..text import encodable
 from . import multiprocess
 from .families import Metric, metric_of
-from .labels import encodable
 from .naming import ALLOW_UTF8, SCHEMES, UNDERSCORES, escaped_name, escaped_text, is_legacy, number_text
 from .registry import REGISTRY, read
 from .speller import Format, Speller

@@ -8,9 +8,10 @@ from __future__ import annotations
 import sys
 
 from .. import health
+from ..text import encodable
 from . import inheritance  # noqa: F401  Its fork hook must be there once anything can be counted.
 from .generated import Finder, combiner
-from .labels import check_name, checked_names, encodable, key_of, without_credentials
+from .labels import check_name, checked_names, key_of, without_credentials
 from .pacing import CALLS_FUNCTIONS, chunks
 from .registry import REGISTRY, CollectorRegistry
 from .tables import CUMULATIVE, MAX_SERIES, OVERFLOW, Shape, Table, TableCollector
@@ -60,6 +61,7 @@ class Family(_Generic[S], TableCollector):
     _writers: tuple[str, ...]
     _reserved_labels: tuple[str, ...] = ()
     _default_mode = "sum"
+    _bounds: tuple[float, ...]
     _empty_row: tuple[Any, ...]
     _combine: Callable[[list[Any]], tuple[Any, ...]]
     _state_numbers: dict[Any, int]
@@ -173,7 +175,7 @@ class Family(_Generic[S], TableCollector):
         self._shape, self._name, self._labelnames = shape, shape.name, shape.labelnames
         self._is_stamped = "mostrecent" in shape.mode
         if shape.type in ("histogram", "summary"):
-            self._combine = combiner(shape.layout)
+            self._bounds, self._combine = shape.layout, combiner(shape.layout)
             self._empty_row = (0,) * (len(shape.layout) + 1) + (0.0,)
 
     def _shadow(self, attributes: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .. import health
+from ..text import encodable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,11 +17,6 @@ MAX_EXEMPLAR_LENGTH = 128
 # Names that passed the checks, so that an exemplar on every write stays cheap.
 _good_names: set[str] = set()
 _MAX_GOOD_NAMES = 1000
-
-
-def encodable(text: str) -> str:
-    """``text`` with U+FFFD for each lone surrogate, which UTF-8 cannot carry."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def check_name(name: object, role: str) -> None:

@@ -13,8 +13,8 @@ from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlsplit
 
 from ..redaction import printable
+from ..text import encodable
 from .exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from .labels import encodable
 from .naming import UNDERSCORES, escaped_name
 from .registry import REGISTRY
 

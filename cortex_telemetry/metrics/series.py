@@ -268,24 +268,14 @@ class HistogramSeries(_Distribution):
             self._refuse(amount, error)
         if number != number:
             return self._drop_nan()
-        if exemplar or _current_span() is not None:
-            self._keep_exemplar(number, exemplar)
+        if exemplar or ((span := _current_span()) is not None and span.trace.exported):
+            source = labels.checked_exemplar(exemplar, self._family._name) if exemplar else span.trace_number
+            slots = self._exemplars or self._exemplar_slots()
+            slots[bisect_left(self._family._bounds, number)] = source, number, time()
         cells = self._cells
         cells.append(number)
         if len(cells) > _HISTOGRAM_CELLS:
             fold(cells, self._family._combine)
-
-    def _keep_exemplar(self, number: float, exemplar: Mapping[str, Any] | None) -> None:
-        family = self._family
-        if exemplar:
-            source: Any = labels.checked_exemplar(exemplar, family._name)
-        else:
-            span = _current_span()
-            if not span.trace.exported:
-                return
-            source = span.trace_number
-        slots = self._exemplars or self._exemplar_slots()
-        slots[bisect_left(family._shape.layout, number)] = source, number, time()
 
 
 class InfoSeries(Series):

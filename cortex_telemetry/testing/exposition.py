@@ -7,8 +7,9 @@ import re
 from typing import Any, NoReturn
 
 from ..metrics.families import Exemplar, Metric, Sample
-from ..metrics.labels import MAX_EXEMPLAR_LENGTH, encodable
+from ..metrics.labels import MAX_EXEMPLAR_LENGTH
 from ..metrics.tables import SUFFIXES, names_of
+from ..text import encodable
 
 _QUOTED = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _NAME = r"[a-zA-Z_:][a-zA-Z0-9_:]*"

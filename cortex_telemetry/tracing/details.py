@@ -2,60 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .. import health
 from ..context import SPAN, nodes
 from ..settings import Settings
 from ..values import Copier
-from .span import ATTRIBUTE_BYTES, SCALARS, SHORT, SPAN_BYTES
+from .remote import SpanContext
+from .span import ATTRIBUTE_BYTES, SCALARS, SHORT, SPAN_BYTES, Span, unwrap
 
-LinkTarget = tuple[int, int, str, int]  # trace, span, tracestate, flags
+# Each has the members of its record, with ids as numbers.
+Event = tuple[str, int, dict[str, Any], int]
+Link = tuple[int, int, dict[str, Any], str, int, int]
 
 
 class Details:
-    status = "unset"
-    message = ""
-    dropped_attributes = dropped_events = dropped_links = 0
-    # An estimate of the bytes that this adds to its span.
-    size = 0
-    # The attributes of the spans around this one. They end later, and may name a credential that
-    # its message or its events quote.
-    enclosing: Sequence[dict[str, Any]] = ()
+    __slots__ = (
+        "_limits",
+        "_sizes_by_key",
+        "dropped_attributes",
+        "dropped_events",
+        "dropped_links",
+        "enclosing",
+        "events",
+        "links",
+        "message",
+        "size",
+        "status",
+    )
 
     def __init__(self, limits: Settings) -> None:
         self._limits = limits
-        # Each ends with its attributes and how many of those were dropped.
-        self.events: list[tuple[str, int, dict[str, Any], int]] = []
-        self.links: list[tuple[LinkTarget, dict[str, Any], int]] = []
+        self.status, self.message = "unset", ""
+        self.events: list[Event] = []
+        self.links: list[Link] = []
+        self.dropped_attributes = self.dropped_events = self.dropped_links = 0
+        # An estimate of the bytes that this adds to its span.
+        self.size = 0
         self._sizes_by_key: dict[str, int] = {}
+        # The attributes of the spans around this one. They end later, and may name a credential that
+        # its message or its events quote.
+        self.enclosing: Sequence[dict[str, Any]] = ()
 
     def note_enclosing(self) -> None:
-        self.enclosing = [span.attributes for span in nodes(SPAN) if span.end_ns >= 0]
+        self.enclosing = enclosing = []
+        for span in nodes(SPAN):
+            if span.end_ns >= 0:
+                enclosing.append(span.attributes)
 
     def add_event(self, name: str, at_ns: int, attributes: Mapping[str, Any] | None) -> None:
-        if len(self.events) >= self._limits.max_events:
+        limits = self._limits
+        if len(self.events) >= limits.max_events:
             self.dropped_events += 1
             health.drop("event", "limit", 1, "Raise maxEvents to keep more.")
             # The error that ends a busy span matters more than its latest event.
             if name != "exception" or not self.events:
                 return
             self.events.pop()
-        if attributes and not self.enclosing:
+        self.size += SPAN_BYTES
+        if not attributes:
+            self.events.append((name, at_ns, {}, 0))
+            return
+        if not self.enclosing:
             self.note_enclosing()
-        copied, dropped = self._copy_all(attributes, self._limits.max_event_attributes)
-        self.events.append((name, at_ns, copied, dropped))
+        copied = self._copy_all(attributes, limits.max_event_attributes)
+        self.events.append((name, at_ns, copied, len(attributes) - len(copied)))
 
-    def add_link(self, target: LinkTarget, attributes: Mapping[str, Any] | None) -> None:
-        if len(self.links) >= self._limits.max_links:
-            self.dropped_links += 1
-            health.drop("link", "limit", 1, "Raise maxLinks to keep more.")
-        elif attributes:
-            self.links.append((target, *self._copy_all(attributes, self._limits.max_link_attributes)))
-        else:
-            self.size += SPAN_BYTES
-            self.links.append((target, {}, 0))
+    def add_links(self, links: Iterable[Any]) -> None:
+        """Each is a span, a result of ``extract``, or a pair of one and its attributes."""
+        kept, limits = self.links, self._limits
+        before, room = len(kept), limits.max_links
+        for target in links:
+            attributes = None
+            if type(target) is tuple:
+                target, attributes = target
+            if type(target) is SpanContext:
+                trace: Any = target
+            else:
+                target = target if type(target) is Span else unwrap(target, "A link")
+                trace = target.trace
+            if not target.trace_number:
+                continue
+            if len(kept) >= room:
+                self.dropped_links += 1
+                health.drop("link", "limit", 1, "Raise maxLinks to keep more.")
+                continue
+            copied = self._copy_all(attributes, limits.max_link_attributes) if attributes else {}
+            dropped = len(attributes) - len(copied) if attributes else 0
+            kept.append((target.trace_number, target.span_number, copied, trace.state, trace.flags, dropped))
+        self.size += SPAN_BYTES * (len(kept) - before)
 
     def drop_attribute(self) -> None:
         self.dropped_attributes += 1
@@ -85,15 +121,13 @@ class Details:
             if len(value) > short if type(value) is str else type(value) not in SCALARS:
                 attributes[key] = self.copy(value)
 
-    def _copy_all(self, attributes: Mapping[str, Any] | None, limit: int) -> tuple[dict[str, Any], int]:
-        self.size += SPAN_BYTES
-        if not attributes:
-            return {}, 0
-        copied, excess = {**attributes}, 0
+    def _copy_all(self, attributes: Mapping[str, Any], limit: int) -> dict[str, Any]:
+        copied = {**attributes}
         if len(copied) > limit:
-            excess = len(copied) - limit
+            health.drop(
+                "attribute", "limit", len(copied) - limit, "Raise maxEventAttributes or maxLinkAttributes."
+            )
             copied = dict(list(copied.items())[:limit])
-            health.drop("attribute", "limit", excess, "Raise maxEventAttributes or maxLinkAttributes.")
         self.copy_large_values(copied)
         self.size += ATTRIBUTE_BYTES * len(copied)
-        return copied, excess
+        return copied

@@ -9,7 +9,7 @@ from ..records import SpanEvent, SpanLink, SpanRecord
 from ..scopes import flattened
 from ..scrubbing import Scrubber
 from ..values import text_of
-from .details import Details, LinkTarget
+from .details import Details
 from .span import Span
 
 _LOCAL, _REMOTE = 0x100, 0x300  # OTLP's flags for where the parent is
@@ -29,40 +29,49 @@ def to_records(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str,
     attributes, secrets = scrubber.scrub_all(attributes)
     names = scrubber.names([span.name for span in spans])
     notes = _Notes(spans, scrubber, secrets)
-
     records = []
+    trace_number, trace_id = 0, ""
     for span, name, own in zip(spans, names, attributes):
-        start, end, parent, trace = span.start_ns, span.end_ns, span.parent_number, span.trace
-        record = _record(
-            SpanRecord,
-            (
-                name,
-                span.trace_number.to_bytes(16, "big").hex(),
-                span.span_number.to_bytes(8, "big").hex(),
-                parent.to_bytes(8, "big").hex() if parent else None,
-                start,
-                end if end > start else start,  # The clock can be set back.
-                own,
-                span.kind,
-                "unset",
-                "",
-                (),
-                (),
-                trace.state,
-                trace.flags | (_REMOTE if parent and parent == trace.remote_parent else _LOCAL),
-                0,
-                0,
-                0,
-            ),
+        if span.trace_number is not trace_number:
+            trace_number = span.trace_number
+            trace_id = trace_number.to_bytes(16, "big").hex()
+        start, end, parent, trace, details = (
+            span.start_ns,
+            span.end_ns,
+            span.parent_number,
+            span.trace,
+            span.details,
         )
-        if span.details is not None:
-            record = notes.added_to(record, span, span.details)
-        records.append(record)
+        message, events, links = _NO_NOTES if details is None else notes.of(trace_number, details)
+        members = (
+            name,
+            trace_id,
+            span.span_number.to_bytes(8, "big").hex(),
+            parent.to_bytes(8, "big").hex() if parent else None,
+            start,
+            end if end > start else start,  # The clock can be set back.
+            own,
+            span.kind,
+            details.status if details else "unset",
+            message,
+            events,
+            links,
+            trace.state,
+            trace.flags | (_REMOTE if parent and parent == trace.remote_parent else _LOCAL),
+            details.dropped_attributes if details else 0,
+            details.dropped_events if details else 0,
+            details.dropped_links if details else 0,
+        )
+        records.append(_record(SpanRecord, members))
     return records
 
 
+_Scrubbed = tuple[str, tuple[SpanEvent, ...], tuple[SpanLink, ...]]
+_NO_NOTES: _Scrubbed = "", (), ()
+
+
 class _Notes:
-    """A batch's events, links and status messages.
+    """A batch's status messages, events and links.
 
     Error text may quote a credential of any shape, so it is searched for those that its own trace
     named, in this batch or on a span that is still open, and for the latest ones from other traces.
@@ -70,62 +79,51 @@ class _Notes:
 
     def __init__(self, spans: Sequence[Span], scrubber: Scrubber, secrets: dict[int, list[str]]) -> None:
         self._scrubber = scrubber
-        detailed = [span.details for span in spans if span.details is not None]
         self._by_trace: dict[int, set[str]] = {}
-        for position, found in secrets.items() if detailed else ():
+        notes: list[Any] = []
+        event_names = []
+        enclosing = {}
+        for span in spans:
+            if (details := span.details) is None:
+                continue
+            notes.append(details.message)
+            for event in details.events:
+                event_names.append(event[0])
+                notes.append(event[2])
+            for link in details.links:
+                if link[2]:
+                    notes.append(link[2])
+            for attributes in details.enclosing:
+                if attributes and attributes is not span.attributes:
+                    enclosing[id(attributes)] = span.trace_number, attributes
+        for position, found in secrets.items() if notes else ():
             self._by_trace.setdefault(spans[position].trace_number, set()).update(found)
-        enclosing = {
-            id(attributes): (span.trace_number, attributes)
-            for span in (spans if detailed else ())
-            if span.details is not None
-            for attributes in span.details.enclosing
-            if attributes and attributes is not span.attributes
-        }
         for trace_number, attributes in enclosing.values():
             # A copy, because the application may still be adding to them.
             if found := scrubber.credentials_in(attributes.copy()):
                 self._by_trace.setdefault(trace_number, set()).update(found)
-        notes: list[Any] = [each.message for each in detailed]
-        notes += [event[2] for each in detailed for event in each.events]
-        notes += [link[1] for each in detailed for link in each.links if link[1]]
-        self._all_clean = scrubber.is_clean(notes, scrubber.redactor.remembered)
-        event_names = [event[0] for each in detailed for event in each.events]
-        self._event_names = iter(scrubber.names(event_names))
+        self._all_clean = not notes or scrubber.is_clean(notes, scrubber.redactor.remembered)
+        self._next_event_name = iter(scrubber.names(event_names)).__next__
 
-    def added_to(self, record: SpanRecord, span: Span, details: Details) -> SpanRecord:
+    def of(self, trace_number: int, details: Details) -> _Scrubbed:
         """Call this for each span with details, in the batch's order."""
         message, events, links = details.message, details.events, details.links
-        own_secrets = self._by_trace.get(span.trace_number, ())
-        if own_secrets or not self._all_clean:
-            secrets = [*own_secrets, *self._scrubber.redactor.remembered]
-            notes = [{"": message}, *(event[2] for event in events), *(link[1] for link in links)]
+        if not self._all_clean or trace_number in self._by_trace:
+            secrets = [*self._by_trace.get(trace_number, ()), *self._scrubber.redactor.remembered]
+            notes = [{"": message}, *(event[2] for event in events), *(link[2] for link in links)]
             if not self._scrubber.is_clean(notes, secrets):
                 first, *rest = self._scrubber.scrub(notes, secrets)
                 message = first[""]
                 events = [(*event[:2], fit, event[3]) for event, fit in zip(events, rest)]
-                links = [(link[0], fit, link[2]) for link, fit in zip(links, rest[len(events) :])]
-        return _record(
-            SpanRecord,
-            (
-                *record[:8],
-                details.status,
-                message if type(message) is str else text_of(message),
-                tuple(map(_event, events, self._event_names)) if events else (),
-                tuple(map(_link, links)) if links else (),
-                record.trace_state,
-                record.flags,
-                details.dropped_attributes,
-                details.dropped_events,
-                details.dropped_links,
-            ),
+                links = [(*link[:2], fit, *link[3:]) for link, fit in zip(links, rest[len(events) :])]
+        event_records, link_records = [], []
+        for _, at_ns, attributes, dropped in events:
+            event_records.append(_record(SpanEvent, (self._next_event_name(), at_ns, attributes, dropped)))
+        for trace, span, attributes, state, flags, dropped in links:
+            trace_id, span_id = trace.to_bytes(16, "big").hex(), span.to_bytes(8, "big").hex()
+            link_records.append(_record(SpanLink, (trace_id, span_id, attributes, state, flags, dropped)))
+        return (
+            message if type(message) is str else text_of(message),
+            tuple(event_records),
+            tuple(link_records),
         )
-
-
-def _event(event: tuple[str, int, dict[str, Any], int], name: str) -> SpanEvent:
-    return _record(SpanEvent, (name, event[1], event[2], event[3]))
-
-
-def _link(link: tuple[LinkTarget, dict[str, Any], int]) -> SpanLink:
-    (trace_number, span_number, state, flags), attributes, dropped = link
-    trace_id, span_id = trace_number.to_bytes(16, "big").hex(), span_number.to_bytes(8, "big").hex()
-    return _record(SpanLink, (trace_id, span_id, attributes, state, flags, dropped))

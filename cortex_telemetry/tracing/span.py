@@ -60,7 +60,7 @@ _short: int
 
 # Our own generator: random.seed() cannot repeat our ids, and we never advance the application's.
 _generator = Random()
-_random_bits = _generator.getrandbits
+random_bits = _generator.getrandbits
 # Bound once: Python would build a bound method for each call on an imported name.
 _current, _make_current, _current_scope = SPAN.get, SPAN.set, SCOPE.get
 
@@ -83,11 +83,13 @@ lifecycle.on_fork(child=_after_fork)
 def install(sink: Sink | None, sampler: Sampler, limits: Settings) -> None:
     """Send each finished span and its size to ``sink``; None turns tracing off."""
     # Not at the top: a program that never configures tracing should not pay for these imports.
+    from functools import partial
+
     from .details import Details
 
     global _off, _sink, _sampler, _every_root, _new_details, _max_attributes, _short
     _sampler, _every_root = sampler, sampler.constant
-    _new_details = lambda: Details(limits)  # noqa: E731
+    _new_details = partial(Details, limits)
     _max_attributes, _short = limits.max_attributes, min(SHORT, limits.max_value_length)
     _sink, _off = sink or _too_late, sink is None
 
@@ -162,14 +164,10 @@ class Span(Identified):
 
     def link(self, target: Any, attributes: Mapping[str, Any] | None = None) -> None:
         """Point to a related span: one of ours, or what ``extract`` returned."""
-        if type(target) is SpanContext:
-            ids = target.trace_number, target.span_number, target.state, target.flags
-        else:
-            if type(target) is not Span:
-                target = _unwrap(target, "A link")
-            ids = target.trace_number, target.span_number, target.trace.state, target.trace.flags
-        if ids[0] and not self.end_ns:
-            (self.details or self._details()).add_link(ids, attributes)
+        if not self.end_ns:
+            self._details().add_links([(target, attributes)])
+        elif type(target) is not SpanContext:
+            unwrap(target, "A link")  # A mistake shows whether or not this trace is recorded.
 
     def set_status(self, status: str, message: str = "") -> None:
         if status not in STATUSES:
@@ -300,7 +298,7 @@ def span(
         parent = _current()
     else:
         if type(parent) is not SpanContext:
-            parent = _unwrap(parent, "parent=")
+            parent = unwrap(parent, "parent=")
         if _off:
             return continued(parent if type(parent) is SpanContext else parent.context)
 
@@ -308,9 +306,9 @@ def span(
     self.name = name
     self.kind = kind
     self.details = self._token = None
-    self.span_number = _random_bits(64) or 1
+    self.span_number = random_bits(64) or 1
     if parent is None:
-        self.trace_number = number = _random_bits(128)
+        self.trace_number = number = random_bits(128)
         self.parent_number = 0
         self.trace = trace = _every_root or _sampler.begin(number)
     elif type(parent) is Span and parent.trace_number:
@@ -336,12 +334,8 @@ def span(
     else:
         self.attributes = {}
         self.update(attributes)
-    if links is not None:
-        for link in links:
-            if type(link) is tuple:
-                self.link(*link)
-            else:
-                self.link(link)
+    if links:
+        self._details().add_links(links)
     self.start_ns = time_ns()
     return self
 
@@ -352,7 +346,7 @@ start_span = span
 
 def _join(self: Span, parent: SpanContext) -> Trace:
     """Continue a trace from another process, or start one that only inherits its baggage."""
-    self.trace_number = parent.trace_number or _random_bits(128)
+    self.trace_number = parent.trace_number or random_bits(128)
     self.parent_number = parent.span_number
     self.trace = _sampler.join(self.trace_number, parent)
     return self.trace
@@ -372,7 +366,7 @@ def _checked_time(at_ns: float) -> int:
     return int(at_ns)
 
 
-def _unwrap(target: Any, role: str) -> Span:
+def unwrap(target: Any, role: str) -> Span:
     # The agent's spans each wrap one of ours.
     inner = getattr(target, "span", target)
     if not isinstance(inner, Span):

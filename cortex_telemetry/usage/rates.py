@@ -42,6 +42,7 @@ EXACT = Context(prec=100, rounding=ROUND_HALF_EVEN, Emin=MIN_EMIN, Emax=MAX_EMAX
 _fma = EXACT.fma
 _ZERO = Decimal(0)
 _NAN = Decimal("NaN")
+_ONLY_TEXT = Tokens()[6:]
 
 
 class Rates:
@@ -96,19 +97,18 @@ def is_additive(tokens: Tokens) -> bool:
 
 def _split(tokens: Tokens) -> tuple[int, ...]:
     """The counts, in their order, with each token under one price. Overlapping parts make some negative."""
-    (
-        prompt, output, read, written, for_an_hour, reasoning, audio_in, read_audio, audio_out,
-        image_in, read_image, image_out, video_in, video_out, web_searches, file_searches, images, _,
-    ) = tokens  # fmt: skip
+    prompt, output, read, written, for_an_hour, reasoning = tokens[:6]
+    prompt, output, written = prompt - read - written, output - reasoning, written - for_an_hour
+    if tokens[6:] == _ONLY_TEXT:
+        return prompt, output, read, written, for_an_hour, reasoning
+    audio_in, read_audio, audio_out, image_in, read_image, image_out, video_in, video_out = tokens[6:14]
     audio_in -= read_audio
     image_in -= read_image
     return (
-        prompt - read - written - audio_in - image_in - video_in,
-        output - reasoning - audio_out - image_out - video_out,
+        prompt - audio_in - image_in - video_in,
+        output - audio_out - image_out - video_out,
         read - read_audio - read_image,
-        written - for_an_hour,
-        for_an_hour, reasoning, audio_in, read_audio, audio_out,
-        image_in, read_image, image_out, video_in, video_out, web_searches, file_searches, images,
+        written, for_an_hour, reasoning, audio_in, read_audio, audio_out, image_in, *tokens[10:-1],
     )  # fmt: skip
 
 

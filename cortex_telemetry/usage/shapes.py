@@ -6,12 +6,30 @@ The providers disagree on what a total includes. Each function states the rule o
 from __future__ import annotations
 
 from ..records import Tokens, as_count
+from ..text import camel_case
 from .fields import Fields, each_of, fields_of, part, text, total
 
 CHAT = "chat"
 EMBEDDINGS = "embeddings"
-# With this, tuple.__new__ builds Tokens faster than by filling in their defaults.
+# With these two, Tokens are built faster than by filling in their defaults.
+_new = tuple.__new__
 _AFTER_REASONING = Tokens()[6:]
+_OPENAI_FIELDS = frozenset(
+    (
+        "prompt_tokens",
+        "completion_tokens",
+        "total_tokens",
+        "prompt_tokens_details",
+        "completion_tokens_details",
+    )
+)
+_OTHER_NAMES_FOR_CACHED = (
+    "prompt_cache_hit_tokens",  # DeepSeek
+    "num_cached_tokens",  # Mistral
+    "cached_prompt_text_tokens",  # xAI over gRPC
+    "cached_tokens",  # Moonshot, Together
+    "cache_read_input_tokens",  # gateways to Claude
+)
 
 
 def openai_chat(body: Fields, usage: Fields) -> tuple[Tokens, str]:
@@ -28,33 +46,33 @@ def openai_chat(body: Fields, usage: Fields) -> tuple[Tokens, str]:
     sent, made = get("prompt_tokens_details") or {}, get("completion_tokens_details") or {}
     sent = sent.get if type(sent) is dict else fields_of(sent).get
     made = made.get if type(made) is dict else fields_of(made).get
-    reasoning = made("reasoning_tokens") or get("reasoning_tokens")
-    reasoning = part(reasoning) if reasoning else 0
-    searches = get("num_search_queries")
-    if type(searches) is int or type(get("citation_tokens")) is int:
-        # Perplexity leaves reasoning, and the sources that it read, out of all its totals.
-        prompt += part(get("citation_tokens"))
-        output += part(get("reasoning_tokens"))
-    else:
-        # xAI and Gemini leave reasoning out of the completion, but not out of the total.
-        if get("total_tokens") != prompt + output:
-            output = max(output, part(get("total_tokens")) - prompt)
-        searches = get("server_tool_use_details") or get("server_tool_use")
-        searches = searches and fields_of(searches).get("web_search_requests")
-    cached = (
-        sent("cached_tokens")
-        or get("prompt_cache_hit_tokens")  # DeepSeek
-        or get("num_cached_tokens")  # Mistral
-        or get("cached_prompt_text_tokens")  # xAI over gRPC
-        or get("cached_tokens")  # Moonshot, Together
-        or get("cache_read_input_tokens")  # gateways to Claude
+    reasoning, cached, written, searches = (
+        made("reasoning_tokens"),
+        sent("cached_tokens"),
+        sent("cache_write_tokens"),
+        None,
     )
-    written = sent("cache_write_tokens") or get("cache_creation_input_tokens")
+    # xAI and Gemini leave reasoning out of the completion, but not out of the total.
+    billed = (
+        output if get("total_tokens") == prompt + output else max(output, part(get("total_tokens")) - prompt)
+    )
+    if type(usage) is not dict or not _OPENAI_FIELDS.issuperset(usage):
+        reasoning = reasoning or get("reasoning_tokens")
+        written = written or get("cache_creation_input_tokens")
+        cached = cached or next(filter(None, map(get, _OTHER_NAMES_FOR_CACHED)), None)
+        searches = get("num_search_queries")
+        if type(searches) is int or type(get("citation_tokens")) is int:
+            # Perplexity leaves reasoning, and the sources that it read, out of all its totals.
+            prompt, billed = prompt + part(get("citation_tokens")), output + part(get("reasoning_tokens"))
+        else:
+            searches = get("server_tool_use_details") or get("server_tool_use")
+            searches = searches and fields_of(searches).get("web_search_requests")
+    output, reasoning = billed, part(reasoning) if reasoning else 0
     audio_in, audio_out, image_out = sent("audio_tokens"), made("audio_tokens"), made("image_tokens")
     image_in, video_in = sent("image_tokens"), sent("video_tokens")
     if not (written or audio_in or audio_out or image_in or image_out or video_in or searches):
         counts = (prompt, output, part(cached) if cached else 0, 0, 0, reasoning)
-        return tuple.__new__(Tokens, counts + _AFTER_REASONING), CHAT
+        return _new(Tokens, counts + _AFTER_REASONING), CHAT
     return Tokens(
         prompt,
         output,
@@ -122,7 +140,7 @@ def anthropic(body: Fields, usage: Fields) -> tuple[Tokens, str]:
     searches = part(fields_of(tools).get("web_search_requests")) if tools else 0
     steps = usage.get("iterations")
     if not steps or not (steps := each_of(steps)):
-        tokens = tuple.__new__(Tokens, (*_anthropic_step(usage), reasoning, *_AFTER_REASONING))
+        tokens = _new(Tokens, (*_anthropic_step(usage), reasoning, *_AFTER_REASONING))
         return tokens._replace(web_searches=searches) if searches else tokens, CHAT
     counts = [_anthropic_step(step) for step in steps]
     by_model: dict[str, list[tuple[int, int, int, int, int]]] = {}
@@ -183,20 +201,15 @@ def ollama(body: Fields) -> tuple[Tokens, str]:
     return Tokens(total(body.get("prompt_eval_count")), total(output)), CHAT if is_chat else EMBEDDINGS
 
 
-def _camel_case(name: str) -> str:
-    first, *rest = name.split("_")
-    return first + "".join(map(str.title, rest))
-
-
 class Gemini:
     """Gemini's rule, in one spelling: camel case for JSON, or snake case for the SDK's objects.
 
     The input leaves out the tool-use prompt, and the output leaves out the thoughts.
     """
 
-    def __init__(self, camel_case: bool) -> None:
+    def __init__(self, for_json: bool) -> None:
         def spelled(names: str) -> list[str]:
-            return [_camel_case(name) if camel_case else name for name in names.split()]
+            return [camel_case(name) if for_json else name for name in names.split()]
 
         self.usage, self.model, self.response_id, self.service_tier, self.traffic_type = spelled(
             "usage_metadata model_version response_id service_tier traffic_type"
@@ -270,7 +283,7 @@ class Gemini:
         return queries
 
 
-GEMINI_SPELLINGS = (Gemini(camel_case=True), Gemini(camel_case=False))
+GEMINI_SPELLINGS = (Gemini(for_json=True), Gemini(for_json=False))
 
 
 def embeddings_without_usage(body: Fields) -> tuple[Tokens, str] | None:

@@ -40,9 +40,7 @@ def _pieces(message: Message, item: Any) -> list[str]:
         elif len(value) == 1:
             pieces += "[", *_pieces(field.type, value[0]), "]"
         else:
-            rows = ["},{"] * (2 * len(value) - 1)
-            rows[::2] = _messages(field.type, value)
-            pieces += "[{", *rows, "}]"
+            pieces += "[{", "},{".join(_messages(field.type, value)), "}]"
     return [*pieces, "}"]
 
 

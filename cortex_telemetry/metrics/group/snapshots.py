@@ -13,7 +13,8 @@ from itertools import chain
 from operator import le, lt
 from typing import Any, NamedTuple
 
-from ..labels import checked_exemplar, checked_names, encodable
+from ...text import encodable
+from ..labels import checked_exemplar, checked_names
 from ..pacing import chunks
 from ..tables import CUMULATIVE, GAUGE_MODES, Shape, Table
 
