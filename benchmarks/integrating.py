@@ -76,7 +76,7 @@ def asgi_sides(tracers, chunks=1, extra_headers=0, requests=REQUESTS):
 
 def plain_context():
     """OpenTelemetry's own context, in place of the installed bridge's."""
-    return mock.patch.object(context, "_RUNTIME_CONTEXT", context._RUNTIME_CONTEXT._inner)
+    return mock.patch.object(context, "_RUNTIME_CONTEXT", context._RUNTIME_CONTEXT.replaced)
 
 
 def bridge_sides(tracers, provider, work, spans):

@@ -29,6 +29,11 @@ class _Api:
     def baggage_propagator(self) -> Any:
         return import_module("opentelemetry.baggage.propagation").W3CBaggagePropagator()
 
+    @cached_property
+    def flags(self) -> tuple[Any, ...]:
+        """Each ``TraceFlags`` that one of our traces can have, by its value."""
+        return tuple(map(self.trace.TraceFlags, range(4)))
+
     # A context's keys are random, so see which one a setter uses.
 
     @cached_property

@@ -1,4 +1,7 @@
-"""Keep OpenTelemetry's context and our stacks as one, so that spans nest both ways."""
+"""Keep OpenTelemetry's context and our stacks as one, so that spans nest both ways.
+
+Our stack decides which span is current. The ``Context`` that says so is built only when someone asks.
+"""
 
 from __future__ import annotations
 
@@ -10,55 +13,76 @@ from ...tracing.propagation import ATTRIBUTION_KEY, baggage_values, extract
 from ...tracing.remote import SpanContext
 from ...tracing.span import OFF, Span, continued
 from .api import api
-from .spans import CURRENT, BridgedSpan, to_context
+from .spans import ACTIVE, BridgedSpan, to_context
 
 # Under this key a context holds its span and our stacks, so that attaching it elsewhere works as bind does.
 _CAPTURED = f"{__name__}.captured"
+_EMPTY_STACKS = None, None, None
 # Bound once: Python would build a bound method for each call on an imported name.
-_span, _scope, _frame, _current = SPAN.get, SCOPE.get, FRAME.get, CURRENT.get
-_set_span, _set_current = SPAN.set, CURRENT.set
+_span, _scope, _frame, _active = SPAN.get, SCOPE.get, FRAME.get, ACTIVE.get
+_set_span, _set_active, _reset_active = SPAN.set, ACTIVE.set, ACTIVE.reset
 
 
 class SharedContext:
-    """OpenTelemetry's runtime context. Ours decides the span, and ``inner`` keeps every other value."""
+    """OpenTelemetry's runtime context, in place of ``replaced``."""
 
-    def __init__(self, inner: Any) -> None:
-        self._inner = inner
+    def __init__(self, replaced: Any) -> None:
+        self.replaced = replaced
         self._context_type = api.context.Context
         self._span_key, self._baggage_key = api.span_key, api.baggage_key
+        self._take_over_values()
 
     def get_current(self) -> Any:
+        current, its_top, values, built = active = _active()
         top = _span()
-        current, pinned = _current()
-        if pinned is not top:
+        tops = top, _scope(), _frame()
+        if built is not None and built[_CAPTURED][1] == tops:
+            return built
+        if top is not its_top:
             current = None if top is None else BridgedSpan(top)
-        values = self._inner.get_current().copy()
-        values[self._span_key] = current
-        values[_CAPTURED] = current, (top, _scope(), _frame())
+        values = {**values, self._span_key: current, _CAPTURED: (current, tops)}
         if top is not None and top.trace.baggage and self._baggage_key not in values:
             values[self._baggage_key] = baggage_values(top.trace.baggage)
-        return self._context_type(values)
+        context = self._context_type(values)
+        # Any other context would keep a span or a tenant alive for as long as the entry, maybe for good.
+        if (top is its_top and top is not None) or tops == _EMPTY_STACKS:
+            active[3] = context
+        return context
 
     def attach(self, context: Any) -> tuple[Any, ...]:
-        if ATTRIBUTION_KEY in context.get(self._baggage_key, ()):  # A caller's claim is never passed on.
-            context = api.baggage.remove_baggage(ATTRIBUTION_KEY, context)
+        if self._baggage_key in context and ATTRIBUTION_KEY in context[self._baggage_key]:
+            context = api.baggage.remove_baggage(
+                ATTRIBUTION_KEY, context
+            )  # A caller's claim goes no further.
         current, captured = context.get(self._span_key), context.get(_CAPTURED)
-        outer = _span(), _scope(), _frame(), _current()
-        linked = None
         if captured is not None and captured[0] is current:
-            swap(captured[1])
+            outer = swap(captured[1])
+            return _set_active([current, _span(), context, context]), outer, _scope() is not outer[1], None
+
+        outer = _span(), None, _frame()  # The scope stays, so detach will not need it.
+        top: Span | None
+        if type(current) is BridgedSpan:
+            top = None if current.span is OFF else current.span
+            if current.call is not None:
+                FRAME.set(current.call)
+            # A span that has been on a stack may lie below the current one, and a link would make a loop.
+            linked = None if current.was_current else top
+            current.was_current = True
         else:
-            linked = _make_current(current, context)
-        _set_current((current, _span()))
-        return self._inner.attach(context), outer, _scope() is not outer[1], linked
+            parent = _remote_parent(current, context)
+            linked = top = continued(parent) if parent or parent.baggage else None
+        link = _set_span(top)
+        if linked is not None:  # With the link, an enclosing span can leave even if this is never detached.
+            linked._token = link
+        return _set_active([current, top, context, None]), outer, False, linked
 
     def detach(self, token: Any) -> None:
         if type(token) is not tuple:  # It was attached before the bridge was installed.
-            self._inner.detach(token)
+            self.replaced.detach(token)
+            self._take_over_values()
             return
-        inner, (span, scope, frame, current), changed_scope, linked = token
-        self._inner.detach(inner)  # In the wrong context this raises, and ours stay as they are.
-        _set_current(current)
+        own_token, (span, scope, frame), changed_scope, linked = token
+        _reset_active(own_token)  # In the wrong context this raises, and our stacks stay as they are.
         _set_span(span)
         if changed_scope:
             SCOPE.set(scope)
@@ -67,25 +91,8 @@ class SharedContext:
         if linked is not None:
             linked._token = None
 
-
-def _make_current(current: Any, context: Mapping[str, Any]) -> Span | None:
-    """Put the span of ``context`` on our stack. Returns it if that linked it to the span below."""
-    top: Span | None
-    if type(current) is BridgedSpan:
-        top = None if current.span is OFF else current.span
-        if current.call is not None:
-            FRAME.set(current.call)
-        # A span that has been on a stack may lie below the current one, and a link would make a loop.
-        may_link, current.was_current = not current.was_current, True
-    else:
-        parent = _remote_parent(current, context)
-        top, may_link = continued(parent) if parent or parent.baggage else None, True
-    token = _set_span(top)
-    if top is None or not may_link:
-        return None
-    # With the link, an enclosing span can leave even if this one is never detached.
-    top._token = token
-    return top
+    def _take_over_values(self) -> None:
+        _set_active([None, None, self.replaced.get_current(), None])
 
 
 def parent_in(context: Mapping[str, Any]) -> Span | SpanContext:

@@ -17,8 +17,12 @@ from . import content
 from .api import api
 from .billing import BridgedCall, UnnamedError, is_model_call
 
-# OpenTelemetry's current span, and the top of our stack at the time. If that has changed, ours is current.
-CURRENT: ContextVar[tuple[Any, Span | None]] = ContextVar("cortex_telemetry.bridge", default=(None, None))
+# What OpenTelemetry's API last made current. It is one variable, since each set copies a mapping. It holds:
+#   the span that the API was given;
+#   the top of our stack at the time: once that has changed, our span is the current one;
+#   the context that was last attached, for its other values;
+#   the last context that was built from these, or None. Only this item is ever replaced.
+ACTIVE: ContextVar[list[Any]] = ContextVar("cortex_telemetry.bridge", default=[None, None, {}, None])  # noqa: B039
 
 _STATUSES = ("unset", "ok", "error")  # by the value of StatusCode
 
@@ -51,10 +55,12 @@ class BridgedSpan:
         )
 
     def get_span_context(self) -> Any:
-        trace, span = api.trace, self.span
-        state = trace.TraceState.from_header([span.trace.state]) if span.trace.state else None
-        flags = trace.TraceFlags(span.trace.flags)
-        return trace.SpanContext(span.trace_number, span.span_number, False, flags, state)
+        span = self.span
+        trace = span.trace
+        state = api.trace.TraceState.from_header([trace.state]) if trace.state else None
+        return api.trace.SpanContext(
+            span.trace_number, span.span_number, False, api.flags[trace.flags], state
+        )
 
     def is_recording(self) -> bool:
         # Instrumentation reports no usage to a span that says no.
@@ -82,7 +88,7 @@ class BridgedSpan:
         self._genai.update(harmless)
         if self._open and self.call is None and is_model_call(self._genai):
             self.call = BridgedCall(self.span)
-            if CURRENT.get()[0] is self:
+            if ACTIVE.get()[0] is self:
                 self.call._token = FRAME.set(self.call)
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:

@@ -13,10 +13,10 @@ from ...wrapping import Function, wrap
 from ..serving import REQUEST
 from . import content
 from .current import parent_in
-from .spans import CURRENT, BridgedSpan
+from .spans import ACTIVE, BridgedSpan
 
 # Bound once: Python would build a bound method for each call on an imported name.
-_is_exporting, _span, _current, _set_current = EXPORTING.get, SPAN.get, CURRENT.get, CURRENT.set
+_is_exporting, _span, _active, _set_active = EXPORTING.get, SPAN.get, ACTIVE.get, ACTIVE.set
 
 # Later versions of the API may pass more keywords, so each method takes any.
 
@@ -51,7 +51,8 @@ class Tracer:
         if _is_exporting():
             return BridgedSpan(OFF)
         parent = None if context is None else parent_in(context)
-        role = "internal" if kind is None else KINDS[kind.value]  # OpenTelemetry numbers them in this order.
+        # OpenTelemetry numbers the kinds in our order. An enum's value is a slow property; _value_ is not.
+        role = "internal" if kind is None else KINDS[kind._value_]
         if role == "server":
             request = REQUEST.get()
             if request is not None and request.is_outermost and not request.is_finished:
@@ -86,44 +87,45 @@ class Tracer:
         end_on_exit: bool = True,
         **_: object,
     ) -> _Block:
-        start = (self, name, context, kind, attributes, links, start_time)
-        return _Block(start, (record_exception, set_status_on_exception), end_on_exit)
+        block = _Block()
+        block.start = self, name, context, kind, attributes, links, start_time
+        block.finish = record_exception, set_status_on_exception, end_on_exit
+        return block
 
 
 class _Block:
-    """A ``with`` block, or a decorator, in which a new span is current."""
+    """A ``with`` block, or a decorator, in which a new span is current. No __init__, to save a call."""
 
-    __slots__ = ("_bridged", "_ends", "_on_error", "_outer", "_start")
-
-    def __init__(self, start: tuple[Any, ...], on_error: tuple[bool, bool], ends: bool) -> None:
-        self._start = start
-        self._on_error = on_error
-        self._ends = ends
+    __slots__ = ("_bridged", "_outer", "finish", "start")
+    start: tuple[Any, ...]
+    finish: tuple[bool, bool, bool]
 
     def __call__(self, function: Function) -> Function:
-        return wrap(function, partial(_Block, self._start, self._on_error, self._ends))
+        tracer, *arguments = self.start
+        return wrap(function, partial(tracer.start_as_current_span, *arguments, *self.finish))
 
     def __enter__(self) -> BridgedSpan:
-        tracer, name, context, kind, attributes, links, start_time = self._start
+        tracer, name, context, kind, attributes, links, start_time = self.start
         bridged: BridgedSpan = tracer.start_span(name, context, kind, attributes, links, start_time)
         self._bridged = bridged
         bridged.was_current = True
         bridged.span.__enter__()
         if bridged.call is not None:
             bridged.call._token = FRAME.set(bridged.call)
-        self._outer = _current()
-        _set_current((bridged, _span()))
+        outer = self._outer = _active()
+        _set_active([bridged, _span(), outer[2], None])
         return bridged
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        bridged = self._bridged
-        # A generator may be closed in a context that never held its span.
-        if _current()[0] is bridged or _span() is bridged.span:
-            _set_current(self._outer)
+        bridged, top = self._bridged, _span()
         leave(SPAN, bridged.span)
+        # A generator may be closed in a context that never held its span.
+        if _span() is not top or _active()[0] is bridged:
+            _set_active(self._outer)
         if bridged.call is not None:
             leave(FRAME, bridged.call)
+        record_exception, set_status, ends = self.finish
         if error is not None:
-            bridged.fail(error, *self._on_error)
-        if self._ends:
+            bridged.fail(error, record_exception, set_status)
+        if ends:
             bridged.end()

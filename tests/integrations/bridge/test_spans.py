@@ -92,6 +92,63 @@ def test_an_enclosing_span_leaves_though_an_attach_was_never_undone(recorder):
     context.attach(context.Context())
 
 
+def test_a_block_undoes_an_attach_that_was_left_inside_it(recorder):
+    with tracer.start_as_current_span("outer") as outer:
+        with tracer.start_as_current_span("inner"):
+            forgotten = trace.set_span_in_context(tracer.start_span("forgotten"))
+            context.attach(baggage.set_baggage("plan", "pro", forgotten))
+        assert (trace.get_current_span(), baggage.get_all()) == (outer, {})
+
+
+def test_attached_values_last_through_spans_of_both_kinds(recorder):
+    token = context.attach(context.set_value("key", 1))
+    with tracer.start_as_current_span("theirs"):
+        assert context.get_value("key") == 1
+        with ct.span("ours"):
+            assert context.get_value("key") == 1
+    assert context.get_value("key") == 1
+    context.detach(token)
+    assert context.get_value("key") is None
+
+
+def test_values_attached_before_the_install_last_until_they_are_detached(tmp_path):
+    source = """
+        from opentelemetry import context
+        import cortex_telemetry as ct
+
+        token = context.attach(context.set_value("key", 1))
+        ct.install_otel_bridge()
+        print(context.get_value("key"))
+        context.detach(token)
+        print(context.get_value("key"))
+    """
+    assert run_script(source, cwd=tmp_path).stdout.split() == ["1", "None"]
+
+
+def test_a_context_is_reused_only_while_span_and_tenant_stay_the_same(recorder):
+    with tracer.start_as_current_span("request"):
+        before = context.get_current()
+        assert context.get_current() is before
+        with ct.usage_context(tenant_id="acme"):
+            inside = context.get_current()
+    for name, captured in (("before", before), ("inside", inside)):
+        token = context.attach(captured)
+        ct.span(name).end()
+        context.detach(token)
+    assert parents(recorder) == {"request": None, "before": "request", "inside": "request"}
+    assert [span.attributes.get("tenant_id") for span in recorder.spans] == [None, None, "acme"]
+
+
+def test_a_context_that_names_only_a_span_leaves_the_tenant_alone(recorder):
+    made_earlier = trace.set_span_in_context(tracer.start_span("job"))
+    with ct.usage_context(tenant_id="acme"):
+        token = context.attach(made_earlier)
+        ct.span("step").end()
+        context.detach(token)
+    ct.flush()
+    assert recorder.one("step").attributes["tenant_id"] == "acme"
+
+
 def test_a_context_carries_span_and_tenant_to_another_thread(recorder):
     def job(captured):
         token = context.attach(captured)
