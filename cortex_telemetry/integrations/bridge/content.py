@@ -1,4 +1,4 @@
-"""Keep prompts, replies and tool arguments out of other instrumentation's attributes.
+"""Keep prompts, replies and tool arguments out of other instrumentation's attributes and errors.
 
 GenAI instrumentation keeps inventing keys for content. So in its namespaces text is withheld unless
 the key is known to be harmless. Elsewhere only known keys are withheld.
@@ -13,6 +13,7 @@ from typing import Any
 
 from ... import settings
 from ...agent.content import captured
+from ...context import SPAN, nodes
 
 _NAMESPACES = (
     "ai agno anthropic autogen braintrust crewai embedding gcp.vertex.agent gen_ai haystack langchain "
@@ -34,54 +35,50 @@ _CONTENT_KEYS = frozenset(
     "model_request_parameters output.value prompt request_data response_data tool_arguments tool_response "
     "transcript transcription_settings url.query".split()
 )
-_ERROR_TEXT = frozenset(("exception.message", "exception.stacktrace"))
-# A search tool's query string is its argument.
-_URL_KEYS = frozenset(("url.full", "http.url", "http.target"))
+# This library's plug-ins record content in namespaces of their own, and its workspaces under file. and
+# process. So on its spans, all namespaces but these count as GenAI's.
+OPEN_ENDED_LIBRARY = "pydantic-ai"
+_OUTSIDE_ITS_CONTENT = ("app.", "server.")
+ERROR_TEXT = frozenset(("exception.message", "exception.stacktrace"))
+_URL_KEYS = frozenset(("url.full", "url.path", "http.url", "http.target"))
+_ORIGIN = re.compile(r"(?:[^/?#]*//[^/?#]*)?")
+# Set on an exception whose text was withheld, for the spans that it has yet to leave.
+_WITHHELD = "_cortex_telemetry_withheld"
+_MAX_RELATED_ERRORS = 64
 _NUMBERS = (int, float, bool)
-_MAX_CACHED_KEYS = 10_000
+_MAX_CACHED_NAMES = 10_000
+_MAX_CACHED_LENGTH = 256
 
-# Keys that need no look at all, which is nearly every key of nearly every span.
+# Keys and event names that need no look at all, which is nearly all of them.
 plain_keys: set[str] = set()
+plain_events: set[str] = set()
 
 
-def is_genai(name: object) -> bool:
-    return isinstance(name, str) and name.startswith(_GENAI)
+def sift(attributes: Mapping[str, Any], open_ended: bool) -> tuple[dict[str, Any], bool]:
+    """``attributes`` without their content, and whether any of their keys is GenAI's.
 
-
-def without_content(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {}
+    ``open_ended`` says that they are for a span of ``OPEN_ENDED_LIBRARY``.
+    """
+    harmless, any_genai = {}, False
     for key, value in attributes.items():
-        if key in plain_keys:
-            kept[key] = value
+        if key in plain_keys and not open_ended:
+            harmless[key] = value
         elif key in _URL_KEYS:
-            kept[key] = str(value).partition("?")[0]
-        elif is_genai(key):
+            harmless[key] = _without_arguments(str(value))
+        elif _is_genai(key) or (open_ended and _is_open_ended_key(key)):
+            any_genai = True
             if _is_harmless(key, type(value) in _NUMBERS):
-                kept[key] = value
-        elif key in _CONTENT_KEYS:
-            if type(value) in _NUMBERS:  # A count that happens to be called "events".
-                kept[key] = value
-        else:
-            kept[key] = value
-            if len(plain_keys) < _MAX_CACHED_KEYS and isinstance(key, str) and len(key) <= 256:
-                plain_keys.add(key)
-    return kept
+                harmless[key] = value
+        elif key not in _CONTENT_KEYS:
+            harmless[key] = value
+            if key not in ERROR_TEXT:  # Whether these are plain depends on the error.
+                _remember(plain_keys, key)
+        elif type(value) in _NUMBERS:  # A count that happens to be called "events".
+            harmless[key] = value
+    return harmless, any_genai
 
 
-def of_event(name: str, attributes: Mapping[str, Any], in_genai_span: bool) -> Mapping[str, Any]:
-    """What may be recorded of an event's attributes."""
-    names_genai = is_genai(name)
-    if not (names_genai or in_genai_span) and plain_keys.issuperset(attributes):
-        return attributes
-    kept = without_content(attributes)
-    if names_genai:  # Such as gen_ai.choice, whose keys have no namespace.
-        kept = {key: value for key, value in kept.items() if _is_harmless(str(key), type(value) in _NUMBERS)}
-    elif in_genai_span:
-        kept = {key: value for key, value in kept.items() if key not in _ERROR_TEXT}
-    return with_content(attributes, kept)
-
-
-def with_content(attributes: Mapping[str, Any], harmless: dict[str, Any]) -> dict[str, Any]:
+def admitted(attributes: Mapping[str, Any], harmless: dict[str, Any]) -> dict[str, Any]:
     """``harmless``, and if content is being captured, what was withheld from it."""
     if not settings.active.capture_content:
         return harmless
@@ -90,7 +87,74 @@ def with_content(attributes: Mapping[str, Any], harmless: dict[str, Any]) -> dic
     }
 
 
-@lru_cache(_MAX_CACHED_KEYS)
+def of_event(name: str, attributes: Mapping[str, Any], open_ended: bool, hide_error: bool) -> dict[str, Any]:
+    """What may be recorded of an event's attributes."""
+    harmless, _ = sift(attributes, open_ended)
+    if _is_genai(name):  # Such as gen_ai.choice, whose keys have no namespace.
+        harmless = {
+            key: value for key, value in harmless.items() if _is_harmless(str(key), type(value) in _NUMBERS)
+        }
+    else:
+        _remember(plain_events, name)
+    if hide_error:
+        harmless = {key: value for key, value in harmless.items() if key not in ERROR_TEXT}
+    return admitted(attributes, harmless)
+
+
+def hides_error(error: BaseException | None, in_genai_span: bool) -> bool:
+    """Whether an error's text counts as content. If so, it does on the spans further out too.
+
+    Frameworks quote the reply that they refused, and tools quote their arguments.
+    """
+    related = _with_related(error)
+    if not (in_genai_span or _is_in_tool()):
+        return any(_WITHHELD in vars(each) for each in related)
+    for each in related:
+        vars(each)[_WITHHELD] = True
+    return True
+
+
+def _with_related(error: BaseException | None) -> list[BaseException]:
+    """``error`` with its causes and its group's members, which a stack trace quotes too."""
+    found = [] if error is None else [error]
+    for each in found:
+        if len(found) < _MAX_RELATED_ERRORS:  # Causes can form a loop.
+            members = getattr(each, "exceptions", ())
+            others = each.__cause__ or each.__context__, *(members if type(members) is tuple else ())
+            found += [other for other in others if isinstance(other, BaseException)]
+    return found
+
+
+def _is_in_tool() -> bool:
+    return SPAN.get() is not None and any(
+        span.end_ns >= 0 and ("gen_ai.tool.name" in span.attributes or "tool_name" in span.attributes)
+        for span in nodes(SPAN)
+    )
+
+
+def _without_arguments(url: str) -> str:
+    """A query string may hold a prompt, and a tool puts its arguments in the path as well."""
+    return _ORIGIN.match(url)[0] if _is_in_tool() else url.partition("?")[0]  # type: ignore[index]
+
+
+def _is_genai(name: object) -> bool:
+    return isinstance(name, str) and name.startswith(_GENAI)
+
+
+def _is_open_ended_key(key: object) -> bool:
+    return key == "metadata" or (
+        isinstance(key, str) and "." in key and not key.startswith(_OUTSIDE_ITS_CONTENT)
+    )
+
+
+def _remember(names: set[str], name: object) -> None:
+    if isinstance(name, str) and len(name) <= _MAX_CACHED_LENGTH:
+        if len(names) >= _MAX_CACHED_NAMES:
+            names.clear()
+        names.add(name)
+
+
+@lru_cache(_MAX_CACHED_NAMES)
 def _is_harmless(key: str, is_number: bool) -> bool:
     if is_number and key.endswith(("tokens", "count")):
         return True

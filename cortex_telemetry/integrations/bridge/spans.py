@@ -12,10 +12,11 @@ from typing import Any
 from ... import errors, settings
 from ...context import FRAME
 from ...tracing.remote import SpanContext
-from ...tracing.span import Span
+from ...tracing.span import STATUSES, Span
 from . import content
 from .api import api
 from .billing import BridgedCall, UnnamedError, is_model_call
+from .content import plain_events, plain_keys
 
 # What OpenTelemetry's API last made current. It is one variable, since each set copies a mapping. It holds:
 #   the span that the API was given;
@@ -24,19 +25,18 @@ from .billing import BridgedCall, UnnamedError, is_model_call
 #   the last context that was built from these, or None. Only this item is ever replaced.
 ACTIVE: ContextVar[list[Any]] = ContextVar("cortex_telemetry.bridge", default=[None, None, {}, None])  # noqa: B039
 
-_STATUSES = ("unset", "ok", "error")  # by the value of StatusCode
-
 
 class BridgedSpan:
-    __slots__ = ("_error", "_failed", "_genai", "_open", "call", "span", "was_current")
+    __slots__ = ("_bills", "_error", "_failed", "_genai", "_open_ended", "call", "span", "was_current")
 
     def __init__(self, span: Span, started_here: bool = False) -> None:
         self.span = span
-        # False for a span of our own API, which does its own billing.
-        self._open = started_here
+        # True until it ends. A span of our own API does its own billing.
+        self._bills = started_here
         self.was_current = not started_here
         # The GenAI attributes, kept even where the span is not recorded: the bill is never sampled.
         self._genai: dict[str, Any] | None = None
+        self._open_ended = False
         self.call: BridgedCall | None = None
         # A model call's exception. One that is only recorded may have been handled.
         self._error: BaseException | None = None
@@ -64,62 +64,76 @@ class BridgedSpan:
 
     def is_recording(self) -> bool:
         # Instrumentation reports no usage to a span that says no.
-        return not self.span.end_ns or (self._open and self._genai is not None)
+        return not self.span.end_ns or (self._bills and self._genai is not None)
 
     def set_attribute(self, key: str, value: Any) -> None:
-        if key in content.plain_keys and self._genai is None:
+        if key in plain_keys and self._genai is None:
             self.span.set(key, value)
         else:
             self.set_attributes({key: value})
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
-        if self._genai is None and content.plain_keys.issuperset(attributes):
+        if self._genai is None and plain_keys.issuperset(attributes):
             self.span.update(attributes)
             return
-        harmless = content.without_content(attributes)
-        self.span.update(content.with_content(attributes, harmless))
-        self.look_for_model_call(attributes, harmless)
+        harmless, any_genai = content.sift(attributes, self._open_ended)
+        self.span.update(content.admitted(attributes, harmless))
+        if any_genai or self._genai is not None:
+            self.note_genai(harmless, self._open_ended)
 
-    def look_for_model_call(self, attributes: Mapping[str, Any], harmless: dict[str, Any]) -> None:
+    def note_genai(self, harmless: dict[str, Any], open_ended: bool) -> None:
+        """Take attributes of a GenAI span, which may show it to be a model call."""
+        self._open_ended = open_ended
         if self._genai is None:
-            if not any(map(content.is_genai, attributes)):
-                return
             self._genai = {}
         self._genai.update(harmless)
-        if self._open and self.call is None and is_model_call(self._genai):
+        if self._bills and self.call is None and is_model_call(self._genai):
             self.call = BridgedCall(self.span)
             if ACTIVE.get()[0] is self:
                 self.call._token = FRAME.set(self.call)
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
-        if attributes and not self.span.end_ns:
-            attributes = content.of_event(name, attributes, self._genai is not None)
-        self.span.event(name, attributes, timestamp or None)
+        if attributes and not (
+            name in plain_events and self._genai is None and plain_keys.issuperset(attributes)
+        ):
+            self._add_sifted_event(name, attributes, timestamp, sys.exc_info()[1])
+        else:
+            self.span.event(name, attributes, timestamp or None)
+
+    def _add_sifted_event(
+        self, name: str, attributes: Mapping[str, Any], timestamp: int | None, error: BaseException | None
+    ) -> None:
+        if self.span.recording:
+            hide_error = not content.ERROR_TEXT.isdisjoint(attributes) and self._hides(error)
+            self.span.event(
+                name, content.of_event(name, attributes, self._open_ended, hide_error), timestamp or None
+            )
 
     def add_link(self, context: Any, attributes: Any = None) -> None:
         if self.span.recording:
             attributes = attributes or {}
-            self.span.link(
-                to_context(context), content.with_content(attributes, content.without_content(attributes))
-            )
+            harmless, _ = content.sift(attributes, self._open_ended)
+            self.span.link(to_context(context), content.admitted(attributes, harmless))
 
     def update_name(self, name: str) -> None:
         if self.span.recording:
             self.span.name = name
 
     def set_status(self, status: Any, description: str | None = None) -> None:
-        code = _STATUSES[getattr(status, "status_code", status).value]
+        code = STATUSES[getattr(status, "status_code", status).value]  # They are numbered in our order.
         description, error = getattr(status, "description", description), sys.exc_info()[1]
         if description and error is not None:
             with suppress(Exception):  # use_span quotes the exception, whose text may hold content.
                 description = description.replace(str(error), errors.message_of(error))
-        self._set_status(code, description)
+        self._set_status(code, description, error)
 
-    def _set_status(self, code: str, description: str | None) -> None:
+    def _set_status(self, code: str, description: str | None, error: BaseException | None) -> None:
         if code == "error":
             self._failed = True
+        if code != "error" or (self._hides(error) and not settings.active.capture_content):
+            description = None
         if code != "unset" and self.span.status != "ok":  # OpenTelemetry's "ok" is final.
-            self.span.set_status(code, description if description and self._may_quote_errors() else "")
+            self.span.set_status(code, description or "")
 
     def record_exception(
         self,
@@ -128,7 +142,8 @@ class BridgedSpan:
         timestamp: int | None = None,
         escaped: bool = False,
     ) -> None:
-        if self.call is not None and self._open:
+        """Only add the event. Unlike ours, OpenTelemetry's method leaves the status alone."""
+        if self.call is not None and self._bills:
             self._error = exception
         if self.span.recording:
             message = errors.message_of(exception)
@@ -137,7 +152,7 @@ class BridgedSpan:
                 "exception.message": message,
                 "exception.stacktrace": errors.stack_trace(exception, message),
             }
-            self.add_event("exception", {**described, **(attributes or {})}, timestamp)
+            self._add_sifted_event("exception", {**described, **(attributes or {})}, timestamp, exception)
 
     def fail(self, error: BaseException, record: bool, set_status: bool) -> None:
         """Note an exception that leaves the span."""
@@ -147,11 +162,11 @@ class BridgedSpan:
                 self.record_exception(error)
             if set_status:
                 self.span.set("error.type", type(error).__name__)
-                self._set_status("error", f"{type(error).__name__}: {errors.message_of(error)}")
+                self._set_status("error", f"{type(error).__name__}: {errors.message_of(error)}", error)
 
     def end(self, end_time: int | None = None) -> None:
-        if self._open:
-            self._open = False
+        if self._bills:
+            self._bills = False
             if self.call is not None and self._genai is not None:
                 self.call.finish(self._genai, (self._error or UnnamedError()) if self._failed else None)
         self._error = None  # Its traceback holds the frames that hold this span.
@@ -165,9 +180,8 @@ class BridgedSpan:
             self.fail(error, True, True)
         self.end()
 
-    def _may_quote_errors(self) -> bool:
-        """An agent framework's errors quote the reply or the tool arguments that it refused."""
-        return self._genai is None or settings.active.capture_content
+    def _hides(self, error: BaseException | None) -> bool:
+        return content.hides_error(error, self._genai is not None)
 
 
 def to_context(context: Any, baggage: str = "") -> SpanContext:

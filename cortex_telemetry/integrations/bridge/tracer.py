@@ -12,6 +12,7 @@ from ...tracing.span import KINDS, OFF, span
 from ...wrapping import Function, wrap
 from ..serving import REQUEST
 from . import content
+from .content import plain_keys
 from .current import parent_in
 from .spans import ACTIVE, BridgedSpan
 
@@ -36,6 +37,7 @@ class TracerProvider:
 class Tracer:
     def __init__(self, library: str) -> None:
         self._attributes = {"otel.scope.name": library}
+        self._open_ended = library == content.OPEN_ENDED_LIBRARY
 
     def start_span(
         self,
@@ -58,15 +60,16 @@ class Tracer:
             if request is not None and request.is_outermost and not request.is_finished:
                 # Our middleware has continued the caller's trace. Reading the headers again would fork it.
                 parent, role = request.span, "internal"
-        if not attributes:
-            bridged = BridgedSpan(span(name, self._attributes, role, None, parent), True)
-        elif content.plain_keys.issuperset(attributes):
-            bridged = BridgedSpan(span(name, {**self._attributes, **attributes}, role, None, parent), True)
-        else:
-            harmless = content.without_content(attributes)
-            admitted = {**self._attributes, **content.with_content(attributes, harmless)}
+        if self._open_ended or (attributes and not plain_keys.issuperset(attributes)):
+            attributes = attributes or {}
+            harmless, any_genai = content.sift(attributes, self._open_ended)
+            admitted = {**self._attributes, **content.admitted(attributes, harmless)}
             bridged = BridgedSpan(span(name, admitted, role, None, parent), True)
-            bridged.look_for_model_call(attributes, harmless)
+            if any_genai or self._open_ended:
+                bridged.note_genai(harmless, self._open_ended)
+        else:
+            admitted = {**self._attributes, **attributes} if attributes else self._attributes
+            bridged = BridgedSpan(span(name, admitted, role, None, parent), True)
         if start_time is not None and bridged.span.recording:
             bridged.span.start_ns = int(start_time)
         if links:
