@@ -35,37 +35,38 @@ _CONTENT_KEYS = frozenset(
     "model_request_parameters output.value prompt request_data response_data tool_arguments tool_response "
     "transcript transcription_settings url.query".split()
 )
-# This library's plug-ins record content in namespaces of their own, and its workspaces under file. and
-# process. So on its spans, all namespaces but these count as GenAI's.
-OPEN_ENDED_LIBRARY = "pydantic-ai"
-_OUTSIDE_ITS_CONTENT = ("app.", "server.")
+# This library's plug-ins record content in namespaces of their own, and its workspaces in the standard
+# ones for files and processes. So on its spans, every namespace but these two counts as GenAI's.
+STRICT_LIBRARY = "pydantic-ai"
+_NEVER_STRICT = ("app.", "server.")
 ERROR_TEXT = frozenset(("exception.message", "exception.stacktrace"))
 _URL_KEYS = frozenset(("url.full", "url.path", "http.url", "http.target"))
-_ORIGIN = re.compile(r"(?:[^/?#]*//[^/?#]*)?")
 # Set on an exception whose text was withheld, for the spans that it has yet to leave.
 _WITHHELD = "_cortex_telemetry_withheld"
 _MAX_RELATED_ERRORS = 64
 _NUMBERS = (int, float, bool)
 _MAX_CACHED_NAMES = 10_000
 _MAX_CACHED_LENGTH = 256
+_current_span = SPAN.get
 
 # Keys and event names that need no look at all, which is nearly all of them.
 plain_keys: set[str] = set()
 plain_events: set[str] = set()
 
 
-def sift(attributes: Mapping[str, Any], open_ended: bool) -> tuple[dict[str, Any], bool]:
+def sift(attributes: Mapping[str, Any], strict: bool) -> tuple[dict[str, Any], bool]:
     """``attributes`` without their content, and whether any of their keys is GenAI's.
 
-    ``open_ended`` says that they are for a span of ``OPEN_ENDED_LIBRARY``.
+    ``strict`` says that they are for a span of ``STRICT_LIBRARY``.
     """
     harmless, any_genai = {}, False
     for key, value in attributes.items():
-        if key in plain_keys and not open_ended:
+        if key in plain_keys and not strict:
             harmless[key] = value
         elif key in _URL_KEYS:
-            harmless[key] = _without_arguments(str(value))
-        elif _is_genai(key) or (open_ended and _is_open_ended_key(key)):
+            # A query string may hold a prompt, and a tool puts its arguments in the path as well.
+            harmless[key] = _origin(str(value)) if _is_in_tool() else str(value).partition("?")[0]
+        elif _is_genai(key) or (strict and _is_strict_key(key)):
             any_genai = True
             if _is_harmless(key, type(value) in _NUMBERS):
                 harmless[key] = value
@@ -87,9 +88,9 @@ def admitted(attributes: Mapping[str, Any], harmless: dict[str, Any]) -> dict[st
     }
 
 
-def of_event(name: str, attributes: Mapping[str, Any], open_ended: bool, hide_error: bool) -> dict[str, Any]:
+def of_event(name: str, attributes: Mapping[str, Any], strict: bool, hide_error: bool) -> dict[str, Any]:
     """What may be recorded of an event's attributes."""
-    harmless, _ = sift(attributes, open_ended)
+    harmless, _ = sift(attributes, strict)
     if _is_genai(name):  # Such as gen_ai.choice, whose keys have no namespace.
         harmless = {
             key: value for key, value in harmless.items() if _is_harmless(str(key), type(value) in _NUMBERS)
@@ -126,25 +127,23 @@ def _with_related(error: BaseException | None) -> list[BaseException]:
 
 
 def _is_in_tool() -> bool:
-    return SPAN.get() is not None and any(
+    return _current_span() is not None and any(
         span.end_ns >= 0 and ("gen_ai.tool.name" in span.attributes or "tool_name" in span.attributes)
         for span in nodes(SPAN)
     )
 
 
-def _without_arguments(url: str) -> str:
-    """A query string may hold a prompt, and a tool puts its arguments in the path as well."""
-    return _ORIGIN.match(url)[0] if _is_in_tool() else url.partition("?")[0]  # type: ignore[index]
+def _origin(url: str) -> str:
+    found = re.match(r"[^/?#]*//[^/?#]*", url)
+    return found[0] if found else ""
 
 
 def _is_genai(name: object) -> bool:
     return isinstance(name, str) and name.startswith(_GENAI)
 
 
-def _is_open_ended_key(key: object) -> bool:
-    return key == "metadata" or (
-        isinstance(key, str) and "." in key and not key.startswith(_OUTSIDE_ITS_CONTENT)
-    )
+def _is_strict_key(key: object) -> bool:
+    return key == "metadata" or (isinstance(key, str) and "." in key and not key.startswith(_NEVER_STRICT))
 
 
 def _remember(names: set[str], name: object) -> None:

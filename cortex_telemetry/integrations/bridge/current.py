@@ -69,7 +69,7 @@ class SharedContext:
             linked = None if current.was_current else top
             current.was_current = True
         else:
-            parent = _remote_parent(current, context)
+            parent: Any = parent_in(context)
             linked = top = continued(parent) if parent or parent.baggage else None
         link = _set_span(top)
         if linked is not None:  # With the link, an enclosing span can leave even if this is never detached.
@@ -98,13 +98,11 @@ class SharedContext:
 def parent_in(context: Mapping[str, Any]) -> Span | SpanContext:
     """The parent that one of OpenTelemetry's contexts names. It is false if there is none."""
     current = context.get(api.span_key)
-    return current.span if type(current) is BridgedSpan else _remote_parent(current, context)
-
-
-def _remote_parent(current: Any, context: Mapping[str, Any]) -> SpanContext:
-    baggage = ""
+    if type(current) is BridgedSpan:
+        return current.span
+    parent = to_context(current.get_span_context() if hasattr(current, "get_span_context") else None)
     if context.get(api.baggage_key):
         headers: dict[str, str] = {}
         api.baggage_propagator.inject(headers, context)
-        baggage = extract(headers).baggage
-    return to_context(current.get_span_context() if hasattr(current, "get_span_context") else None, baggage)
+        parent.baggage = extract(headers).baggage
+    return parent

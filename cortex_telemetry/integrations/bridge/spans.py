@@ -27,7 +27,7 @@ ACTIVE: ContextVar[list[Any]] = ContextVar("cortex_telemetry.bridge", default=[N
 
 
 class BridgedSpan:
-    __slots__ = ("_bills", "_error", "_failed", "_genai", "_open_ended", "call", "span", "was_current")
+    __slots__ = ("_bills", "_error", "_failed", "_genai", "call", "span", "strict", "was_current")
 
     def __init__(self, span: Span, started_here: bool = False) -> None:
         self.span = span
@@ -36,7 +36,7 @@ class BridgedSpan:
         self.was_current = not started_here
         # The GenAI attributes, kept even where the span is not recorded: the bill is never sampled.
         self._genai: dict[str, Any] | None = None
-        self._open_ended = False
+        self.strict = False  # See content.STRICT_LIBRARY.
         self.call: BridgedCall | None = None
         # A model call's exception. One that is only recorded may have been handled.
         self._error: BaseException | None = None
@@ -76,14 +76,13 @@ class BridgedSpan:
         if self._genai is None and plain_keys.issuperset(attributes):
             self.span.update(attributes)
             return
-        harmless, any_genai = content.sift(attributes, self._open_ended)
+        harmless, any_genai = content.sift(attributes, self.strict)
         self.span.update(content.admitted(attributes, harmless))
         if any_genai or self._genai is not None:
-            self.note_genai(harmless, self._open_ended)
+            self.note_genai(harmless)
 
-    def note_genai(self, harmless: dict[str, Any], open_ended: bool) -> None:
+    def note_genai(self, harmless: dict[str, Any]) -> None:
         """Take attributes of a GenAI span, which may show it to be a model call."""
-        self._open_ended = open_ended
         if self._genai is None:
             self._genai = {}
         self._genai.update(harmless)
@@ -93,26 +92,23 @@ class BridgedSpan:
                 self.call._token = FRAME.set(self.call)
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
-        if attributes and not (
-            name in plain_events and self._genai is None and plain_keys.issuperset(attributes)
-        ):
-            self._add_sifted_event(name, attributes, timestamp, sys.exc_info()[1])
-        else:
+        if not attributes or (name in plain_events and not self.strict and plain_keys.issuperset(attributes)):
             self.span.event(name, attributes, timestamp or None)
+        else:
+            self._add_sifted_event(name, attributes, timestamp, sys.exc_info()[1])
 
     def _add_sifted_event(
         self, name: str, attributes: Mapping[str, Any], timestamp: int | None, error: BaseException | None
     ) -> None:
         if self.span.recording:
             hide_error = not content.ERROR_TEXT.isdisjoint(attributes) and self._hides(error)
-            self.span.event(
-                name, content.of_event(name, attributes, self._open_ended, hide_error), timestamp or None
-            )
+            admitted = content.of_event(name, attributes, self.strict, hide_error)
+            self.span.event(name, admitted, timestamp or None)
 
     def add_link(self, context: Any, attributes: Any = None) -> None:
         if self.span.recording:
             attributes = attributes or {}
-            harmless, _ = content.sift(attributes, self._open_ended)
+            harmless, _ = content.sift(attributes, self.strict)
             self.span.link(to_context(context), content.admitted(attributes, harmless))
 
     def update_name(self, name: str) -> None:
@@ -184,9 +180,9 @@ class BridgedSpan:
         return content.hides_error(error, self._genai is not None)
 
 
-def to_context(context: Any, baggage: str = "") -> SpanContext:
+def to_context(context: Any) -> SpanContext:
     """OpenTelemetry's ``SpanContext`` as ours."""
     if not getattr(context, "is_valid", False):
-        return SpanContext(baggage=baggage)
-    trace_number, span_number, _, flags, state = context[:5]
-    return SpanContext(trace_number, span_number, flags, state.to_header() if state else "", baggage)
+        return SpanContext()
+    trace_number, span_number, _, flags, state = context[:5]  # Each of its properties would cost a call.
+    return SpanContext(trace_number, span_number, flags, state.to_header() if state else "")

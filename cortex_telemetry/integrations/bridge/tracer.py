@@ -37,7 +37,7 @@ class TracerProvider:
 class Tracer:
     def __init__(self, library: str) -> None:
         self._attributes = {"otel.scope.name": library}
-        self._open_ended = library == content.OPEN_ENDED_LIBRARY
+        self._strict = library == content.STRICT_LIBRARY
 
     def start_span(
         self,
@@ -60,13 +60,14 @@ class Tracer:
             if request is not None and request.is_outermost and not request.is_finished:
                 # Our middleware has continued the caller's trace. Reading the headers again would fork it.
                 parent, role = request.span, "internal"
-        if self._open_ended or (attributes and not plain_keys.issuperset(attributes)):
+        if self._strict or (attributes and not plain_keys.issuperset(attributes)):
             attributes = attributes or {}
-            harmless, any_genai = content.sift(attributes, self._open_ended)
+            harmless, any_genai = content.sift(attributes, self._strict)
             admitted = {**self._attributes, **content.admitted(attributes, harmless)}
             bridged = BridgedSpan(span(name, admitted, role, None, parent), True)
-            if any_genai or self._open_ended:
-                bridged.note_genai(harmless, self._open_ended)
+            if any_genai or self._strict:
+                bridged.strict = self._strict
+                bridged.note_genai(harmless)
         else:
             admitted = {**self._attributes, **attributes} if attributes else self._attributes
             bridged = BridgedSpan(span(name, admitted, role, None, parent), True)
@@ -100,6 +101,7 @@ class _Block:
     """A ``with`` block, or a decorator, in which a new span is current. No __init__, to save a call."""
 
     __slots__ = ("_bridged", "_outer", "finish", "start")
+    # The tracer and the arguments of its start_as_current_span, in order, split by when they are needed.
     start: tuple[Any, ...]
     finish: tuple[bool, bool, bool]
 
