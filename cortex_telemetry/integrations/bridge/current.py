@@ -97,7 +97,7 @@ class SharedContext:
 
 def parent_in(context: Mapping[str, Any]) -> Span | SpanContext:
     """The parent that one of OpenTelemetry's contexts names. It is false if there is none."""
-    current = context.get(api.span_key)
+    current: Any = context.get(api.span_key)
     if type(current) is BridgedSpan:
         return current.span
     parent = to_context(current.get_span_context() if hasattr(current, "get_span_context") else None)

@@ -156,7 +156,9 @@ def test_a_context_carries_span_and_tenant_to_another_thread(recorder):
         context.detach(token)
         return stacks.capture()
 
-    with ct.usage_context(tenant_id="acme"), ct.span("request"), ThreadPoolExecutor(1) as pool:
+    pool = ThreadPoolExecutor(1)
+    pool.submit(int).result()  # On free-threaded builds, a thread inherits the context that starts it.
+    with ct.usage_context(tenant_id="acme"), ct.span("request"), pool:
         assert pool.submit(job, context.get_current()).result() == (None, None, None)
         pool.submit(ct.bind(lambda: tracer.start_span("bound").end())).result()
     assert parents(recorder) == {"request": None, "job": "request", "bound": "request"}
