@@ -63,7 +63,7 @@ def open_lens(args: argparse.Namespace) -> Lens:
     from ..lens.store import Lens
 
     prices = price_table(args) if getattr(args, "prices", None) else None
-    return Lens(*db_paths(args), prices=prices, progress=Progress("Merging the stores").update)
+    return Lens(*db_paths(args), prices=prices)
 
 
 def use_colour() -> bool:

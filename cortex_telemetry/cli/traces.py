@@ -7,9 +7,10 @@ import json
 from datetime import tzinfo
 
 from ..lens import times
-from ..lens.listing import ORDERS, STATUSES, TraceSummary
+from ..lens.ranking import ORDERS, STATUSES
 from ..lens.rows import as_text
 from ..lens.spend import by_kind, describe_drops
+from ..lens.summaries import TraceSummary
 from ..lens.text import clipped, duration, padded
 from ..redaction import printable
 from . import common, selection

@@ -79,7 +79,6 @@ def reading(path: str) -> Iterator[sqlite3.Connection]:
             version = schema.version_of(connection, path)
             if version == 0:
                 with closing(temporary_store()) as empty:
-                    empty.execute("PRAGMA query_only = ON")
                     yield empty
                 return
             if version < len(schema.MIGRATIONS):
@@ -149,10 +148,8 @@ def open_for_writing(path: str, patience: float) -> sqlite3.Connection:
         require_folder(path)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         # Never open a file that exists: closing it would release this process's SQLite locks on it.
-        try:
+        with suppress(FileExistsError):
             os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        except FileExistsError:
-            pass
     require_file(path)
     if unwritable := unwritable_parts(path):
         raise PermissionError(f"{unwritable[0]} is read-only")
@@ -181,12 +178,8 @@ def open_for_writing(path: str, patience: float) -> sqlite3.Connection:
 def transaction(connection: sqlite3.Connection) -> Iterator[None]:
     """Take the write lock at the start, so that nothing inside can find the store locked."""
     connection.execute("BEGIN IMMEDIATE")
-    try:
+    with connection:
         yield
-        connection.commit()
-    except BaseException:
-        connection.rollback()
-        raise
 
 
 def _refuse_if_not_ours(path: str, patience: float) -> None:

@@ -102,7 +102,8 @@ def sum_by(
 ) -> list[CostRow]:
     for field in (*(field for field in by if field not in TIME_FORMATS), *where):
         _require_known(stores, field)
-    condition = filters.joined("AND", [merging.without_repeated_calls(stores), filters.calls_where(where)])
+    once = merging.without_repeats(stores, "usage", "event_id")
+    condition = filters.joined("AND", [once, filters.calls_where(where)])
     totals: dict[Key, Spend] = {}
     for store in stores:
         for key, amount in _parts(store, prices, by, period, condition, tz):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from .rows import TARIFF_FIELDS, as_text, to_json
 
 LEDGER_FIELDS = (*ATTRIBUTION_FIELDS, *TARIFF_FIELDS, "session_id", "trace_id")
 _ATTRIBUTE_PREFIXES = ("attributes.", "attribute.", "attr.")
+# How the JSON of a value that is no string starts.
+_NOT_TEXT = re.compile(r"[-0-9[{]|true|false")
 
 
 class Sql(NamedTuple):
@@ -42,7 +45,7 @@ def attribute_key(field: str) -> str:
 
 def ledger_value(field: str) -> Sql:
     """The value of a field or an attribute in a row of ``usage``."""
-    return Sql(field) if field in LEDGER_FIELDS else Sql("attribute(attributes, ?)", (attribute_key(field),))
+    return Sql(field) if field in LEDGER_FIELDS else _attribute(attribute_key(field))
 
 
 def calls_where(where: Mapping[str, Any]) -> Sql:
@@ -71,27 +74,34 @@ def _call_has(field: str, value: str | None) -> Sql:
     return Sql(f"{expression.text} IS ?", (*expression.parameters, value and checked_text(value)))
 
 
+def calls_bearing(field: str, value: str | None) -> Sql:
+    """A condition on ``usage``: the calls that give their trace this value, or with None any value."""
+    if value is None:
+        return _is_set(ledger_value(field))
+    fields = [field, "requested_model"] if field == "model" else [field]
+    return joined("OR", [_call_has(each, value) for each in fields])
+
+
 def _trace_has(field: str, value: str | None) -> Sql:
     key = attribute_key(field)
-    if value is None:
-        has_any = [
-            _any(table, Sql(f"{expression.text} IS NOT NULL", expression.parameters))
-            for table, expression in (
-                ("usage", ledger_value(field)),
-                ("spans", Sql("attribute(attributes, ?)", (key,))),
-            )
-        ]
-        present = joined("OR", has_any)
-        return Sql(f"NOT ({present.text})", present.parameters)
-    on_calls = [_call_has(field, value)]
-    if field == "model":
-        on_calls.append(_call_has("requested_model", value))
-    # Two substring tests spare nearly every row the call into Python.
-    on_span = Sql(
-        "(instr(attributes, ?) OR instr(attributes, ?)) AND attribute(attributes, ?) = ?",
-        (f"{to_json(key)}:{to_json(value)}", f"{to_json(key)}:{value}", key, value),
-    )
-    return joined("OR", [_any("spans", on_span), _any("usage", joined("OR", on_calls))])
+    on_span = _is_set(_attribute(key)) if value is None else _span_has(key, value)
+    found = joined("OR", [_any("spans", on_span), _any("usage", calls_bearing(field, value))])
+    return Sql(f"NOT ({found.text})", found.parameters) if value is None else found
+
+
+def _span_has(key: str, value: str) -> Sql:
+    """A test for the key and value as JSON spells them spares nearly every row the call into Python."""
+    spellings = [to_json(value), value] if _NOT_TEXT.match(value) else [to_json(value)]
+    written = joined("OR", [Sql("instr(attributes, ?)", (f"{to_json(key)}:{each}",)) for each in spellings])
+    return joined("AND", [written, Sql("attribute(attributes, ?) = ?", (key, value))])
+
+
+def _attribute(key: str) -> Sql:
+    return Sql("attribute(attributes, ?)", (key,))
+
+
+def _is_set(value: Sql) -> Sql:
+    return Sql(f"{value.text} IS NOT NULL", value.parameters)
 
 
 def _any(table: str, condition: Sql) -> Sql:

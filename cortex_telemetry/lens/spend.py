@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from decimal import Context, Decimal
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..records import Tokens, UsageEvent
+from ..usage.rates import EXACT
 from .text import counted, dollars
 
 if TYPE_CHECKING:
     from ..usage.prices import PriceTable
 
-# The application's own decimal context may round.
-_EXACT = Context(prec=60)
 _ZERO = Decimal(0)
 
 
@@ -33,14 +34,14 @@ class Spend(NamedTuple):
             self.calls + other.calls,
             self.tokens_in + other.tokens_in,
             self.tokens_out + other.tokens_out,
-            _EXACT.add(self.cost_usd, other.cost_usd),
+            EXACT.add(self.cost_usd, other.cost_usd),
             self.unpriced_calls + other.unpriced_calls,
             self.incomplete_calls + other.incomplete_calls,
         )
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON values, with the cost as a decimal string."""
-        return dict(zip(self._fields, self), cost_usd=f"{_EXACT.normalize(self.cost_usd):f}")
+        return dict(zip(self._fields, self), cost_usd=f"{EXACT.normalize(self.cost_usd):f}")
 
     def caveats(self) -> list[str]:
         counts = {"unpriced": self.unpriced_calls, "incomplete": self.incomplete_calls}
@@ -57,6 +58,10 @@ class Spend(NamedTuple):
 
 
 NOTHING = Spend()
+
+
+def total(amounts: Iterable[Spend]) -> Spend:
+    return reduce(Spend.plus, amounts, NOTHING)
 
 
 def of_calls(calls: int, incomplete: int, tokens: Tokens | None, cost: Decimal | None) -> Spend:

@@ -7,19 +7,31 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import reduce
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, Literal, NamedTuple, Union
 
 from .. import settings
 from ..usage import prices as pricing
-from . import appending, connections, costs, filters, listing, merging, pruning, rows, schema, spend, times
+from . import (
+    appending,
+    connections,
+    copying,
+    costs,
+    filters,
+    merging,
+    pruning,
+    ranking,
+    rows,
+    schema,
+    spend,
+    times,
+)
 from .costs import CostReport
 from .errors import QueryError, TraceNotFound
-from .listing import TraceSummary
-from .merging import Merged, Progress, Stores
+from .merging import Stores, in_each
 from .pruning import Pruned
+from .summaries import TraceSummary, summarise
 from .times import When
 from .tree import Trace
 
@@ -28,8 +40,6 @@ Path = Union[str, "os.PathLike[str]"]
 _BOTH = ("spans", "usage")
 # SQLite's lock is not fair: without a pause between its transactions, a prune would starve the writers.
 _WRITERS_TURN_SECONDS = 0.002
-# How many of the newest traces of several stores to try a page on, before all are merged.
-_RECENT_TRACES = (128, 1024)
 
 
 class Stored(NamedTuple):
@@ -41,14 +51,13 @@ class Stored(NamedTuple):
 class Lens:
     """Reads one store, or several as one. It keeps none open, and any thread may use it.
 
-    ``prices`` is a price file or a table. ``progress(done, total)`` follows the merging of stores.
+    ``prices`` is a price file or a table.
     """
 
     def __init__(
         self,
         *paths: Path | Iterable[Path],
         prices: Path | pricing.PriceTable | None = None,
-        progress: Progress | None = None,
     ) -> None:
         given = chain.from_iterable(
             [path] if isinstance(path, (str, os.PathLike)) else path
@@ -59,7 +68,7 @@ class Lens:
             raise QueryError("The list of stores is empty. Give at least one path.")
         chosen = prices or settings.active.prices
         self.prices = chosen if isinstance(chosen, pricing.PriceTable) else pricing.load_prices(chosen)
-        self._merged = Merged(progress)
+        self._copy = copying.Copy()
 
     def __repr__(self) -> str:
         return f"Lens({', '.join(map(repr, self.paths))})"
@@ -72,43 +81,26 @@ class Lens:
         The filters are ``since``, ``until``, ``tz``, ``status``, ``name``, ``min_duration``,
         ``max_duration``, ``model``, ``where``, ``search``, and each field, such as ``tenant_id``.
         """
-        with self._stores() as stores:
-            return self._page(stores, chosen, limit, after, order)
-
-    def _page(
-        self, stores: Stores, chosen: dict[str, Any], limit: int | None, after: str | None, order: str
-    ) -> list[TraceSummary]:
-        period = times.window(chosen.get("since"), chosen.get("until"), chosen.get("tz", "UTC"))
-        query = (self.prices, listing.matching(**chosen), limit, after, order)
-        for most in _RECENT_TRACES if len(stores) > 1 else ():
-            trace_ids, next_start = merging.newest(stores, period, most)
-            if next_start is None or (order == "newest" and limit is not None):
-                with merging.gathered(stores, trace_ids) as recent:
-                    found = listing.page(recent, *query)
-                # A trace that was left out cannot come before those that started after it.
-                if next_start is None or sum(each.start_ns > next_start for each in found) == limit:
-                    return found
-        with self._as_one(stores, _BOTH) as connection:
-            return listing.page(connection, *query)
+        wanted = ranking.matching(**chosen)
+        with merging.reading(self.paths) as stores:
+            places = ranking.page(stores, wanted, limit, after, order)
+            return [summarise(stores, self.prices, place) for place in places]
 
     def follow(self, backlog: int | None = 0, interval: float = 0.5, **chosen: Any) -> Iterator[TraceSummary]:
         """The last ``backlog`` traces, then each new one as its root ends. It waits for a missing store."""
-        return self._follow(chosen, listing.matching(**chosen), backlog, interval)
+        return self._follow(ranking.matching(**chosen), backlog, interval)
 
-    def _follow(
-        self, chosen: dict[str, Any], condition: filters.Sql, backlog: int | None, interval: float
-    ) -> Iterator[TraceSummary]:
+    def _follow(self, wanted: ranking.Wanted, backlog: int | None, interval: float) -> Iterator[TraceSummary]:
         positions = None
         while True:
             found = []
             if all(map(os.path.exists, self.paths)):
-                with self._stores() as stores:
+                with merging.reading(self.paths) as stores:
                     if positions is None:
-                        found = self._page(stores, chosen, backlog, None, "newest")
+                        places = ranking.page(stores, wanted, backlog)
                     else:
-                        finished = set().union(*map(listing.finished_after, stores, positions))
-                        with merging.gathered(stores, finished) as new:
-                            found = listing.page(new, self.prices, condition)
+                        places = ranking.among(stores, wanted, _finished_after(stores, positions))
+                    found = [summarise(stores, self.prices, place) for place in places]
                     positions = [appending.last_id(store, "spans") for store in stores]
             else:
                 positions = [0] * len(self.paths)
@@ -117,9 +109,9 @@ class Lens:
 
     def trace(self, trace_id: str = "last") -> Trace:
         """One trace, by its id or the start of it. ``last`` is the one that started last."""
-        with self._stores() as stores:
+        with merging.reading(self.paths) as stores:
             trace_id = self._full_id(stores, filters.checked_text(trace_id.strip().lower()))
-            spans, calls = merging.records_of(stores, trace_id)
+            spans, calls = merging.spans_of(stores, trace_id), merging.calls_of(stores, trace_id)
             dropped = _dropped(
                 stores, (min(span.start_ns for span in spans), max(span.end_ns for span in spans))
             )
@@ -137,15 +129,15 @@ class Lens:
         """The bill, from the ledger, with each call priced as of its own time."""
         fields = costs.checked_fields(by)
         period = times.window(since, until, tz)
-        with self._stores() as stores:
+        with merging.reading(self.paths) as stores:
             groups = costs.sum_by(stores, self.prices, fields, period, where or {}, times.zone(tz))
             dropped = spend.by_kind(_dropped(stores, period)).get("usage", 0)
-        total = reduce(spend.Spend.plus, (row.spend for row in groups), spend.NOTHING)
+        total = spend.total(row.spend for row in groups)
         return CostReport(self.prices.version, fields, groups, total, dropped)
 
     def dropped(self, since: When = None, until: When = None, tz: str = "UTC") -> dict[tuple[str, str], int]:
         """What the writers failed to store, by kind and reason."""
-        with self._stores() as stores:
+        with merging.reading(self.paths) as stores:
             return _dropped(stores, times.window(since, until, tz))
 
     def prune(
@@ -156,7 +148,7 @@ class Lens:
         usage: bool = False,
         dry_run: bool = False,
         tz: str = "UTC",
-        progress: Progress | None = None,
+        progress: Callable[[int, int], object] | None = None,
     ) -> Pruned:
         """Delete the traces that ended before ``before`` and match ``where``.
 
@@ -193,7 +185,8 @@ class Lens:
 
     def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         """The rows of a read-only query."""
-        with self._stores() as stores, self._as_one(stores, _BOTH) as connection:
+        with self._as_one(_BOTH) as connection:
+            connection.execute("PRAGMA query_only = ON")
             try:
                 return connection.execute(query, parameters).fetchall()
             except (sqlite3.OperationalError, sqlite3.ProgrammingError, sqlite3.Warning) as error:
@@ -209,9 +202,8 @@ class Lens:
     def count(self, table: Literal["spans", "usage"], after: int = 0) -> int:
         if table not in _BOTH:
             raise QueryError(f"Count spans or usage, not {table!r}.")
-        with self._stores() as stores, self._as_one(stores, [table]) as connection:
-            [(total,)] = connection.execute(f"SELECT count(*) FROM {table} WHERE id > ?", (after,))
-        return int(total)
+        with self._as_one([table]) as connection:
+            return copying.count(connection, table, after)
 
     def read_spans(self, after: int = 0, limit: int = 1000) -> list[Stored]:
         """Spans in the order in which they were stored. Cursors only rise, even across a prune."""
@@ -229,7 +221,7 @@ class Lens:
         after: int,
         limit: int,
     ) -> list[Stored]:
-        with self._stores() as stores, self._as_one(stores, [table]) as connection:
+        with self._as_one([table]) as connection:
             resources = {key: json.loads(text) for key, text in connection.execute("SELECT * FROM resources")}
             found = connection.execute(
                 f"SELECT id, {', '.join(columns)} FROM {table} WHERE id > ? ORDER BY id LIMIT ?",
@@ -238,19 +230,13 @@ class Lens:
             return [Stored(row[0], to_record(row[1:]), resources[row[1]]) for row in found]
 
     @contextmanager
-    def _stores(self) -> Iterator[Stores]:
-        with ExitStack() as stack:
-            stores = [stack.enter_context(connections.reading(path)) for path in self.paths]
-            with connections.using(" or ".join(self.paths)):
-                yield stores
-
-    @contextmanager
-    def _as_one(self, stores: Stores, tables: Collection[str]) -> Iterator[sqlite3.Connection]:
-        if len(stores) == 1:
-            yield stores[0]
-        else:
-            with self._merged.reading(stores, tables) as copy:
-                yield copy
+    def _as_one(self, tables: Collection[str]) -> Iterator[sqlite3.Connection]:
+        with merging.reading(self.paths) as stores:
+            if len(stores) == 1:
+                yield stores[0]
+            else:
+                with self._copy.reading(stores, tables) as copy:
+                    yield copy
 
     def _only_path(self, action: str) -> str:
         if len(self.paths) > 1:
@@ -260,14 +246,12 @@ class Lens:
     def _full_id(self, stores: Stores, start: str) -> str:
         names = " or ".join(self.paths)
         if start in ("last", "latest"):
-            newest = _in_each(
-                stores, "SELECT start_ns, trace_id FROM traces ORDER BY start_ns DESC, id DESC LIMIT 1"
-            )
+            newest = _started_last(stores)
             if not newest:
                 raise TraceNotFound(f"There is no trace in {names} yet. Run your application, or the demo.")
-            return str(max(newest)[1])
+            return newest[0][1]
         condition, parameters = schema.starting_with(start)
-        found = _in_each(stores, f"SELECT trace_id FROM traces WHERE {condition} LIMIT 5", parameters)
+        found = in_each(stores, f"SELECT trace_id FROM traces WHERE {condition} LIMIT 5", parameters)
         ids: list[str] = sorted(trace_id for (trace_id,) in found if start)
         if not ids:
             raise TraceNotFound(
@@ -280,14 +264,22 @@ class Lens:
         return ids[0]
 
 
-def _in_each(stores: Stores, query: str, parameters: Sequence[Any] = ()) -> set[Any]:
-    """The distinct rows of a small query."""
-    return {row for store in stores for row in store.execute(query, parameters)}
+def _started_last(stores: Stores) -> list[ranking.Place]:
+    if len(stores) > 1:
+        return ranking.page(stores, ranking.matching(), 1)
+    # A coarse clock gives two traces one start. One store knows which came second.
+    return list(in_each(stores, "SELECT start_ns, trace_id FROM traces ORDER BY 1 DESC, id DESC LIMIT 1"))
+
+
+def _finished_after(stores: Stores, positions: Sequence[int]) -> set[str]:
+    """The traces whose root, or a span that continued a remote trace, was stored after these spans."""
+    query = f"SELECT trace_id FROM spans WHERE id > ? AND (parent_id IS NULL OR flags & {rows.REMOTE_PARENT})"
+    return {row[0] for store, last in zip(stores, positions) for row in store.execute(query, (last,))}
 
 
 def _dropped(stores: Stores, period: tuple[int, int]) -> dict[tuple[str, str], int]:
     counts: dict[tuple[str, str], int] = {}
     query = "SELECT * FROM drops WHERE until_ns >= ? AND since_ns < ?"
-    for *_, kind, reason, count in sorted(_in_each(stores, query, period)):
+    for *_, kind, reason, count in sorted(in_each(stores, query, period)):
         counts[kind, reason] = counts.get((kind, reason), 0) + count
     return counts

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..records import SpanRecord
+from . import spend
 from .rows import REMOTE_PARENT
 from .spend import NOTHING, Spend
 
@@ -67,18 +68,17 @@ class Trace:
         prices: str,
         dropped: Mapping[str, int],
     ) -> None:
-        self.spend = NOTHING
         own: dict[str | None, Spend] = {}
         stored = {record.span_id for record in records}
         for span_id, amount in calls:
             place = span_id if span_id in stored else None
             own[place] = own.get(place, NOTHING).plus(amount)
-            self.spend = self.spend.plus(amount)
+        self.spend = spend.total(own.values())
         # The part of the spend whose spans are not in the store.
         self.unplaced = own.get(None, NOTHING)
         self.spans = _arrange(records, own)
         self.trace_id = records[0].trace_id
-        self.name = min(records, key=_rank_as_root).name
+        self.name = min(records, key=_rank).name
         self.start_ns = min(record.start_ns for record in records)
         self.end_ns = max(record.end_ns for record in records)
         self.error_count = sum(record.status == "error" for record in records)
@@ -109,12 +109,17 @@ class Trace:
         return notebook_html(self)
 
 
-def _rank_as_root(record: SpanRecord) -> tuple[bool, int, int]:
-    return record.parent_id is not None, record.start_ns, -record.end_ns
+def rank_as_root(parent_id: str | None, start_ns: int, end_ns: int) -> tuple[bool, int, int]:
+    """The span that ranks lowest names the trace."""
+    return parent_id is not None, start_ns, -end_ns
+
+
+def _rank(record: SpanRecord) -> tuple[bool, int, int]:
+    return rank_as_root(record.parent_id, record.start_ns, record.end_ns)
 
 
 def _arrange(records: Sequence[SpanRecord], own: Mapping[str | None, Spend]) -> list[TraceSpan]:
-    by_id = {record.span_id: record for record in sorted(records, key=_rank_as_root)}
+    by_id = {record.span_id: record for record in sorted(records, key=_rank)}
     gaps = _find_tops(by_id)
     children: dict[str | None, list[SpanRecord]] = defaultdict(list)
     for span_id, record in by_id.items():

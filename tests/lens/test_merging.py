@@ -3,12 +3,14 @@ import random
 import shutil
 import tempfile
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
 import cortex_telemetry as ct
-from cortex_telemetry.lens import store as store_module
+from cortex_telemetry.lens import copying, merging, ranking
 from cortex_telemetry.lens.errors import QueryError
+from cortex_telemetry.lens.web.api import ENDPOINTS
 from tests.support.stores import call, price_file, span, store, trace_id
 
 
@@ -24,34 +26,78 @@ def test_a_trace_that_crosses_hosts_is_one_trace():
     ]
 
 
-@pytest.mark.parametrize(
-    "chosen", [{}, {"order": "slowest"}, {"status": "error"}, {"until": "2026-02-10 12:00:00.010"}]
-)
-def test_every_page_of_several_stores_is_that_of_one_store_with_all_their_records(chosen, monkeypatch):
-    monkeypatch.setattr(store_module, "_RECENT_TRACES", (6, 24))
+@pytest.fixture
+def scattered(monkeypatch):
+    """Three stores, and one with all their records. Traces lie in one, across several, or twice over."""
+    monkeypatch.setattr(merging, "_KEYS_PER_SLICE", 7)
+    monkeypatch.setattr(ranking, "_FIRST_WINDOW", 3)
+    monkeypatch.setattr(ranking, "_LOOKUP_COST", 2)
+    monkeypatch.delattr(copying.Copy, "reading")
     choices = random.Random(2)
-    spans = [
-        span(
-            number, trace=trace, ms=(choices.randrange(30), 40), status=choices.choice(["ok", "ok", "error"])
-        )
-        for trace in range(1, 31)
-        for number in (1, 2)
+    spans, calls, holders = [], [], {}
+    for trace in range(1, 61):
+        # Pairs of traces share an index key.
+        whole_id = f"{trace // 2:06x}{trace:022x}0000"
+        homes = choices.sample("abc", choices.choice([1, 2, 3]))
+        for number in (1, 2, 3):
+            start = choices.randrange(40)
+            record = span(
+                number,
+                None if number == 1 else choices.choice([1, 1, 9]),
+                name=choices.choice(["tool_execution", "optimizer_run", "step"]),
+                ms=(start, start + choices.randrange(9)),
+                status=choices.choice(["ok"] * 5 + ["error"]),
+                attributes={choices.choice(["plan", "tool_name", "tenant_id"]): choices.choice("xy")},
+            )
+            spans.append(record._replace(trace_id=whole_id))
+        calls.append(call(trace_id=whole_id))
+        for record in *spans[-3:], calls[-1]:
+            holders[id(record)] = choices.choices(homes, k=choices.choice([1, 1, 2]))
+    paths = [
+        store(*([each for each in kind if path in holders[id(each)]] for kind in (spans, calls)), path)
+        for path in "abc"
     ]
-    choices.shuffle(spans)
-    paths = store(spans[:35], path="a.db"), store(spans[25:], path="b.db")
-    seen = []
-    while page := ct.Lens(paths).traces(4, seen[-1].cursor if seen else None, **chosen):
-        seen += page
-    assert seen == ct.Lens(store(spans)).traces(None, **chosen) != []
+    return ct.Lens(paths), ct.Lens(store(spans, calls))
 
 
-def test_the_first_page_and_the_bill_need_no_copy_of_everything(monkeypatch):
-    monkeypatch.setattr(store_module, "_RECENT_TRACES", (6,))
-    paths = [store([span(1, trace=n, ms=(n, 50)) for n in range(1, 20)], [call()], path) for path in "ab"]
-    steps = []
-    lens = ct.Lens(paths, progress=lambda *step: steps.append(step))
-    assert (len(lens.traces(3)), lens.cost().total.calls, steps) == (3, 2, [])
-    assert (lens.count("spans"), steps) == (19, [(19, 19)] * 2)
+@pytest.mark.parametrize("order", ranking.ORDERS)
+def test_every_page_of_several_stores_is_that_of_one_store_with_all_their_records(scattered, order):
+    several, one = scattered
+    for chosen in (
+        {},
+        {"status": "error"},
+        {"status": "ok", "min_duration": "25ms"},
+        {"until": "2026-02-10 12:00:00.010"},
+        {"since": "2026-02-10 12:00:00.012", "until": "2026-02-10 12:00:00.016"},
+        {"tenant_id": "x", "where": {"plan": "y"}, "model": "acme-1"},
+        {"tenant_id": None, "name": "tool", "max_duration": "30ms"},
+        {"search": "plan"},
+    ):
+        seen = []
+        while page := several.traces(6, seen[-1].cursor if seen else None, order, **chosen):
+            seen += page
+        assert seen == several.traces(None, order=order, **chosen)
+        assert seen == one.traces(None, order=order, **chosen) != []
+
+
+def test_the_browser_reads_several_stores_in_place_and_sees_what_one_would_show(scattered):
+    several, one = scattered
+    period = {"since": "2026-02-10 12:00:00.005", "until": "2026-02-10 12:01"}
+    for name in "spend", "activity", "tools", "top", "traces", "cost", "optimizers":
+        assert ENDPOINTS[name](several, period) == ENDPOINTS[name](one, period)
+    assert not ENDPOINTS["store"](several, {})["is_empty"]
+
+
+def test_the_last_trace_is_the_one_that_started_last_and_not_one_that_went_on_elsewhere():
+    store([span(1, ms=(0, 90)), span(1, trace=2, ms=(10, 20))], path="web.db")
+    store([span(2, 1, ms=(50, 60))], path="worker.db")
+    assert ct.Lens("web.db", "worker.db").trace("last").trace_id == trace_id(2)
+
+
+def test_a_store_that_is_still_an_empty_file_adds_nothing():
+    Path("new.db").touch()
+    lens = ct.Lens("new.db", store([span(1)], [call()]))
+    assert (lens.cost().total.calls, len(lens.traces(order="slowest")), lens.count("spans")) == (1, 1, 1)
 
 
 def test_the_copy_follows_writes_and_prunes_and_is_no_file_that_could_be_left_behind(monkeypatch, tmp_path):

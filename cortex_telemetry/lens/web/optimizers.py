@@ -6,6 +6,7 @@ import json
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from .. import merging
 from ..errors import TraceNotFound
 from ..rows import as_text
 from ..times import window
@@ -18,16 +19,17 @@ if TYPE_CHECKING:
 MOST_RUNS = 200
 
 _RUNS = """
-    SELECT trace_id, span_id, start_ns, end_ns, status, attributes FROM spans
-    WHERE name = 'optimizer_run' AND start_ns >= ? AND start_ns < ? ORDER BY start_ns DESC LIMIT ?
+    SELECT start_ns, trace_id, span_id, end_ns, status, attributes FROM spans
+    WHERE name = 'optimizer_run' AND start_ns >= ? AND start_ns < ? ORDER BY 1 DESC, 2 DESC, 3 DESC LIMIT ?
 """
 
 
 def runs(lens: Lens, since: str | None, until: str | None) -> dict[str, Any]:
-    rows = lens.sql(_RUNS, (*window(since, until), MOST_RUNS + 1))
+    with merging.reading(lens.paths) as stores:
+        rows = sorted(merging.in_each(stores, _RUNS, (*window(since, until), MOST_RUNS + 1)), reverse=True)
     listed = [
         _heading(trace_id, span_id, start_ns, end_ns, status, json.loads(attributes))
-        for trace_id, span_id, start_ns, end_ns, status, attributes in rows[:MOST_RUNS]
+        for start_ns, trace_id, span_id, end_ns, status, attributes in rows[:MOST_RUNS]
     ]
     return {"runs": listed, "is_cut": len(rows) > MOST_RUNS}
 

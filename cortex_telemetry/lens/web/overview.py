@@ -5,8 +5,11 @@ from __future__ import annotations
 import time
 from collections import Counter
 from datetime import datetime, timezone
+from operator import add
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .. import merging
+from ..filters import Sql
 from ..spend import NOTHING
 from ..times import DAY_NS, SECOND_NS, to_ns, window
 from .shapes import milliseconds
@@ -28,12 +31,15 @@ _PERCENTILES = (50, 95, 99)
 # Durations are grouped by the three digits that the page shows, which bounds the rows.
 _ACTIVITY = """
     SELECT start_ns / ?, printf('%.2e', end_ns - start_ns), count(*), sum(error_count > 0), sum(span_count)
-    FROM traces WHERE start_ns >= ? AND start_ns < ? GROUP BY 1, 2
+    FROM {} WHERE start_ns >= ? AND start_ns < ? GROUP BY 1, 2
 """
 _TOOLS = """
-    SELECT attribute(attributes, 'tool_name'), count(*), sum(status = 'error'), avg(end_ns - start_ns)
-    FROM spans WHERE name = 'tool_execution' AND start_ns >= ? AND start_ns < ?
-    GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT ?
+    SELECT attribute(attributes, 'tool_name'), count(*), sum(status = 'error'), total(end_ns - start_ns)
+    FROM spans WHERE {} AND {} GROUP BY 1
+"""
+_EDGES = """
+    SELECT (SELECT min(start_ns) FROM traces), (SELECT max(start_ns) FROM traces),
+        (SELECT min(time_ns) FROM usage), (SELECT max(time_ns) FROM usage)
 """
 
 
@@ -80,11 +86,8 @@ class _Activity:
 
 def extent(lens: Lens) -> tuple[int, int] | None:
     """The first and the last moment at which a trace began or a call was made. None for an empty store."""
-    (edges,) = lens.sql(
-        "SELECT (SELECT min(start_ns) FROM traces), (SELECT max(start_ns) FROM traces), "
-        "(SELECT min(time_ns) FROM usage), (SELECT max(time_ns) FROM usage)"
-    )
-    known = [edge for edge in edges if edge is not None]
+    with merging.reading(lens.paths) as stores:
+        known = [edge for edges in merging.in_each(stores, _EDGES) for edge in edges if edge is not None]
     return (min(known), max(known)) if known else None
 
 
@@ -116,17 +119,27 @@ def spend(lens: Lens, since: str | None, until: str | None, where: dict[str, str
 def activity(lens: Lens, since: str | None, until: str | None) -> dict[str, Any]:
     line = timeline(lens, since, until)
     total, buckets = _Activity(), [_Activity() for _ in range(line.buckets)]
-    for steps, duration, *counts in lens.sql(_ACTIVITY, (line.step_ns, *window(since, until))):
-        for each in total, buckets[line.bucket_of(steps * line.step_ns)]:
-            each.add(float(duration), *counts)
+    parameters = (line.step_ns, *window(since, until))
+    with merging.reading(lens.paths) as stores:
+        for store, table in merging.whole_traces(stores):
+            for steps, duration, *counts in store.execute(_ACTIVITY.format(table), parameters):
+                for each in total, buckets[line.bucket_of(steps * line.step_ns)]:
+                    each.add(float(duration), *counts)
     return {"total": total.to_dict(), **line.to_dict([each.to_dict() for each in buckets])}
 
 
 def tools(lens: Lens, since: str | None, until: str | None, most: int) -> dict[str, Any]:
-    rows = lens.sql(_TOOLS, (*window(since, until), most))
+    chosen = Sql("name = 'tool_execution' AND start_ns >= ? AND start_ns < ?", window(since, until))
+    sums: dict[str | None, list[float]] = {}
+    with merging.reading(lens.paths) as stores:
+        once = merging.without_repeats(stores, "spans", "start_ns, span_id, trace_id", chosen)
+        for store in stores:
+            for name, *figures in store.execute(_TOOLS.format(chosen.text, once.text), chosen.parameters):
+                sums[name] = list(map(add, sums.get(name, (0, 0, 0)), figures))
+    busiest = sorted(sums.items(), key=lambda pair: (-pair[1][0], pair[0] or ""))[:most]
     return {
         "tools": [
-            {"name": name, "calls": calls, "errors": errors, "mean_ms": milliseconds(mean)}
-            for name, calls, errors, mean in rows
+            {"name": name, "calls": calls, "errors": errors, "mean_ms": milliseconds(time_ns / calls)}
+            for name, (calls, errors, time_ns) in busiest
         ]
     }

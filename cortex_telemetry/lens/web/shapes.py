@@ -15,7 +15,7 @@ from ..spend import Spend, describe_drops
 from ..waterfall import subject_of
 
 if TYPE_CHECKING:
-    from ..listing import TraceSummary
+    from ..summaries import TraceSummary
     from ..tree import Trace, TraceSpan
 
 _GAPS = {"missing": "missing parent", "cycle": "parent in a cycle"}
