@@ -108,4 +108,5 @@ def _execute(connection: sqlite3.Connection, statement: str, rows: Sequence[Row]
 @lru_cache(maxsize=64)
 def _sized(statement: str, width: int, size: int) -> str:
     values = ",".join([f"({','.join('?' * width)})"] * size)
-    return statement.format(f"(SELECT * FROM (VALUES {values}) LIMIT ?)")
+    # Given a bare variable as the limit, a recent SQLite compiles the whole statement again at each run.
+    return statement.format(f"(SELECT * FROM (VALUES {values}) LIMIT ? + 0)")
