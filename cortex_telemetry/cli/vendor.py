@@ -27,7 +27,7 @@ _PARTS = {
         "runtime tracing delivery backends usage/__init__ usage/attribution usage/events usage/rates "
         # The half of lens that writes, so that the default backend works.
         "lens/__init__ lens/appending lens/backend lens/connections lens/errors lens/filters lens/forking "
-        "lens/pruning lens/rows lens/schema lens/times"
+        "lens/notes lens/pruning lens/rows lens/schema lens/times"
     ),
 }
 

@@ -124,7 +124,7 @@ class Worker:
         self._closed = True
         self._work.send()
         if self._thread is None:
-            self._guarded(self.backend.close)
+            self._finish()
         elif not any(outbox.items for outbox in self.outboxes):
             self._thread.join(min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
         self.count_undelivered()
@@ -140,6 +140,10 @@ class Worker:
                 min(self._delay, _RETRY_POLL_SECONDS) if self._flushes or self.eager else self._delay
             )
             self._round(lambda: not self._closed)
+        self._finish()
+
+    def _finish(self) -> None:
+        self._guarded(lambda: self._report_drops(giving_up=True))
         self._guarded(self.backend.close)
 
     def _round(self, keep_going: Callable[[], bool]) -> None:
@@ -166,8 +170,11 @@ class Worker:
         """What never reached this backend, by kind and reason."""
         return {**self.spans.drops.totals(), **self.usage.drops.totals()}
 
-    def _report_drops(self) -> None:
+    def _report_drops(self, giving_up: bool = False) -> None:
         totals = self.drop_totals()
+        # A write that was under way at the deadline may have succeeded since, so count what is left now.
+        for outbox in self.outboxes:
+            totals[outbox.kind.name, "shutdown"] = len(outbox.items) if giving_up else 0
         fresh = {key: total - self._reported_drops.get(key, 0) for key, total in totals.items()}
         if any(fresh.values()):
             self.backend.write_drops({key: count for key, count in fresh.items() if count})

@@ -16,7 +16,7 @@ from ..redaction import Redactor
 from ..scrubbing import Scrubber
 from ..settings import Settings
 from ..values import Copier
-from . import appending, forking, pruning, rows
+from . import appending, forking, notes, pruning, rows
 from .connections import open_for_writing, transaction, using
 from .errors import StoreError
 from .filters import ALWAYS
@@ -27,6 +27,7 @@ LOCK_PATIENCE_SECONDS = 3.0
 # SQLite's own wait holds up a fork and every greenlet, so it is short, and we sleep between tries.
 _BUSY_SECONDS = 0.01
 _CHECKPOINT_PATIENCE_SECONDS = 0.5
+_DROPS_PATIENCE_SECONDS = 0.25
 _IDLE_SECONDS = 1.0
 _RETENTION_INTERVAL_SECONDS = 60.0
 _RETENTION_SLICE_SECONDS = 0.25
@@ -49,6 +50,7 @@ class LensBackend(Backend):
         self._connection: sqlite3.Connection | None = None
         self._inodes: list[int] | None = []
         self._next_retention = 0.0
+        notes.expect(self._path)  # An earlier process may have left some.
         self.after_fork()
 
     def after_fork(self) -> None:
@@ -56,7 +58,7 @@ class LensBackend(Backend):
         # Whether the write-ahead log holds rows of ours that the main file lacks.
         self._needs_checkpoint = False
         self._failing = False
-        # Every drop before this moment is in the store.
+        # No record from before this moment can still be dropped, but for its time in the queue.
         self._drops_noted_ns = time.time_ns()
 
     def write_spans(self, spans: Sequence[SpanRecord]) -> None:
@@ -67,9 +69,11 @@ class LensBackend(Backend):
 
     def write_drops(self, drops: Mapping[tuple[str, str], int]) -> None:
         period = (self._drops_noted_ns - _QUEUE_TIME_NS, time.time_ns(), os.getpid())
-        self._append(appending.add_drops, [(*period, *key, count) for key, count in drops.items()])
+        self._store_drops([notes.Drop(*period, *key, count) for key, count in drops.items()])
 
     def tick(self, flushing: bool) -> None:
+        if notes.are_waiting(self._path):
+            self._store_drops([])
         if not self._failing:
             self._drops_noted_ns = time.time_ns()
         if self._retention_days is not None and time.monotonic() >= self._next_retention:
@@ -101,13 +105,9 @@ class LensBackend(Backend):
     def _append(
         self, add: Callable[[sqlite3.Connection, Sequence[rows.Row]], None], batch: list[rows.Row]
     ) -> None:
-        def write(connection: sqlite3.Connection) -> None:
-            with transaction(connection):
-                add(connection, batch)
-
         self._failing = True
         try:
-            self._patiently(write, LOCK_PATIENCE_SECONDS)
+            self._write(lambda connection: add(connection, batch), LOCK_PATIENCE_SECONDS)
         except StoreError as error:
             if error.reason == "locked":
                 raise RetryLater(str(error)) from None
@@ -115,6 +115,24 @@ class LensBackend(Backend):
         except OverflowError as error:  # Splitting the batch finds the one record.
             raise TooLarge(f"{error}.") from None
         self._failing = False
+
+    def _store_drops(self, due: list[notes.Drop]) -> None:
+        def add(connection: sqlite3.Connection) -> None:
+            # Only now, with the lock held, since no reader sees a count between its note and its row.
+            due[:] = notes.take(self._path, due)
+            appending.add_drops(connection, due)
+
+        try:
+            self._write(add, _DROPS_PATIENCE_SECONDS)
+        except StoreError as error:
+            notes.keep(self._path, notes.take(self._path, due), error.reason)
+
+    def _write(self, add: Callable[[sqlite3.Connection], None], patience: float) -> None:
+        def write(connection: sqlite3.Connection) -> None:
+            with transaction(connection):
+                add(connection)
+
+        self._patiently(write, patience)
         self._needs_checkpoint = True
         self._last_write = time.monotonic()
 

@@ -20,6 +20,7 @@ from . import (
     costs,
     filters,
     merging,
+    notes,
     pruning,
     ranking,
     rows,
@@ -113,7 +114,7 @@ class Lens:
             trace_id = self._full_id(stores, filters.checked_text(trace_id.strip().lower()))
             spans, calls = merging.spans_of(stores, trace_id), merging.calls_of(stores, trace_id)
             dropped = _dropped(
-                stores, (min(span.start_ns for span in spans), max(span.end_ns for span in spans))
+                self.paths, stores, (min(span.start_ns for span in spans), max(span.end_ns for span in spans))
             )
         amounts = [(event.span_id, spend.of_event(event, self.prices)) for event in calls]
         return Trace(spans, amounts, self.prices.version, spend.by_kind(dropped))
@@ -131,14 +132,14 @@ class Lens:
         period = times.window(since, until, tz)
         with merging.reading(self.paths) as stores:
             groups = costs.sum_by(stores, self.prices, fields, period, where or {}, times.zone(tz))
-            dropped = spend.by_kind(_dropped(stores, period)).get("usage", 0)
+            dropped = spend.by_kind(_dropped(self.paths, stores, period)).get("usage", 0)
         total = spend.total(row.spend for row in groups)
         return CostReport(self.prices.version, fields, groups, total, dropped)
 
     def dropped(self, since: When = None, until: When = None, tz: str = "UTC") -> dict[tuple[str, str], int]:
         """What the writers failed to store, by kind and reason."""
         with merging.reading(self.paths) as stores:
-            return _dropped(stores, times.window(since, until, tz))
+            return _dropped(self.paths, stores, times.window(since, until, tz))
 
     def prune(
         self,
@@ -277,9 +278,12 @@ def _finished_after(stores: Stores, positions: Sequence[int]) -> set[str]:
     return {row[0] for store, last in zip(stores, positions) for row in store.execute(query, (last,))}
 
 
-def _dropped(stores: Stores, period: tuple[int, int]) -> dict[tuple[str, str], int]:
+def _dropped(paths: Sequence[str], stores: Stores, period: tuple[int, int]) -> dict[tuple[str, str], int]:
+    start, end = period
+    found = in_each(stores, "SELECT * FROM drops WHERE until_ns >= ? AND since_ns < ?", period)
+    waiting = (drop for path in paths for drop in notes.noted(path).values())
+    found.update(drop for drop in waiting if drop.until_ns >= start and drop.since_ns < end)
     counts: dict[tuple[str, str], int] = {}
-    query = "SELECT * FROM drops WHERE until_ns >= ? AND since_ns < ?"
-    for *_, kind, reason, count in sorted(in_each(stores, query, period)):
+    for *_, kind, reason, count in sorted(found):
         counts[kind, reason] = counts.get((kind, reason), 0) + count
     return counts
