@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from ..lens.costs import FIELDS, TIME_FORMATS, CostReport
+from ..lens.costs import FIELDS, TIME_FORMATS
+from ..lens.report import CostReport
 from ..lens.spend import Spend, describe_drops
 from ..redaction import printable
 from . import common, selection

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from datetime import timezone, tzinfo
+from datetime import datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from itertools import groupby
-from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from operator import attrgetter, itemgetter
+from typing import TYPE_CHECKING, Any
 
 from ..records import Tokens, UsageEvent
-from ..redaction import printable
 from ..settings import did_you_mean
 from ..usage.rates import Rates
 from . import filters, merging, rows, spend, times
 from .errors import QueryError
 from .filters import Sql
-from .spend import NOTHING, Spend
+from .report import CostRow, Key
+from .spend import Spend
 
 if TYPE_CHECKING:
     from ..usage.prices import PriceTable
@@ -28,41 +26,9 @@ if TYPE_CHECKING:
 TIME_FORMATS = {"minute": "%Y-%m-%dT%H:%M", "hour": "%Y-%m-%dT%H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
 FIELDS = (*filters.LEDGER_FIELDS, *TIME_FORMATS)
 MAX_FIELDS = 32
-_FORMULA_STARTS = tuple("=+-@＝＋－＠")
-
-Key = tuple["str | None", ...]
-
-
-class CostRow(NamedTuple):
-    key: Key  # one value for each field of ``by``
-    spend: Spend
-
-
-class CostReport(NamedTuple):
-    prices: str  # the version of the price table
-    by: tuple[str, ...]
-    rows: list[CostRow]  # dearest first, within each period if there is one
-    total: Spend
-    dropped_calls: int  # calls of the period that never reached the store, whoever made them
-
-    def to_dict(self) -> dict[str, Any]:
-        lines = [{**dict(zip(self.by, row.key)), **row.spend.to_dict()} for row in self.rows]
-        dropped = {"dropped_calls": self.dropped_calls} if self.dropped_calls else {}
-        return {"prices": self.prices, "rows": lines, **dropped}
-
-    def to_csv(self) -> str:
-        output = io.StringIO()
-        writer = csv.writer(output, lineterminator="\n")
-        writer.writerow([*map(_cell, self.by), *Spend._fields])
-        writer.writerows([*map(_cell, row.key), *row.spend.to_dict().values()] for row in self.rows)
-        return output.getvalue()
-
-
-def _cell(value: str | None) -> str:
-    """Text that no spreadsheet takes for a formula."""
-    text = printable(value or "")
-    is_risky = text.lstrip().startswith(_FORMULA_STARTS) or (value or "").startswith(("\t", "\r"))
-    return f"'{text}" if is_risky else text
+# Every zone is a whole number of these from UTC, and changes its clocks at the start of one.
+_QUARTER_HOUR = 900
+_SECOND = timedelta(seconds=1)
 
 
 def checked_fields(by: str | Sequence[str]) -> tuple[str, ...]:
@@ -107,11 +73,15 @@ def sum_by(
     totals: dict[Key, Spend] = {}
     for store in stores:
         for key, amount in _parts(store, prices, by, period, condition, tz):
-            totals[key] = totals.get(key, NOTHING).plus(amount)
+            totals[key] = totals[key].plus(amount) if key in totals else amount
 
-    period_of = _picker(by, [field for field in by if field in TIME_FORMATS])
-    ranked = [CostRow(key, amount) for key, amount in totals.items()]
-    ranked.sort(key=lambda row: (period_of(row.key), -row.spend.cost_usd, [value or "" for value in row.key]))
+    # Each sort is stable, and keeps the order of those before it among its ties.
+    ranked = list(map(CostRow._make, totals.items()))
+    ranked.sort(key=lambda row: [value or "" for value in row.key])
+    ranked.sort(key=attrgetter("spend.cost_usd"), reverse=True)
+    if timed := [field for field in by if field in TIME_FORMATS]:
+        period_of = _picker(by, timed)
+        ranked.sort(key=lambda row: period_of(row.key))
     return ranked
 
 
@@ -136,13 +106,16 @@ def _parts(
     stored = [field for field in by if field not in TIME_FORMATS and field not in rows.TARIFF_FIELDS]
     timed = [field for field in by if field in TIME_FORMATS]
     tariffs = {row[0]: row[1:] for row in connection.execute("SELECT * FROM tariffs")}
-    slot_ns = _slot_seconds(timed, tz) * times.SECOND_NS
+    slot = 60 if "minute" in timed else 3600 if "hour" in timed else 86_400
     band = _price_band(prices, tariffs, max(first, period[0]), min(last, period[1]))
-    keys = [*map(filters.ledger_value, stored), *([Sql(f"time_ns / {slot_ns}")] if timed else [])]
+    keys = list(map(filters.ledger_value, stored))
+    if timed:
+        keys.append(Sql(f"{_wall_clock(connection, tz)} / {slot}"))
 
     @lru_cache(maxsize=1024)
-    def labels(slot: int) -> list[str]:
-        return [times.from_ns(slot * slot_ns, tz).strftime(TIME_FORMATS[field]) for field in timed]
+    def labels(number: int) -> list[str]:
+        start = times.from_ns(number * slot * times.SECOND_NS)
+        return [start.strftime(TIME_FORMATS[field]) for field in timed]
 
     in_order = _picker([*rows.TARIFF_FIELDS, *stored, *timed], by)
     for tariff, values, amount in _priced_groups(connection, prices, band, keys, condition):
@@ -154,26 +127,31 @@ def _priced_groups(
     connection: sqlite3.Connection, prices: PriceTable, band: str, keys: list[Sql], condition: Sql
 ) -> Iterator[tuple[int, rows.Row, Spend]]:
     """The tariff, the keys and the spend of each group of calls that share those and a band."""
-    grouping = ["tariff", band, *(key.text for key in keys)]
+    # A call whose counts cannot be added to others' before pricing is a group of its own.
+    apart = "CASE WHEN additive OR input IS NULL THEN 0 ELSE id END"
+    grouping = ["tariff", band, apart, *(key.text for key in keys)]
     sums = ["count(*)", "count(incomplete)", "min(id)", *(f"sum({count})" for count in rows.COUNTS)]
     positions = ", ".join(str(position + 1) for position in range(len(grouping)))
     groups = connection.execute(
         f"SELECT {', '.join(grouping + sums)} FROM usage WHERE {condition.text} GROUP BY {positions}",
         (*(parameter for key in keys for parameter in key.parameters), *condition.parameters),
     )
-    for (tariff, band_number), alike in groupby(groups, itemgetter(0, 1)):
+    width = len(grouping)
+    for (tariff, _), alike in groupby(groups, itemgetter(0, 1)):
         example = None
         for group in alike:
-            calls, incomplete, some_id, *counts = group[len(grouping) :]
+            calls, incomplete, some_id = group[width : width + 3]
             example = example or _call(connection, some_id)
-            if band_number < 0:
+            if example.tokens is None:
+                amount = spend.of_calls(calls, incomplete, None, None)
+            elif example.tokens.other_models:
                 amount = spend.of_event(example, prices)
             else:
-                tokens = Tokens(*counts)
+                tokens = Tokens._make((*group[width + 3 :], ()))
                 amount = spend.of_calls(
                     calls, incomplete, tokens, prices.cost_of_group(example, tokens, calls)
                 )
-            yield tariff, group[2 : len(grouping)], amount
+            yield tariff, group[3:width], amount
 
 
 def _picker(names: Sequence[str], wanted: Sequence[str]) -> Callable[[Key], Key]:
@@ -181,19 +159,25 @@ def _picker(names: Sequence[str], wanted: Sequence[str]) -> Callable[[Key], Key]
     return lambda values: tuple([values[position] for position in positions])
 
 
-def _slot_seconds(timed: Sequence[str], tz: tzinfo | None) -> int:
-    """The longest stretch of time that never straddles two of the periods asked for."""
-    if "minute" in timed:
-        return 60
-    if tz is not timezone.utc:
-        return 900  # Every zone is a whole number of quarter hours from UTC.
-    return 3600 if "hour" in timed else 86_400
+def _wall_clock(connection: sqlite3.Connection, tz: tzinfo | None) -> str:
+    """SQL for what a clock in that zone showed at a call, as seconds since it showed 1970."""
+    seconds = f"time_ns / {times.SECOND_NS}"
+    if tz is timezone.utc:
+        return seconds
+
+    @lru_cache(maxsize=1024)
+    def offset(quarter: int) -> int:
+        moment = datetime.fromtimestamp(quarter * _QUARTER_HOUR, timezone.utc).astimezone(tz)
+        return (moment.utcoffset() or timedelta()) // _SECOND
+
+    connection.create_function("utc_offset", 1, offset)
+    return f"({seconds} + utc_offset({seconds} / {_QUARTER_HOUR}))"
 
 
 def _price_band(prices: PriceTable, tariffs: Mapping[int, rows.Row], first: int, last: int) -> str:
-    """SQL for a number that two calls of a tariff share only if they can be priced as one.
+    """SQL for a number that two calls of a tariff share only if the same row of prices fits them.
 
-    A call that must be priced alone gets a negative number of its own.
+    Calls with no counts share -1, and one that used several models has a lower number of its own.
     """
     by_band = defaultdict(list)
     for tariff, (provider, model, requested_model, *_) in tariffs.items():
@@ -212,7 +196,7 @@ def _price_band(prices: PriceTable, tariffs: Mapping[int, rows.Row], first: int,
         by_band[band].append(str(tariff))
     by_band.pop("0", None)
     cases = " ".join(f"WHEN tariff IN ({', '.join(ids)}) THEN {band}" for band, ids in by_band.items())
-    return f"CASE WHEN NOT additive THEN -id {cases} ELSE 0 END"
+    return f"CASE WHEN input IS NULL THEN -1 WHEN other_models IS NOT NULL THEN -1 - id {cases} ELSE 0 END"
 
 
 def _edges_reached(value: str, edges: Collection[int]) -> str:

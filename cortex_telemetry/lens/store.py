@@ -28,10 +28,10 @@ from . import (
     spend,
     times,
 )
-from .costs import CostReport
 from .errors import QueryError, TraceNotFound
 from .merging import Stores, in_each
 from .pruning import Pruned
+from .report import CostReport
 from .summaries import TraceSummary, summarise
 from .times import When
 from .tree import Trace

@@ -3,14 +3,16 @@ import decimal
 import io
 import random
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry.lens import spend
+from cortex_telemetry.lens.costs import TIME_FORMATS
 from cortex_telemetry.lens.errors import QueryError
 from cortex_telemetry.lens.spend import NOTHING, Spend
 from cortex_telemetry.records import Tokens
@@ -150,6 +152,26 @@ def test_days_are_utc_unless_a_zone_is_named():
     assert amounts(lens.cost("day", tz="Asia/Kathmandu")) == [("2026-02-28", "0.01"), ("2026-03-01", "0.02")]
     assert lens.cost(since="2026-03-01", tz="Asia/Kathmandu").total.calls == 2
     assert lens.cost("hour,minute").rows[0].key == ("2026-02-28T18:00", "2026-02-28T18:14")
+
+
+def test_periods_follow_a_zone_through_its_changes_of_clock():
+    require_zone("Australia/Lord_Howe")
+    zone = ZoneInfo("Australia/Lord_Howe")  # Its clocks move by half an hour.
+    changes = (
+        datetime(2026, 4, 4, 15, tzinfo=timezone.utc),
+        datetime(2026, 10, 3, 15, 30, tzinfo=timezone.utc),
+    )
+    moments = [change + timedelta(minutes=7 * step) for change in changes for step in range(-30, 30)]
+    lens = priced([call(at=moment) for moment in moments])
+    for field, layout in TIME_FORMATS.items():
+        expected = Counter((moment.astimezone(zone).strftime(layout),) for moment in moments)
+        assert {key: total.calls for key, total in lens.cost(field, tz=zone.key).rows} == expected
+
+
+def test_the_dearest_comes_first_however_the_application_rounds():
+    lens = priced([call(50_000 + n, context={"tenant_id": name}) for n, name in enumerate("abc")])
+    with decimal.localcontext(decimal.Context(prec=3)):
+        assert [row.key for row in lens.cost("tenant_id").rows] == [("c",), ("b",), ("a",)]
 
 
 def test_no_csv_cell_can_become_a_formula():

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..costs import TIME_FORMATS, CostReport, CostRow
+from ..costs import TIME_FORMATS
 from ..errors import QueryError
+from ..report import CostReport, CostRow
 from ..spend import Spend, by_kind
 from . import optimizers, overview, shapes
 from .page import trace_page

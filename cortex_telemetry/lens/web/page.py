@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING
 from ...redaction import printable
 from ..text import counted
 from . import assets
-from .shapes import waterfall
+from .shapes import trace_facts, waterfall_rows
 
 if TYPE_CHECKING:
     from ..tree import Trace
 
 # Nothing loads or runs unless a later rule allows it, and no script can turn text into markup.
 BASE_POLICY = "default-src 'none'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+
+_encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -47,7 +49,7 @@ def trace_page(trace: Trace) -> str:
         title=_caption(trace),
         style=style,
         # With no "<" in it, no name or attribute can end the element that carries it.
-        data=json.dumps(waterfall(trace), separators=(",", ":")).replace("<", "\\u003c"),
+        data=_as_json(trace).replace("<", "\\u003c"),
         script=script,
     )
 
@@ -59,6 +61,12 @@ def notebook_html(trace: Trace) -> str:
         f'<iframe title="{caption}" sandbox="allow-scripts" style="width: 100%; height: 600px; border: 0" '
         f'srcdoc="{html.escape(trace_page(trace))}"></iframe><div><small>{caption}</small></div>'
     )
+
+
+def _as_json(trace: Trace) -> str:
+    """A row at a time: the garbage collector would walk a long trace's rows again and again."""
+    rows = ",".join(map(_encode, waterfall_rows(trace)))
+    return f'{_encode(trace_facts(trace))[:-1]},"spans":[{rows}]}}'
 
 
 def _caption(trace: Trace) -> str:

@@ -7,7 +7,8 @@ and attribute values and money travel as text.
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ..rows import as_text
@@ -15,6 +16,7 @@ from ..spend import Spend, describe_drops
 from ..waterfall import subject_of
 
 if TYPE_CHECKING:
+    from ...records import SpanRecord
     from ..summaries import TraceSummary
     from ..tree import Trace, TraceSpan
 
@@ -42,30 +44,33 @@ def list_row(summary: TraceSummary) -> dict[str, Any]:
 
 
 def waterfall(trace: Trace) -> dict[str, Any]:
-    """The rows of the waterfall, top to bottom. An absent parent has a row of its own."""
-    rows: list[dict[str, Any]] = []
-    gap: dict[str, Any] | None = None
-    for span in trace.spans:
-        row = _span_row(span, trace.start_ns)
-        if span.depth == 0:
-            if span.gap not in _GAPS:
-                gap = None
-            elif gap and gap["span_id"] == span.record.parent_id and span.gap == "missing":
-                end = row["offset_ms"] + row["duration_ms"]
-                gap["duration_ms"] = max(gap["duration_ms"], end - gap["offset_ms"])
-            else:
-                gap = _gap_row(_GAPS[span.gap], row)
-                rows.append(gap)
-        if gap:
-            row["depth"] += 1
-        rows.append(row)
+    return {**trace_facts(trace), "spans": list(waterfall_rows(trace))}
+
+
+def trace_facts(trace: Trace) -> dict[str, Any]:
     return {
         **_heading(trace),
         "unplaced": _usage(trace.unplaced),
         "dropped": drop_notice(trace.dropped),
         "prices": trace.prices,
-        "spans": rows,
     }
+
+
+def waterfall_rows(trace: Trace) -> Iterator[dict[str, Any]]:
+    """Top to bottom. An absent parent has a row of its own, which neighbours that lack it share."""
+    gaps = {}
+    tops = (span for span in trace.spans if span.depth == 0)
+    for (why, _), siblings in groupby(tops, lambda span: (span.gap, span.record.parent_id)):
+        if why in _GAPS:
+            records = [span.record for span in siblings]
+            gaps[records[0].span_id] = _gap_row(_GAPS[why], records, trace.start_ns)
+    indent = 0
+    for span in trace.spans:
+        if span.depth == 0:
+            indent = int(span.gap in _GAPS)
+            if span.record.span_id in gaps:
+                yield gaps[span.record.span_id]
+        yield _span_row(span, trace.start_ns, indent)
 
 
 def _heading(trace: Trace | TraceSummary) -> dict[str, Any]:
@@ -78,7 +83,7 @@ def _heading(trace: Trace | TraceSummary) -> dict[str, Any]:
     }
 
 
-def _span_row(span: TraceSpan, origin_ns: int) -> dict[str, Any]:
+def _span_row(span: TraceSpan, origin_ns: int, indent: int) -> dict[str, Any]:
     record = span.record
     return {
         "span_id": record.span_id,
@@ -86,7 +91,7 @@ def _span_row(span: TraceSpan, origin_ns: int) -> dict[str, Any]:
         "remote_parent": span.gap == "remote",
         "name": record.name,
         "subject": subject_of(record)[:_LONGEST_SUBJECT],
-        "depth": span.depth,
+        "depth": span.depth + indent,
         "kind": record.kind,
         "status": record.status,
         "status_message": record.status_message,
@@ -113,15 +118,16 @@ def _span_row(span: TraceSpan, origin_ns: int) -> dict[str, Any]:
     }
 
 
-def _gap_row(name: str, child: Mapping[str, Any]) -> dict[str, Any]:
+def _gap_row(name: str, children: Sequence[SpanRecord], origin_ns: int) -> dict[str, Any]:
+    first = children[0]
     return {
         "gap": True,
-        "span_id": child["parent_id"],
+        "span_id": first.parent_id,
         "name": name,
-        "subject": child["parent_id"],
+        "subject": first.parent_id,
         "depth": 0,
-        "offset_ms": child["offset_ms"],
-        "duration_ms": child["duration_ms"],
+        "offset_ms": milliseconds(first.start_ns - origin_ns),
+        "duration_ms": milliseconds(max(child.end_ns for child in children) - first.start_ns),
         **{empty: [] for empty in ("attributes", "events", "links", "dropped")},
     }
 
