@@ -13,12 +13,17 @@ from ..text import encodable
 
 _QUOTED = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _NAME = r"[a-zA-Z_:][a-zA-Z0-9_:]*"
+_LABEL_NAME = r"[a-zA-Z_][a-zA-Z0-9_]*"
 _METADATA = re.compile(rf"# (HELP|TYPE|UNIT) ({_NAME}|{_QUOTED})(?: (.*))?")
 _LEADING_NAME = re.compile(rf"({_NAME})|\{{({_QUOTED})(?=[,}}])")
-_LABEL = re.compile(rf"([a-zA-Z_][a-zA-Z0-9_]*|{_QUOTED})=({_QUOTED})")
+_LABEL = re.compile(rf"({_LABEL_NAME}|{_QUOTED})=({_QUOTED})")
 _NUMBER = re.compile(
     r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf(?:inity)?)|nan", re.I | re.A
 )
+# Most samples have no quoted name, escape, time or exemplar. One match reads those at half the cost.
+_PLAIN_LABEL = rf'(?!__){_LABEL_NAME}="[^"\\]*"'
+_PLAIN_SAMPLE = re.compile(rf"({_NAME})(\{{{_PLAIN_LABEL}(?:,{_PLAIN_LABEL})*\}})? ([0-9]+(?:\.[0-9]+)?)")
+_PLAIN_PAIRS = re.compile(r'[{,]([^=]*)="([^"]*)"')
 _ESCAPE = re.compile(r"\\(.?)")
 _TEXT_SUFFIXES = ("_bucket", "_count", "_sum")
 _TEXT_TYPES = ("counter", "gauge", "histogram", "summary", "untyped")
@@ -85,8 +90,9 @@ class _Parser:
         self._family: Metric | None = None
         # The label that tells the samples of one series apart, where they have no suffix.
         self._own_label: str | None = None
-        # By the labels of a series, its samples and their lines.
-        self._series: dict[Any, list[tuple[int, Sample]]] = {}
+        # By the labels of a series, then by time: its samples and their lines.
+        self._series: dict[Any, dict[Any, list[tuple[int, Sample]]]] = {}
+        self._bounds: dict[str, float] = {}
         self._latest: Any = None
         self._seen: set[Any] = set()
 
@@ -158,6 +164,10 @@ class _Parser:
         return _ESCAPE.sub(meaning, text)
 
     def _read_sample(self, line: str) -> Sample:
+        if plain := _PLAIN_SAMPLE.fullmatch(line):
+            pairs = _PLAIN_PAIRS.findall(plain[2] or "")
+            if len(distinct := dict(pairs)) == len(pairs):
+                return Sample(plain[1], distinct, float(plain[3]))
         match: Any = _LEADING_NAME.match(line)
         self._require(match, "A sample must begin with a metric name.")
         labels: dict[str, str] = {}
@@ -243,7 +253,7 @@ class _Parser:
         return self._family
 
     def _add(self, sample: Sample) -> None:
-        name, labels = sample.name, sample.labels
+        name, labels, moment = sample.name, sample.labels, sample.timestamp
         if name not in self._suffixes:
             self._require(name != self._title, f"A sample of {self._title!r} needs its type's suffix.")
             self._close()
@@ -253,9 +263,10 @@ class _Parser:
         series = frozenset(
             [pair for pair in labels.items() if pair[1]] if "" in labels.values() else labels.items()
         )
-        if (name, series, sample.timestamp) in self._seen:
+        identity = name, series, moment
+        if identity in self._seen:
             self._refuse("An earlier sample has the same name and labels.")
-        self._seen.add((name, series, sample.timestamp))
+        self._seen.add(identity)
         own = "le" if suffix == "_bucket" else None if suffix else self._own_label
         if own is not None:
             if own not in labels:
@@ -265,30 +276,31 @@ class _Parser:
             self._refuse("A series' samples are apart.")
         self._check_value(family.type, suffix, sample)
         self._latest = series
-        self._series.setdefault(series, []).append((self._number, sample))
+        self._series.setdefault(series, {}).setdefault(moment, []).append((self._number, sample))
         family.samples.append(sample)
 
     def _check_value(self, kind: str, suffix: str, sample: Sample) -> None:
         value = sample.value
         if suffix in ("_bucket", "_count", "_gcount"):
-            self._require(value >= 0 and value.is_integer(), "A count must be a whole number from 0.")
+            if value < 0 or not value.is_integer():
+                self._refuse("A count must be a whole number from 0.")
         elif suffix in ("_total", "_sum") and self._openmetrics:
             self._require(value >= 0, "A total or a sum may not be negative or NaN.")
         elif kind in ("info", "stateset"):
             self._require(value == 1 or (value == 0 and kind == "stateset"), f"This is no value for {kind}.")
         elif kind == "summary" and not suffix:
             self._require(0 <= self._float(sample.labels["quantile"]) <= 1, "A quantile lies from 0 to 1.")
-        if suffix == "_bucket":
-            self._require(not math.isnan(self._float(sample.labels["le"])), "A bound may not be NaN.")
-        self._require(
-            not sample.exemplar or suffix in ("_total", "_bucket"), "This sample takes no exemplar."
-        )
+        if suffix == "_bucket" and (bound := sample.labels["le"]) not in self._bounds:
+            self._bounds[bound] = self._float(bound)
+            self._require(not math.isnan(self._bounds[bound]), "A bound may not be NaN.")
+        if sample.exemplar and suffix not in ("_total", "_bucket"):
+            self._refuse("This sample takes no exemplar.")
 
     def _close(self) -> None:
         if self._title and self._open().type.endswith("histogram"):
-            for samples in self._series.values():
-                for moment in {sample.timestamp for _, sample in samples}:
-                    self._check_histogram([pair for pair in samples if pair[1].timestamp == moment])
+            for moments in self._series.values():
+                for samples in moments.values():
+                    self._check_histogram(samples)
 
     def _check_histogram(self, samples: list[tuple[int, Sample]]) -> None:
         bound: float | None = None
@@ -298,9 +310,11 @@ class _Parser:
             if not sample.name.endswith("_bucket"):
                 totals[self._suffixes[sample.name]] = sample.value
                 continue
-            below, bound = bound, float(sample.labels["le"])
-            self._require(below is None or below < bound, "Bounds must rise.", line)
-            self._require(sample.value >= count, "Buckets are cumulative, so their counts cannot fall.", line)
+            below, bound = bound, self._bounds[sample.labels["le"]]
+            if below is not None and below >= bound:
+                self._refuse("Bounds must rise.", line)
+            if sample.value < count:
+                self._refuse("Buckets are cumulative, so their counts cannot fall.", line)
             if sample.exemplar:
                 inside = sample.exemplar.value <= bound and (below is None or below < sample.exemplar.value)
                 self._require(inside, "The exemplar's value is outside its bucket.", line)
