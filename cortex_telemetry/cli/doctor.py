@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import logging
 import os
+import shlex
 import shutil
 from collections.abc import Iterator
 from datetime import datetime, timezone
@@ -157,12 +158,15 @@ def _check_store(path: str, prices: PriceTable | None) -> Iterator[Finding]:
 
 
 def _check_surroundings(path: str) -> Iterator[Finding]:
+    from ..lens.connections import MAKE_ROOM
+
     if os.name == "posix" and os.stat(path).st_mode & 0o007:
-        yield Finding("store", "warn", f"Any user of this machine can open it. Run: chmod 600 {path}")
+        yield Finding(
+            "store", "warn", f"Any user of this machine can open it. Run: chmod 600 {shlex.quote(path)}"
+        )
     free = shutil.disk_usage(path).free
     if free < _FULL_DISK_BYTES:
-        fix = "Free some space. After that, prune or set retentionDays."
-        yield Finding("store", "fail", f"Its disk is full, so recent records may be missing. {fix}")
+        yield Finding("store", "fail", f"Its disk is full, so recent records may be missing. {MAKE_ROOM}")
     elif free < _LOW_DISK_BYTES:
         yield Finding(
             "store", "warn", f"Its disk has {free / 1e6:,.0f} MB left. Run prune, or set retentionDays."

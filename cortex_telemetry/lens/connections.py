@@ -16,20 +16,18 @@ from .forking import no_fork
 
 OLDEST_SQLITE = (3, 24)  # for ON CONFLICT DO UPDATE
 PATIENCE_SECONDS = 30.0
+_LOG_PATIENCE_MS = 2000
 _SHM_BYTES = 32_768
 
 # A fork closes the worker's connection. Without the GIL, only the worker could then free its cached
 # statements, and until it does SQLite keeps the connection open, for the child to inherit.
 _CACHED_STATEMENTS = 0 if "t" in getattr(sys, "abiflags", "") else 64
+MAKE_ROOM = "Free some space. After that, prune or set retentionDays."
 SALVAGE = "Move it aside. The sqlite3 shell's .recover can salvage its rows."
 # (words in the error, reason, fix)
 _CAUSES = (
     (("locked", "locking protocol"), "locked", "Another program holds it. End that program's transaction."),
-    (
-        ("is full", "no space", "quota"),
-        "disk_full",
-        "Free some space. After that, prune or set retentionDays.",
-    ),
+    (("is full", "no space", "quota"), "disk_full", MAKE_ROOM),
     (
         ("readonly", "read-only", "permission", "not permitted"),
         "read_only",
@@ -93,10 +91,13 @@ def reading(path: str) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def changing(path: str) -> Iterator[sqlite3.Connection]:
-    """A writable connection to a store that exists."""
+    """A writable connection to a store that exists. What it deletes leaves the log too."""
     require_file(path)
     with using(path), closing(open_for_writing(path, PATIENCE_SECONDS)) as connection:
         yield connection
+        # Closing would do this only if no writer had the store open. Writers wait while it waits.
+        connection.execute(f"PRAGMA busy_timeout = {_LOG_PATIENCE_MS}").fetchall()
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
 
 def temporary_store() -> sqlite3.Connection:

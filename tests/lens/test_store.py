@@ -10,7 +10,8 @@ import cortex_telemetry as ct
 from cortex_telemetry.lens.errors import QueryError, StoreError, TraceNotFound
 from cortex_telemetry.lens.pruning import Pruned
 from cortex_telemetry.records import SpanEvent
-from tests.support.stores import NOON, call, price_file, span, store, trace_id
+from tests.support.processes import run_script
+from tests.support.stores import NOON, backend, call, price_file, span, store, trace_id
 
 DAY = timedelta(days=1)
 
@@ -156,6 +157,23 @@ def test_prune_by_field_leaves_nothing_of_that_tenant_in_the_file(lens):
     assert lens.prune(where={"tenant_id": "north"}, usage=True) == Pruned(1, 2, 1)
     assert numbers(lens.traces()) == [3, 2]
     assert not any(b"north" in file.read_bytes() for file in Path().iterdir())
+
+
+def test_prune_and_vacuum_reach_the_disk_while_a_writer_has_the_store_open():
+    writer = backend()
+    writer.write_spans(
+        [span(1, trace=n, attributes={"tenant_id": "north", "text": "x" * 999}) for n in range(500)]
+    )
+    writer.tick(flushing=False)
+    assert ct.Lens().prune(where={"tenant_id": "north"}).traces == 500
+    # From another process: closing a file here would release the writer's locks on it.
+    search = (
+        "import pathlib; print(any(b'north' in each.read_bytes() for each in pathlib.Path().glob('lens*')))"
+    )
+    assert run_script(search, cwd=Path.cwd()).stdout == "False\n"
+    ct.Lens().vacuum()
+    assert sum(file.stat().st_size for file in Path().glob("lens*")) < 250_000
+    writer.close()
 
 
 def test_prune_goes_through_many_transactions_and_vacuum_shrinks_the_file():
