@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import secrets
 import socket
 import socketserver
 import sys
@@ -16,7 +17,7 @@ from ..errors import QueryError, StoreError, TraceNotFound
 from . import assets
 from .api import ENDPOINTS
 from .page import BASE_POLICY
-from .visitors import is_another_account
+from .visitors import can_tell_accounts, is_another_account
 
 if TYPE_CHECKING:
     from ..store import Lens
@@ -50,7 +51,11 @@ class LensServer(socketserver.ThreadingTCPServer):
     def __init__(self, lens: Lens, port: int = 0) -> None:
         super().__init__((LOOPBACK, port), _Handler)
         self.lens = lens
-        self.url = f"http://{LOOPBACK}:{self.server_address[1]}/"
+        port = self.server_address[1]
+        self.origin = f"http://{LOOPBACK}:{port}"
+        # Where we cannot tell who is asking, only those who were given the address may.
+        self.root = "/" if can_tell_accounts(port) else f"/{secrets.token_hex(16)}/"
+        self.url = self.origin + self.root
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A browser hangs up whenever its user moves on.
@@ -63,17 +68,20 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 60
 
     def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
+        root = self.server.root
+        path, _, query = self.path[len(root) :].partition("?")
         if not _OUR_HOST.fullmatch(self.headers.get("Host", "")):
-            self._refuse(HTTPStatus.FORBIDDEN, f"This server answers only as {self.server.url}")
-        elif not path.startswith("/api/"):
-            self._send_file(path[1:] or "index.html")
+            self._refuse(HTTPStatus.FORBIDDEN, f"This server answers only as {self.server.origin}/")
+        elif not secrets.compare_digest(self.path[: len(root)].encode(), root.encode()):
+            self._refuse(HTTPStatus.FORBIDDEN, "Open the whole address that the ui command printed.")
+        elif not path.startswith("api/"):
+            self._send_file(path or "index.html")
         elif is_another_account(self.client_address[1], self.server.server_address[1]):
             self._refuse(
                 HTTPStatus.FORBIDDEN, "Only the account that started this server can read through it."
             )
         else:
-            self._answer(path.removeprefix("/api/"), dict(parse_qsl(query)))
+            self._answer(path.removeprefix("api/"), dict(parse_qsl(query)))
 
     do_HEAD = do_GET
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from cortex_telemetry.lens.web import api, assets
+from cortex_telemetry.lens.web import api, assets, visitors
 from tests.support.browsing import Story, serving, trace_id
 from tests.support.processes import run_script
 
@@ -48,6 +48,16 @@ def test_another_account_cannot_read_the_store(url, tmp_path):
         print(connection.getresponse().status)
     """
     assert run_script(script, cwd=tmp_path).stdout == "403\n"
+
+
+def test_where_the_system_names_no_accounts_only_the_printed_address_works(sample, monkeypatch, tmp_path):
+    monkeypatch.setattr(visitors, "_TABLES", tmp_path)
+    with serving(sample) as url, serving(sample) as other:
+        secret = urlsplit(url).path
+        assert secret != urlsplit(other).path
+        assert [get(url, secret + path)[0] for path in ("", "app.js", "api/traces")] == [200] * 3
+        refusals = [get(url, "/api/traces"), get(url, "/"), get(url, secret, "site.invalid")]
+        assert [(status, secret in body) for status, _, body in refusals] == [(403, False)] * 3
 
 
 @pytest.mark.parametrize("path", ["/", "/app.js", "/api/store", "/api/trace.html", "/absent"])
