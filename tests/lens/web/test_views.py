@@ -150,7 +150,10 @@ def test_more_traces_load_a_page_at_a_time(page, tmp_path):
 
 
 def test_an_empty_store_a_bad_date_and_a_stopped_server_each_say_what_to_do(page, problems, url, tmp_path):
-    with serving(Story().store(tmp_path, drops={("span", "queue_full"): 7})) as address:
+    drops = {("span", "queue_full"): 7, ("usage", "disk_full"): 2}
+    with serving(Story().store(tmp_path, drops=drops)) as address:
+        page.goto(f"{address}#/cost")
+        expect(page.locator(".notice")).to_contain_text("2 model calls")
         page.goto(address)
         expect(page.locator("main")).to_contain_text("The store is empty")
         expect(page.locator(".notice")).to_contain_text("7 spans")

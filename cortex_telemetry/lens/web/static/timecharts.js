@@ -40,7 +40,7 @@ function timePlot(label, timeline, series, options, { highest, draw }) {
         shown.map((each) => reading(each, format(each.value(bucket)))),
         h("div.notes", note?.(bucket)),
       ],
-      open: () => go(href("traces", { ...filters(), since: since, until: until })),
+      open: () => go(href("traces", { ...filters(), since, until })),
     };
   };
   const marks = ticks(0, highest || 1, height ? 3 : 4).filter((value) => !whole || Number.isInteger(value));

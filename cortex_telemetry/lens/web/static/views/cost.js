@@ -65,7 +65,8 @@ function columnsFor(query, by, { total, sort }) {
 
 function bill(query, by, report) {
   if (!report.total.calls) {
-    return h("div.card", message("No model calls match", "Try a longer period, or fewer filters."));
+    const none = message("No model calls match", "Try a longer period, or fewer filters.");
+    return [droppedNotice(report.dropped), h("div.card", none)];
   }
   const left = report.groups - report.rows.length;
   return [
