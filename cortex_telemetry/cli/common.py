@@ -14,6 +14,8 @@ from ..lens.text import padded, paint, width_of
 from ..redaction import printable
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from ..lens.store import Lens
     from ..usage.prices import PriceTable
 
@@ -64,6 +66,16 @@ def open_lens(args: argparse.Namespace) -> Lens:
 
     prices = price_table(args) if getattr(args, "prices", None) else None
     return Lens(*db_paths(args), prices=prices)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write in one step, so that no reader and no crash finds half of it."""
+    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def use_colour() -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 from datetime import datetime, timezone
 
 from .. import runtime
@@ -82,7 +83,7 @@ def _show(path: str, trace_id: str, started: datetime) -> None:
     main(["cost", "--by", _BY, "--db", path, "--since", started.isoformat()])
     print("\nSome of its metrics:\n")
     print("\n".join(line for line in generate_latest().decode().splitlines() if line.startswith(_METRICS)))
-    store = "" if path == common.DEFAULT_STORE else f" --db {path}"
+    store = "" if path == common.DEFAULT_STORE else f" --db {shlex.quote(path)}"
     print("\nNext:")
     for command in ("traces", "trace last", "cost --by feature", "ui"):
         print(f"  {PROGRAM} {command}{store}")

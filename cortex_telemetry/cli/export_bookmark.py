@@ -9,11 +9,12 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .common import CommandError, note
+from .common import CommandError, note, replace_file
 
 
 def default_folder() -> Path:
@@ -27,9 +28,7 @@ class Bookmark:
         self._path = folder / f"export-{hashlib.sha256(f'{store_id} {url}'.encode()).hexdigest()[:32]}.json"
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._draft = self._path.with_suffix(f".{os.getpid()}.tmp")
-            self._draft.touch()  # Find out now, and not after a batch has gone.
-            self._draft.unlink()
+            tempfile.TemporaryFile(dir=folder).close()  # Find out now, and not after a batch has gone.
         except OSError as error:
             raise CommandError(
                 f"Cannot keep the export's place in {folder}: {error.strerror}. Name another with --state."
@@ -51,8 +50,7 @@ class Bookmark:
         return cursor if rows and (rows[0].cursor > cursor or _id_of(rows[0].record) == record_id) else 0
 
     def move_past(self, row: Any) -> None:
-        self._draft.write_text(json.dumps({"cursor": row.cursor, "record": _id_of(row.record)}))
-        self._draft.replace(self._path)
+        replace_file(self._path, json.dumps({"cursor": row.cursor, "record": _id_of(row.record)}).encode())
 
 
 def _id_of(record: Any) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from decimal import Decimal
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from .common import (
     price_table,
     print_json,
     print_table,
+    replace_file,
 )
 
 EXAMPLE = """\
@@ -136,7 +136,8 @@ def _refresh(args: argparse.Namespace) -> int:
     try:
         content = convert_installed().encode()
         sheet = parse(content, str(path))
-        _replace(path, content)
+        _require_replaceable(path)
+        replace_file(path, content)
     except PriceError as error:
         raise CommandError(str(error)) from None
     except OSError as error:
@@ -150,13 +151,7 @@ def _refresh(args: argparse.Namespace) -> int:
     return 0
 
 
-def _replace(path: Path, content: bytes) -> None:
-    """Write in one step, since an application may be starting, and never over the user's own prices."""
+def _require_replaceable(path: Path) -> None:
+    """Never write over the user's own prices."""
     if path.exists() and not (path.is_file() and path.read_bytes()[: len(_CONVERTED)] in (b"", _CONVERTED)):
         raise CommandError(f"{path} exists, and `refresh` did not write it. Choose another with --output.")
-    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
