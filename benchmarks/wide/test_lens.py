@@ -26,8 +26,9 @@ def sized(request, tmp_path_factory):
     return f"{request.param:,} spans", *paths
 
 
-def test_queries(report, sized):
+def test_queries(report, sized, tmp_path):
     size, path, other = sized
+    twin = shutil.copy(path, str(tmp_path))
     lens = ct.Lens(path)
     prefix = lens.trace().trace_id[:8]
     queries = {
@@ -44,11 +45,14 @@ def test_queries(report, sized):
         "cost() over two stores": lambda: ct.Lens(path, other).cost(),
         "traces() over two stores": lambda: ct.Lens(path, other).traces(),
         "traces(order='slowest') over two stores": lambda: ct.Lens(path, other).traces(order="slowest"),
+        "traces(order='slowest') over two stores that share every trace": lambda: ct.Lens(path, twin).traces(
+            order="slowest"
+        ),
         "read_spans()": lens.read_spans,
         "read_usage()": lens.read_usage,
     }
     for name, query in queries.items():
-        report(f"Lens.{name}, {size}", stores.cpu_ns(query, rounds=1 if "two stores" in name else 3))
+        report(f"Lens.{name}, {size}", stores.cpu_ns(query))
 
 
 def test_commands(report, sized, tmp_path):

@@ -23,15 +23,18 @@ QUERIES = {
 }
 
 
-@pytest.mark.parametrize("spans", [1000, 100_000])
-def test_queries(report, tmp_path_factory, spans):
-    with serving(ct.Lens(stores.shared(tmp_path_factory, spans))) as url:
+@pytest.mark.parametrize(("spans", "files"), [(1000, 1), (100_000, 1), (100_000, 2)])
+def test_queries(report, tmp_path_factory, spans, files):
+    paths = [stores.shared(tmp_path_factory, spans, seed) for seed in range(1, files + 1)]
+    turns = files * spans // stores.SPANS_PER_TURN
+    size = f"{'two stores of ' if files > 1 else ''}{spans:,} spans"
+    with serving(ct.Lens(paths)) as url:
         for query, is_right in QUERIES.items():
 
             def ask(query=query, is_right=is_right):
-                assert is_right(json.loads(http_get(f"{url}api/{query}")), spans // stores.SPANS_PER_TURN)
+                assert is_right(json.loads(http_get(f"{url}api/{query}")), turns)
 
-            report(f"ui: api/{query}, {spans:,} spans", stores.cpu_ns(ask, rounds=2))
+            report(f"ui: api/{query}, {size}", stores.cpu_ns(ask, rounds=2))
 
 
 @pytest.mark.parametrize("spans", [20, 10_000, 100_000])
