@@ -96,7 +96,7 @@ def page(
     asked = _Page(wanted, rank, limit)
     if len(stores) == 1:
         return _in_one(stores[0], asked)
-    found = _from_a_window(stores, asked, (start, end), ends_early=order == "newest" and limit is not None)
+    found = _from_the_newest(stores, asked, (start, end), ends_early=order == "newest" and limit is not None)
     if found is None:
         strays = merging.stray_keys(stores, filters.joined("OR", wanted.calls)) if wanted.calls else ()
         found = _joined(stores, asked, chain(merging.shared_keys(stores), strays))
@@ -122,26 +122,31 @@ def _place_of(cursor: str) -> Place:
     return int(parts[1]), parts[2]
 
 
-def _from_a_window(
+def _from_the_newest(
     stores: Stores, asked: _Page, period: tuple[int, int], ends_early: bool
 ) -> list[Place] | None:
-    """The page, if a few of the period's newest traces settle it. Its cost is not that of the stores."""
-    affordable = sum(appending.last_id(store, "traces") for store in stores) // (_LOOKUP_COST * len(stores))
-    size = _FIRST_WINDOW if ends_early else affordable
+    """The page, by looking up the period's traces from the newest. None where that would cost too much."""
+    budget = sum(appending.last_id(store, "traces") for store in stores) // (_LOOKUP_COST * len(stores))
+    size = _FIRST_WINDOW if ends_early else budget
     inside = _starting_in(period).text
-    while size <= affordable:
-        query = f"SELECT start_ns FROM traces WHERE {inside} ORDER BY 1 DESC LIMIT 1 OFFSET ?"
-        left_out = merging.in_each(stores, query, (*period, size))
+    first_left_out = f"SELECT start_ns FROM traces WHERE {inside} ORDER BY 1 DESC LIMIT 1 OFFSET ?"
+    start, end = period
+    found: list[Place] = []
+    while 0 < size <= budget:
+        left_out = merging.in_each(stores, first_left_out, (start, end, size))
         if left_out and not ends_early:
             break
-        window = (max(left_out)[0] + 1, period[1]) if left_out else period
+        window = (max(left_out)[0] + 1 if left_out else start, end)
         keys = merging.in_each(stores, f"SELECT {schema.TRACE_KEY} FROM traces WHERE {inside}", window)
-        # A trace with a piece in the window may have started before it, and so behind one that is left out.
+        # A trace with a piece in the window may have started before it. A later window has that one.
         within = asked._replace(wanted=_narrowed(asked.wanted, _starting_in(window)))
-        found = _joined(stores, within, [[key for (key,) in keys]])
-        if not left_out or len(found) == asked.limit:
+        matches = _joined(stores, within, [[key for (key,) in keys]])
+        found += matches
+        if not left_out or len(found) >= (asked.limit or 0):
             return found
-        size *= 4
+        if not matches:  # While they keep coming, the page will fill.
+            budget -= size
+        end, size = window[0], min(2 * size, budget)
     return None
 
 

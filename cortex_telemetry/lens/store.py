@@ -56,9 +56,7 @@ class Lens:
     """
 
     def __init__(
-        self,
-        *paths: Path | Iterable[Path],
-        prices: Path | pricing.PriceTable | None = None,
+        self, *paths: Path | Iterable[Path], prices: Path | pricing.PriceTable | None = None
     ) -> None:
         given = chain.from_iterable(
             [path] if isinstance(path, (str, os.PathLike)) else path
@@ -113,9 +111,8 @@ class Lens:
         with merging.reading(self.paths) as stores:
             trace_id = self._full_id(stores, filters.checked_text(trace_id.strip().lower()))
             spans, calls = merging.spans_of(stores, trace_id), merging.calls_of(stores, trace_id)
-            dropped = _dropped(
-                self.paths, stores, (min(span.start_ns for span in spans), max(span.end_ns for span in spans))
-            )
+            period = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
+            dropped = _dropped(self.paths, stores, period)
         amounts = [(event.span_id, spend.of_event(event, self.prices)) for event in calls]
         return Trace(spans, amounts, self.prices.version, spend.by_kind(dropped))
 
