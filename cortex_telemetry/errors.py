@@ -6,13 +6,15 @@ prompt or a key.
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+import re
+from typing import Any
+
+from . import settings
 
 _MAX_FRAMES = 64
 _MAX_CAUSES = 8
 _MAX_GROUP_DEPTH = 3
+_MAX_RELATED = 64
 _PROVIDER_SDKS = ("openai", "anthropic", "groq", "google.genai", "pydantic_ai")
 # Their errors quote a URL, whose query is often a tool's argument.
 _HTTP_LIBRARIES = ("httpx", "requests.", "urllib3.", "aiohttp.")
@@ -27,7 +29,9 @@ _QUOTING_MESSAGES = (
     ("Failed to invoke function", " with converted arguments"),
     ("Failed to parse parameter", " argument value"),
 )
-_HOW_TO_SEE = "(set captureContent to see the provider's message)"
+# Set on an exception whose text counts as content, for the spans that it has yet to leave.
+_WITHHELD = "_cortex_telemetry_withheld"
+_HOW_TO_SEE = "(set captureContent to see the message)"
 
 
 def is_failure(error: BaseException) -> bool:
@@ -35,16 +39,44 @@ def is_failure(error: BaseException) -> bool:
     return isinstance(error, Exception) and type(error).__name__ != "CancelledError"
 
 
+def withhold(error: BaseException | None) -> None:
+    """Count the text of ``error`` as content from now on."""
+    for each in _with_related(error):
+        vars(each)[_WITHHELD] = True
+
+
+def is_withheld(error: BaseException | None) -> bool:
+    """An error that a withheld one led to may quote it, so it counts too."""
+    return any(_WITHHELD in vars(each) for each in _with_related(error))
+
+
+def _with_related(error: BaseException | None) -> list[BaseException]:
+    """``error`` with its causes and its group's members, which a stack trace quotes too."""
+    found = [] if error is None else [error]
+    for each in found:
+        if len(found) < _MAX_RELATED:  # Causes can form a loop.
+            members = getattr(each, "exceptions", ())
+            for other in (each.__cause__ or each.__context__, *(members if type(members) is tuple else ())):
+                if isinstance(other, BaseException):
+                    found.append(other)
+    return found
+
+
 def message_of(error: BaseException) -> str:
     try:
         # These quote the data that failed, which is often a model's reply.
         if type(error).__name__.endswith("ValidationError") and callable(getattr(error, "errors", None)):
             return "; ".join(map(_problem, error.errors()))  # type: ignore[attr-defined]
-        if type(error).__module__.startswith(_PROVIDER_SDKS):
-            return _without_content(_provider_message(error))
-        if type(error).__module__ == "subprocess" or type(error).__module__.startswith(_HTTP_LIBRARIES):
+        module = type(error).__module__
+        if settings.active.capture_content:
+            return str(error)
+        if module.startswith(_PROVIDER_SDKS):
+            return _without_quotes(_provider_message(error))
+        if is_withheld(error):
+            return _HOW_TO_SEE
+        if module == "subprocess" or module.startswith(_HTTP_LIBRARIES):
             return _without_arguments(error)
-        return _without_content(str(error))
+        return _without_quotes(str(error))
     except Exception:
         return f"<unprintable {type(error).__name__}>"
 
@@ -55,25 +87,16 @@ def _problem(problem: dict[str, Any]) -> str:
     return f"{'.'.join(map(str, place))}: {problem['type']}".removeprefix(": ")
 
 
-def _without_content(message: str) -> str:
+def _without_quotes(message: str) -> str:
     for start, marker in _QUOTING_MESSAGES:
         if message.startswith(start) and marker in message:
-            from . import settings
-
-            if not settings.active.capture_content:
-                return f"{message.partition(marker)[0]} {_HOW_TO_SEE}"
+            return f"{message.partition(marker)[0]} {_HOW_TO_SEE}"
     return message
 
 
 def _without_arguments(error: BaseException) -> str:
     """A failed command keeps only its program, and a failed request its URL up to the query."""
-    import re
-
-    from . import settings
-
     message, command = str(error), getattr(error, "cmd", None)
-    if settings.active.capture_content:
-        return message
     if command:
         program = str(command[0] if isinstance(command, (list, tuple)) else command).split()[0]
         return message.replace(str(command), f"{program} ...")
@@ -81,12 +104,10 @@ def _without_arguments(error: BaseException) -> str:
 
 
 def _provider_message(error: BaseException) -> str:
-    from . import settings
-
     body = getattr(error, "body", None) or getattr(error, "details", None)
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
     has_content = body or type(error).__name__.startswith(_CONTENT_ERRORS)
-    if not has_content or status in _STATUSES_WITHOUT_CONTENT or settings.active.capture_content:
+    if not has_content or status in _STATUSES_WITHOUT_CONTENT:
         return str(error)
     if isinstance(body, dict) and isinstance(body.get("error"), dict):
         body = body["error"]
@@ -96,7 +117,17 @@ def _provider_message(error: BaseException) -> str:
     return " ".join([*prefix, *words, _HOW_TO_SEE])
 
 
-def stack_trace(error: BaseException, message: str) -> str:
+def described(error: BaseException) -> dict[str, str]:
+    """The attributes of an ``exception`` event."""
+    message = message_of(error)
+    return {
+        "exception.type": type(error).__name__,
+        "exception.message": message,
+        "exception.stacktrace": _stack_trace(error, message),
+    }
+
+
+def _stack_trace(error: BaseException, message: str) -> str:
     """The traceback of ``error`` and of its causes, oldest first as Python prints them."""
     text = _traceback(error, message)
     for _ in range(_MAX_CAUSES):

@@ -14,6 +14,7 @@ import cortex_telemetry as ct
 from benchmarks.exporters import exporting, remote_receiver, spans_with
 from benchmarks.tracers import SDK
 from cortex_telemetry.cli.main import main
+from cortex_telemetry.metrics import builtin
 
 
 def mixed(number, count):
@@ -102,6 +103,8 @@ def observe_the_process(meter):
 @pytest.mark.parametrize("kind", ["counter", "histogram"])
 def test_metrics(compare, kind, series):
     name = f"exported_{kind}"
+    for each in builtin.NAMES:  # The series of earlier benchmarks would be sent by our side alone.
+        getattr(builtin, each).clear()
     with remote_receiver() as receiver:
         ct.configure(backend="otlp", otlp_endpoint=receiver.url)
         reader = PeriodicExportingMetricReader(OTLPMetricExporter(f"{receiver.url}/v1/metrics"))

@@ -6,11 +6,13 @@ from typing import Any
 
 from .. import health
 from ..metrics import builtin
+from ..metrics.stripes import fold
 from ..records import Tokens, UsageEvent
 from ..usage.prices import cost_of
-from .frames import FOLD_AT, Frame, Spend, fold
+from .frames import Frame, Spend, total_of
 from .spans import Turn
 
+_FOLD_AT = 256
 # Why a call's counts may fall short, and what to do about it.
 INCOMPLETE_REASONS = {
     "no_usage": "the reply had no token counts. Pass it to call.record(), and ask streams for their usage",
@@ -78,6 +80,6 @@ def _add_to_frames(frame: Frame | None, tokens: Tokens | None, cost: float | Non
             ledger, has_turn = frame.inner_ledger if has_turn else ledger, True
         if ledger is not None:
             ledger.append(spend)
-            if len(ledger) > FOLD_AT:
-                fold(ledger)
+            if len(ledger) > _FOLD_AT:
+                fold(ledger, total_of)
         frame = frame.outer

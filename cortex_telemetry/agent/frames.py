@@ -6,18 +6,16 @@ open, so that each still shows the full cost of what it encloses.
 
 from __future__ import annotations
 
-from _thread import allocate_lock
 from collections.abc import Iterator
 from contextvars import Token
 from typing import Any, TypeVar
 
-from .. import health, lifecycle
+from .. import health
 from ..context import FRAME, leave
 from .base import AgentSpan, wall_ns
 
 Kind = TypeVar("Kind", bound="Frame")
 
-FOLD_AT = 256
 # Bound once: Python would build a bound method for each call on an imported name.
 current_frame, _make_current = FRAME.get, FRAME.set
 # What some model calls used: how many they were, tokens in and out, cost, and how many of them were
@@ -25,18 +23,6 @@ current_frame, _make_current = FRAME.get, FRAME.set
 Spend = tuple[int, int, int, float, int, int, int]
 # A ledger is a list of spends, which any thread may add to without waiting.
 Ledger = list[Spend]
-_folding = allocate_lock()
-
-
-def fold(ledger: Ledger) -> None:
-    """Replace the front with its sum, in one step. Writers only append, so none loses its spend."""
-    lock = _folding
-    if lock.acquire(False):
-        try:
-            front = ledger[:]
-            ledger[: len(front)] = [total_of(front)]
-        finally:
-            lock.release()
 
 
 def total_of(spends: Ledger) -> Spend:
@@ -51,14 +37,6 @@ def total_of(spends: Ledger) -> Spend:
         incomplete += spend[5]
         priced += spend[6]
     return calls, tokens_in, tokens_out, cost, unpriced, incomplete, priced
-
-
-def _after_fork() -> None:
-    global _folding
-    _folding = allocate_lock()
-
-
-lifecycle.on_fork(child=_after_fork)
 
 
 class Frame(AgentSpan):
@@ -119,7 +97,7 @@ class Summing(Frame):
         self.ledger = []
 
     def _close(self) -> None:
-        self._show(total_of(self.ledger[:]))
+        self._show(total_of([*self.ledger]))
 
     def _show(self, total: Spend) -> None:
         calls, tokens_in, tokens_out, cost, unpriced, incomplete, priced = total

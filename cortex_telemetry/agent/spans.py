@@ -82,7 +82,7 @@ class Turn(Summing):
 
     def _close(self) -> None:
         provider, model = self._labels
-        calls, tokens_in, tokens_out, cost, _, _, priced = own = total_of(self.ledger[:])
+        calls, tokens_in, tokens_out, cost, _, _, priced = own = total_of([*self.ledger])
         builtin.agent_turn_tokens.labels(provider, model).observe(tokens_in + tokens_out)
         if priced or not calls:
             builtin.agent_turn_cost_usd.labels(provider, model).observe(cost)

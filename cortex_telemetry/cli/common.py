@@ -5,17 +5,18 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import shlex
 import sys
 import time
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from ..lens.errors import StoreError
 from ..lens.text import padded, paint, width_of
 from ..redaction import printable
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from ..lens.store import Lens
     from ..usage.prices import PriceTable
 
@@ -65,17 +66,12 @@ def open_lens(args: argparse.Namespace) -> Lens:
     from ..lens.store import Lens
 
     prices = price_table(args) if getattr(args, "prices", None) else None
-    return Lens(*db_paths(args), prices=prices)
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """Write in one step, so that no reader and no crash finds half of it."""
-    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    lens = Lens(*db_paths(args), prices=prices)
+    if prices is None and "prices" in args:
+        with suppress(StoreError):  # The command itself says what is wrong, or waits for the store.
+            for path in lens.price_files():
+                note(f"This leaves out the application's own prices. Add --prices {shlex.quote(path)}")
+    return lens
 
 
 def use_colour() -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import shlex
+import sys
 from datetime import datetime, timezone
 
 from .. import runtime
@@ -84,6 +85,8 @@ def _show(path: str, trace_id: str, started: datetime) -> None:
     print("\nSome of its metrics:\n")
     print("\n".join(line for line in generate_latest().decode().splitlines() if line.startswith(_METRICS)))
     store = "" if path == common.DEFAULT_STORE else f" --db {shlex.quote(path)}"
+    # A clone or a vendored copy has no installed command.
+    program = f"python -m {__name__.rsplit('.', 2)[0]}" if sys.argv[0].endswith("__main__.py") else PROGRAM
     print("\nNext:")
     for command in ("traces", "trace last", "cost --by feature", "ui"):
-        print(f"  {PROGRAM} {command}{store}")
+        print(f"  {program} {command}{store}")

@@ -14,7 +14,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .common import CommandError, note, replace_file
+from ..files import replace_file
+from .common import CommandError, note
 
 
 def default_folder() -> Path:

@@ -6,6 +6,7 @@ import argparse
 from decimal import Decimal
 from pathlib import Path
 
+from ..files import replace_file
 from ..usage.columns import LIMITS
 from ..usage.names import provider_key
 from ..usage.prices import PriceError, PriceTable
@@ -19,7 +20,6 @@ from .common import (
     price_table,
     print_json,
     print_table,
-    replace_file,
 )
 
 EXAMPLE = """\

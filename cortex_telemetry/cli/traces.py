@@ -64,6 +64,8 @@ def run(args: argparse.Namespace) -> int:
     header = [f"start ({args.tz})" if title == "start" else title for title in _WIDTHS]
     limit = args.limit or None
     if args.follow:
+        if args.after or args.order != "newest":
+            raise common.CommandError("--follow prints traces as they end. Leave out --order and --after.", 2)
         summaries = lens.follow(limit, **chosen)
         common.note(f"Following {', '.join(lens.paths)}. Press Ctrl-C to stop.")
         if not args.json:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import platform
 import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -12,10 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from .. import health
 from ..delivery.backend import Backend, Rejected, RetryLater, TooLarge
 from ..records import SpanRecord, UsageEvent
-from ..redaction import Redactor
-from ..scrubbing import Scrubber
+from ..resources import resource_of
 from ..settings import Settings
-from ..values import Copier
+from ..text import encodable
 from . import appending, forking, notes, pruning, rows
 from .connections import open_for_writing, transaction, using
 from .errors import StoreError
@@ -44,7 +42,9 @@ class LensBackend(Backend):
     def __init__(self, settings: Settings) -> None:
         self._path = os.path.realpath(settings.lens_path)
         self._retention_days = settings.retention_days
-        self._resource_json = rows.to_json(_resource(settings))
+        # So that export can send each span under its own service, and a report can name the price file.
+        prices = {rows.PRICE_FILE: encodable(settings.prices)} if settings.prices else {}
+        self._resource_json = rows.to_json({**resource_of(settings), **prices})
         self._resource = rows.content_id(self._resource_json)
         # A fork closes the connection from another thread, so touch it only inside using().
         self._connection: sqlite3.Connection | None = None
@@ -212,12 +212,3 @@ def _inodes_of(path: str) -> list[int] | None:
         return [os.stat(file).st_ino for file in (path, f"{path}-wal")]
     except FileNotFoundError:
         return None
-
-
-def _resource(settings: Settings) -> object:
-    """Who is writing, so that ``export`` can send each span under its own service."""
-    resource = {"host.name": platform.node(), **settings.resource_attributes}
-    if settings.service_name:
-        resource["service.name"] = settings.service_name
-    scrubber = Scrubber(Redactor(settings.redact_keys, settings.redact_patterns), settings.max_value_length)
-    return scrubber.scrub(Copier().copy(resource))

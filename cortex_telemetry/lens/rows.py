@@ -35,6 +35,8 @@ USAGE_COLUMNS = (
 )
 DROP_COLUMNS = ("since_ns", "until_ns", "pid", "kind", "reason", "count")
 REMOTE_PARENT = 0x200
+# Among the attributes of a resource, though it is no part of what export sends.
+PRICE_FILE = "cortex_telemetry.prices"
 
 _DETAILS = (
     *("status_message", "events", "links", "trace_state"),

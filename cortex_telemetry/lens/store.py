@@ -138,6 +138,12 @@ class Lens:
         with merging.reading(self.paths) as stores:
             return _dropped(self.paths, stores, times.window(since, until, tz))
 
+    def price_files(self) -> list[str]:
+        """The paths of the price files that the writers were configured with."""
+        with merging.reading(self.paths) as stores:
+            found = in_each(stores, "SELECT attribute(attributes, ?) FROM resources", (rows.PRICE_FILE,))
+        return sorted(path for (path,) in found if path)
+
     def prune(
         self,
         before: When = None,
@@ -221,6 +227,8 @@ class Lens:
     ) -> list[Stored]:
         with self._as_one([table]) as connection:
             resources = {key: json.loads(text) for key, text in connection.execute("SELECT * FROM resources")}
+            for resource in resources.values():
+                resource.pop(rows.PRICE_FILE, None)
             found = connection.execute(
                 f"SELECT id, {', '.join(columns)} FROM {table} WHERE id > ? ORDER BY id LIMIT ?",
                 (after, limit),

@@ -149,6 +149,8 @@ def _marks(span: TraceSpan, colour: bool) -> list[str]:
         warnings.append("retry" if span.retries == 1 else f"{span.retries} retries")
     if record.name == "tool_execution" and record.attributes.get("approved") is False:
         warnings.append("rejected")
+    if record.attributes.get("cancelled") is True:
+        warnings.append("cancelled")
     cut = {
         "attribute": record.dropped_attributes,
         "event": record.dropped_events,

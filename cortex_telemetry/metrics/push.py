@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import os
 import socket
 import urllib.request
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlsplit
 
+from ..files import replace_file
 from ..redaction import printable
 from ..text import encodable
 from .exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -186,15 +187,4 @@ def write_to_textfile(
 
     node_exporter wants a name that ends in ``.prom``. ``tmpdir`` must be on the same file system.
     """
-    data = generate_latest(registry, escaping)
-    folder, name = os.path.split(os.fspath(path))
-    # Not mkstemp: its files cannot be read by the exporter's user.
-    draft = os.path.join(folder if tmpdir is None else tmpdir, f"{name}.{os.urandom(6).hex()}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            file.write(data)
-        os.replace(draft, path)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        raise
+    replace_file(Path(path), generate_latest(registry, escaping), None if tmpdir is None else Path(tmpdir))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from time import time_ns
 from typing import Any
 
-from .. import health
+from .. import errors, health
 from ..context import SPAN, nodes
 from ..settings import Settings
 from ..values import Copier
@@ -45,11 +46,26 @@ class Details:
         # its message or its events quote.
         self.enclosing: Sequence[dict[str, Any]] = ()
 
-    def note_enclosing(self) -> None:
+    def _note_enclosing(self) -> None:
         self.enclosing = enclosing = []
         for span in nodes(SPAN):
             if span.end_ns >= 0:
                 enclosing.append(span.attributes)
+
+    def set_status(self, status: str, message: str) -> None:
+        self.status, self.message = status, self.copy(message or "")
+        if message:
+            self._note_enclosing()
+
+    def add_exception(self, error: BaseException) -> dict[str, Any]:
+        """Returns the attributes that it gives the span."""
+        if not errors.is_failure(error):
+            return {"cancelled": True}
+        described = errors.described(error)
+        kind, message = described["exception.type"], described["exception.message"]
+        self.set_status("error", f"{kind}: {message}" if message else kind)
+        self.add_event("exception", time_ns(), described)
+        return {"error.type": kind}
 
     def add_event(self, name: str, at_ns: int, attributes: Mapping[str, Any] | None) -> None:
         limits = self._limits
@@ -65,7 +81,7 @@ class Details:
             self.events.append((name, at_ns, {}, 0))
             return
         if not self.enclosing:
-            self.note_enclosing()
+            self._note_enclosing()
         copied = self._copy_all(attributes, limits.max_event_attributes)
         self.events.append((name, at_ns, copied, len(attributes) - len(copied)))
 

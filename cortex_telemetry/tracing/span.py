@@ -10,7 +10,7 @@ import os
 from _random import Random
 from time import time_ns
 
-from .. import errors, health, lifecycle
+from .. import health, lifecycle
 from ..context import SCOPE, SPAN, leave, nodes
 from .remote import Identified, SpanContext
 from .sampling import Trace
@@ -173,27 +173,12 @@ class Span(Identified):
         if status not in STATUSES:
             raise ValueError(f"Unknown span status {status!r}. Use one of {', '.join(STATUSES)}.")
         if not self.end_ns:
-            details = self._details()
-            details.status = status
-            details.message = details.copy(message or "")
-            if message:
-                details.note_enclosing()
+            self._details().set_status(status, message)
 
     def record_exception(self, error: BaseException) -> None:
         """Mark the span as failed by ``error``, as leaving its ``with`` block would."""
-        if self.end_ns:
-            return
-        if errors.is_failure(error):
-            kind, message = type(error).__name__, errors.message_of(error)
-            self.set_status("error", f"{kind}: {message}" if message else kind)
-            self.attributes["error.type"] = kind
-            trace = errors.stack_trace(error, message)
-            self.event(
-                "exception",
-                {"exception.type": kind, "exception.message": message, "exception.stacktrace": trace},
-            )
-        elif not isinstance(error, (GeneratorExit, SystemExit)):
-            self.attributes["cancelled"] = True
+        if not self.end_ns and not isinstance(error, (GeneratorExit, SystemExit)):
+            self.attributes.update(self._details().add_exception(error))
 
     def end(self, at_ns: int | None = None) -> None:
         """Finish the span. A second call does nothing."""

@@ -79,3 +79,16 @@ def test_for_the_demo_the_bill_the_waterfalls_and_the_metric_agree(tmp_path, cap
     assert float(bill) == pytest.approx(
         sum(each["value"] for each in samples if each["name"] == "cost_usd_total")
     )
+
+
+def test_a_report_names_the_price_file_that_the_application_used(capsys):
+    ct.configure(prices=price_file())
+    with ct.llm_call("acme", "acme-1") as recorded:
+        recorded.record_usage(input=1, output=1)
+    assert ct.shutdown()
+
+    assert main(["cost"]) == 0
+    assert f"Add --prices {Path('prices.json').resolve()}" in capsys.readouterr().err
+    assert main(["cost", "--prices", "prices.json"]) == 0
+    assert capsys.readouterr().err == ""
+    assert "prices.json" not in repr(ct.Lens().read_usage())

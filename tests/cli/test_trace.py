@@ -40,3 +40,8 @@ def test_html_writes_one_page_and_never_over_the_store(capsys):
     assert "the store itself" in command(capsys, "trace", "--html", "lens.db", code=2)
     assert "No such file" in command(capsys, "trace", "--html", "absent/trace.html", code=1)
     assert ct.Lens().count("spans") == 2
+
+
+def test_a_cancelled_span_is_marked(capsys):
+    store([span(1, attributes={"cancelled": True})])
+    assert command(capsys, "trace", "last").rstrip().endswith("cancelled")

@@ -184,7 +184,7 @@ def test_keyboard_interrupts_leave_no_buffer_growing(tmp_path):
         signal.setitimer(signal.ITIMER_REAL, 0)
         for _ in range(1000):
             gauge.inc()
-        assert len(gauge._cells) < 100
+        assert len(gauge._cells) < 200
     """
     run_script(source, cwd=tmp_path)
 

@@ -20,7 +20,8 @@ from ...delivery.backend import Backend
 from ...delivery.outbox import Kind, Outbox
 from ...metrics.registry import REGISTRY, read_local
 from ...metrics.standard import GC_COLLECTOR, PROCESS_COLLECTOR
-from ...metrics.tables import Table
+from ...metrics.tables import Table, family_of
+from ...resources import scrubber_for
 from ...settings import Settings
 from . import resource
 from .client import Client
@@ -67,7 +68,7 @@ class MetricsBackend(Backend):
     def __init__(self, endpoint: Endpoint, settings: Settings) -> None:
         self._client = Client(endpoint)
         self._settings = settings
-        self._scrubber = resource.scrubber_for(settings)
+        self._scrubber = scrubber_for(settings)
         self._interval = settings.export_interval
         self._start()
 
@@ -101,8 +102,7 @@ class MetricsBackend(Backend):
 
     def _export(self, urgent: bool) -> None:
         if self._outbox.drain(urgent, lambda: True):
-            for point in self._collect():
-                self._outbox.put(point, 0)
+            self._outbox.items += self._collect()
             self._outbox.drain(urgent, lambda: True)
 
     def _collect(self) -> list[Point]:
@@ -114,7 +114,7 @@ class MetricsBackend(Backend):
         values = [
             (each.keys, each.rows) if isinstance(each, Table) else list(each.samples)
             for each in readings
-            if getattr(each, "shape", each).name not in _RESTLESS
+            if family_of(each).name not in _RESTLESS
         ]
         if values == self._exported_values and not is_due:
             return []

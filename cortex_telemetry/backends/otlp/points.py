@@ -8,18 +8,23 @@ import threading
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
 from operator import add, sub
 from typing import Any
 
 from ... import health
 from ...metrics.families import exemplar_labels, metric_of
-from ...metrics.tables import Table
+from ...metrics.tables import Shape, Table, family_of
 from ...scrubbing import MAX_NAME_LENGTH, Scrubber
 from .samples import tables_of
 from .schema import Exemplar, Metric, Point
 
 _OTLP_TYPES = {"gauge": "gauge", "counter": "sum", "histogram": "histogram", "summary": "summary"}
 _IDS = {"trace_id": re.compile("[0-9a-f]{32}"), "span_id": re.compile("[0-9a-f]{16}")}
+
+_new = tuple.__new__
+# What follows the value in the point of a counter or a gauge.
+_NUMBER = tuple(Point._field_defaults.values())
 
 
 class History:
@@ -41,12 +46,15 @@ class History:
         with self._lock:
             now = max(time.time_ns(), self._last_ns + 1)
             for reading in readings:
+                if type(reading) is Table and not reading.keys:  # As most of the built-in families are.
+                    self._seen.pop(reading.shape.identity(), None)
+                    continue
                 try:
                     points += [
                         point for table in _tables(reading) for point in self._of(table, scrubber, now)
                     ]
                 except (ValueError, TypeError, KeyError, OverflowError) as error:
-                    name = getattr(reading, "shape", reading).name
+                    name = family_of(reading).name
                     health.fail("otlp_metrics", "malformed", f"Cannot export the metric {name}: {error!r}")
             self._last_ns = now
         return points
@@ -54,17 +62,14 @@ class History:
     def _of(self, table: Table, scrubber: Scrubber, now: int) -> Iterator[Point]:
         shape = table.shape
         identity = shape.identity()
-        if not table.keys:
-            self._seen.pop(identity, None)
-            return
-        name = f"{shape.name}_total" if shape.type == "counter" else shape.name
-        name, description, unit = scrubber.names([name, shape.documentation[:MAX_NAME_LENGTH], shape.unit])
         # OTLP has no delta form of a summary.
         delta = self._delta and shape.type != "summary"
-        metric = Metric(name, description, unit, _OTLP_TYPES[shape.type], delta)
-        series = _scrubbed(table, scrubber)
+        family = shape.cache.get(_Family)
+        if family is None or family.scrubber is not scrubber:
+            family = shape.cache[_Family] = _Family(shape, delta, scrubber)
+        metric, series = family.metric, family.series_of(table)
         if shape.type == "gauge":
-            yield from [Point(metric, labels, 0, now, row) for _, labels, row in series]
+            yield from [_new(Point, (metric, labels, 0, now, row, *_NUMBER)) for _, labels, row in series]
             return
 
         is_counter = shape.type == "counter"
@@ -85,7 +90,7 @@ class History:
                     row = row - last if is_counter else _histogram_since(row, last)
                 if not (row if is_counter else row[count]):
                     continue
-            point = Point(metric, labels, start, now, *members(row, shape.layout))
+            point = _new(Point, (metric, labels, start, now, *members(row, shape.layout)))
             if key in table.exemplars:
                 exemplars = [_exemplar(*raw, scrubber, now) for raw in table.exemplars[key].values()]
                 point = point._replace(exemplars=[each for each in exemplars if each.time_ns > since])
@@ -99,17 +104,27 @@ def _tables(reading: Any) -> list[Table]:
     return [reading] if reading.shape.type in _OTLP_TYPES else tables_of(metric_of(reading))
 
 
-def _scrubbed(table: Table, scrubber: Scrubber) -> Iterable[tuple[Any, dict[str, Any], Any]]:
-    """Each series' key, labels and row. Those whose labels become equal when they are masked add up."""
-    names, kind = table.shape.labelnames, table.shape.type
-    labelled = [dict(zip(names, key)) for key in table.keys]
-    if not names or scrubber.is_clean(labelled):
-        return zip(table.keys, labelled, table.rows)
-    merged: dict[Any, tuple[Any, dict[str, Any], Any]] = {}
-    for labels, row in zip(map(scrubber.scrub, labelled), table.rows):
-        key = tuple(labels.values())
-        merged[key] = key, labels, _added(kind, merged[key][2], row) if key in merged else row
-    return merged.values()
+class _Family:
+    """What has been masked or found clean in one family, and need not be looked at in the next export."""
+
+    def __init__(self, shape: Shape, delta: bool, scrubber: Scrubber) -> None:
+        self.scrubber = scrubber
+        name = f"{shape.name}_total" if shape.type == "counter" else shape.name
+        name, description, unit = scrubber.names([name, shape.documentation[:MAX_NAME_LENGTH], shape.unit])
+        self.metric = Metric(name, description, unit, _OTLP_TYPES[shape.type], delta)
+        self._clean_keys: list[Any] = []
+
+    def series_of(self, table: Table) -> Iterable[tuple[Any, dict[str, Any], Any]]:
+        """Each series' key, labels and row. Those whose labels become equal when they are masked add up."""
+        labelled = list(map(dict, map(zip, repeat(table.shape.labelnames), table.keys)))
+        if table.keys == self._clean_keys or self.scrubber.is_clean(labelled):
+            self._clean_keys = table.keys
+            return zip(table.keys, labelled, table.rows)
+        merged: dict[Any, tuple[Any, dict[str, Any], Any]] = {}
+        for labels, row in zip(map(self.scrubber.scrub, labelled), table.rows):
+            key = tuple(labels.values())
+            merged[key] = key, labels, _added(table.shape.type, merged[key][2], row) if key in merged else row
+        return merged.values()
 
 
 def _added(kind: str, first: Any, second: Any) -> Any:
@@ -134,17 +149,17 @@ def _histogram(row: Any, bounds: tuple[float, ...]) -> tuple[Any, ...]:
     # OTLP takes a sum only of values that are not negative.
     below_zero = bisect_left(bounds, 0)
     has_sum = row[-1] >= 0 and not (below_zero and row[below_zero - 1])
-    return (row[-1] if has_sum else None), row[-2], bounds, _bucket_counts(row)
+    return (row[-1] if has_sum else None), row[-2], bounds, _bucket_counts(row), (), ()
 
 
 def _summary(row: Any, quantiles: tuple[float, ...]) -> tuple[Any, ...]:
     count, total, *values = row
-    return (None if math.isnan(total) else total), count, (), (), list(zip(quantiles, values))
+    return (None if math.isnan(total) else total), count, (), (), list(zip(quantiles, values)), ()
 
 
 # By type, the function from a row and its layout to the members of a Point, from ``value`` on.
 _MEMBERS: dict[str, Callable[[Any, Any], tuple[Any, ...]]] = {
-    "counter": lambda row, _: (row,),
+    "counter": lambda row, _: (row, *_NUMBER),
     "histogram": _histogram,
     "summary": _summary,
 }

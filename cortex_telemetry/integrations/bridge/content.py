@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from ... import settings
+from ... import errors, settings
 from ...agent.content import captured
 from ...context import SPAN, nodes
 
@@ -41,9 +41,6 @@ STRICT_LIBRARY = "pydantic-ai"
 _NEVER_STRICT = ("app.", "server.")
 ERROR_TEXT = frozenset(("exception.message", "exception.stacktrace"))
 _URL_KEYS = frozenset(("url.full", "url.path", "http.url", "http.target"))
-# Set on an exception whose text was withheld, for the spans that it has yet to leave.
-_WITHHELD = "_cortex_telemetry_withheld"
-_MAX_RELATED_ERRORS = 64
 _NUMBERS = (int, float, bool)
 _MAX_CACHED_NAMES = 10_000
 _MAX_CACHED_LENGTH = 256
@@ -107,23 +104,10 @@ def hides_error(error: BaseException | None, in_genai_span: bool) -> bool:
 
     Frameworks quote the reply that they refused, and tools quote their arguments.
     """
-    related = _with_related(error)
     if not (in_genai_span or _is_in_tool()):
-        return any(_WITHHELD in vars(each) for each in related)
-    for each in related:
-        vars(each)[_WITHHELD] = True
+        return errors.is_withheld(error)
+    errors.withhold(error)
     return True
-
-
-def _with_related(error: BaseException | None) -> list[BaseException]:
-    """``error`` with its causes and its group's members, which a stack trace quotes too."""
-    found = [] if error is None else [error]
-    for each in found:
-        if len(found) < _MAX_RELATED_ERRORS:  # Causes can form a loop.
-            members = getattr(each, "exceptions", ())
-            others = each.__cause__ or each.__context__, *(members if type(members) is tuple else ())
-            found += [other for other in others if isinstance(other, BaseException)]
-    return found
 
 
 def _is_in_tool() -> bool:

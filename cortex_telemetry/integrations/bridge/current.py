@@ -51,9 +51,8 @@ class SharedContext:
 
     def attach(self, context: Any) -> tuple[Any, ...]:
         if self._baggage_key in context and ATTRIBUTION_KEY in context[self._baggage_key]:
-            context = api.baggage.remove_baggage(
-                ATTRIBUTION_KEY, context
-            )  # A caller's claim goes no further.
+            # A caller's claim goes no further.
+            context = api.baggage.remove_baggage(ATTRIBUTION_KEY, context)
         current, captured = context.get(self._span_key), context.get(_CAPTURED)
         if captured is not None and captured[0] is current:
             outer = swap(captured[1])

@@ -142,12 +142,7 @@ class BridgedSpan:
         if self.call is not None and self._bills:
             self._error = exception
         if self.span.recording:
-            message = errors.message_of(exception)
-            described = {
-                "exception.type": type(exception).__name__,
-                "exception.message": message,
-                "exception.stacktrace": errors.stack_trace(exception, message),
-            }
+            described = errors.described(exception)
             self._add_sifted_event("exception", {**described, **(attributes or {})}, timestamp, exception)
 
     def fail(self, error: BaseException, record: bool, set_status: bool) -> None:

@@ -139,14 +139,14 @@ def test_a_tools_error_is_content_on_the_spans_inside_and_around_it(spans, mock,
         with block("inside"):
             raise LookupError(f"No {animal} here")
 
-    with contextlib.suppress(LookupError), block("around"):
+    with contextlib.suppress(LookupError), ct.span("ours"), block("around"):
         try:
             run_agent(mock, refuse)
         except LookupError as error:
             if wrapped:
                 raise KeyError(f"The run failed: {error}") from None
             raise
-    for span in spans("inside"), spans("around"):
+    for span in spans("inside"), spans("around"), spans("ours"):
         assert span.status == "error" and span.events[0].attributes["exception.type"].endswith("Error")
 
 
