@@ -83,7 +83,9 @@ def _gather(value: Any, pieces: list[str], depth: int) -> None:
             _gather(item, pieces, depth - 1)
     elif depth:
         for name, item in (value if type(value) is dict else getattr(value, "__dict__", {})).items():
-            if item and name in _REPLY_FIELDS:
+            if not item:
+                continue
+            if name in _REPLY_FIELDS:
                 _gather(item, pieces, depth - 1)
-            elif item and name in _ARGUMENT_FIELDS:
+            elif name in _ARGUMENT_FIELDS:
                 pieces.append(json.dumps(_dumped(item), default=str))

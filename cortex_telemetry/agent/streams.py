@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
+from weakref import ref
 
 from .. import errors, lifecycle, settings
 from ..context import FRAME
@@ -39,9 +40,9 @@ class Watch:
         self.first_token_at = 0.0
         # The reply so far, if capture is on. It stops growing a little past maxContentLength.
         self.text: list[str] | None = [] if settings.active.capture_content else None
-        # True while the source is producing a chunk. An SDK closes its response then too, on its way to
-        # the end or to an error, and that is no abandonment.
-        self.pulling = False
+        # For ``pulling``. A generator knows by itself whether it is running, at no cost for each chunk.
+        self.is_waiting = False
+        self.pumps: list[ref[Any]] = []
         self._room = 2 * settings.active.max_content_length
         self._wants_text = True
         self._has_token = False
@@ -58,6 +59,14 @@ class Watch:
     @property
     def is_open(self) -> bool:
         return self in _open
+
+    @property
+    def pulling(self) -> bool:
+        """Whether the source is producing a chunk.
+
+        An SDK closes its response then too, on its way to the end or to an error, and that is no abandonment.
+        """
+        return self.is_waiting or any(getattr(pump(), "gi_running", False) for pump in self.pumps)
 
     def see(self, chunk: Any) -> bool:
         """Take note of a chunk, and say whether the consumer should get it."""
@@ -91,7 +100,7 @@ class Watch:
 
     def finish(self, last_chunk: Any) -> None:
         """End for a source that is exhausted. Groq puts its usage elsewhere, in a chunk that looks quiet."""
-        if type(last_chunk) is self.quiet_type:
+        if type(last_chunk) is self.quiet_type and last_chunk.usage is None:
             self.reader.feed(last_chunk)
         self.end()
 
@@ -129,7 +138,7 @@ class Watch:
         """A lazy source makes its request only now, maybe after the call's block. It is still that call's."""
         previous = FRAME.get()
         FRAME.set(self.call)
-        self.pulling = True
+        self.is_waiting = True
         try:
             yield
         except StopAsyncIteration:
@@ -138,7 +147,7 @@ class Watch:
             self.interrupt(error)
             raise
         finally:
-            self.pulling = False
+            self.is_waiting = False
             FRAME.set(previous)
 
 
@@ -177,14 +186,12 @@ def _pump(source: Iterable[Any], lease: Lease, see: Callable[[Any], bool]) -> It
     quiet_type: Any = None
     try:
         for chunk in chain(first, iterator):
-            watch.pulling = False
             if type(chunk) is quiet_type and chunk.usage is None:
                 watch.chunks += 1
                 yield chunk
             elif see(chunk):
                 quiet_type = watch.quiet_type
                 yield chunk
-            watch.pulling = True
     except BaseException as error:
         watch.interrupt(error)
         raise
@@ -230,6 +237,7 @@ class Stream(_Proxy):
     def __iter__(self) -> Iterator[Any]:
         if self._iterator is None:
             self._iterator = _pump(self._source, self._lease, self._see)
+            self._watch.pumps.append(ref(self._iterator))
         return cast("Iterator[Any]", self._iterator)
 
     def __next__(self) -> Any:
@@ -261,7 +269,7 @@ class AsyncStream(_Proxy):
     async def __anext__(self) -> Any:
         watch = self._watch
         while True:
-            watch.pulling = True
+            watch.is_waiting = True
             try:
                 chunk = self._last = await (
                     self._first_async() if self._iterator is None else self._iterator.__anext__()
@@ -272,7 +280,7 @@ class AsyncStream(_Proxy):
             except BaseException as error:
                 watch.interrupt(error)
                 raise
-            watch.pulling = False
+            watch.is_waiting = False
             if type(chunk) is watch.quiet_type and chunk.usage is None:
                 watch.chunks += 1
                 return chunk

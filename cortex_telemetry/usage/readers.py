@@ -164,9 +164,11 @@ _NEWS = ("usage", "x_groq", "usageMetadata", "usage_metadata", "metadata", "done
 _NEWS_UNTIL_NAMED = (*_NEWS, "model", "id", "modelVersion", "model_version")
 _NEWS_TYPES = ("error", "message_start", "message_stop", "message-end")
 _CLOSING_TYPES = ("message_stop", "message-end", "response.completed", "response.incomplete")
-_KEPT = (
-    *("id", "model", "service_tier", "serviceTier", "output", "tool_usage", "meta", "done"),
-    *("prompt_eval_count", "eval_count", "modelVersion", "model_version", "responseId", "response_id"),
+# A chunk of OpenAI's chat has none of these.
+_BEYOND_CHAT = frozenset(("type", *_NEWS)) - {"usage"}
+_KEPT = frozenset(
+    "id model service_tier serviceTier output tool_usage meta done prompt_eval_count eval_count modelVersion "
+    "model_version responseId response_id".split()
 )
 _ANTHROPIC_TOTALS = (
     *("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
@@ -207,18 +209,25 @@ class StreamReader:
     def reading(self) -> Reading:
         """What the chunks so far have said."""
         reading = read_response(self._body)
-        if reading.tokens is None and not (self._failed or self._truncated):
-            return reading
         operation = None if reading.tokens is None else shapes.CHAT
+        if operation == reading.operation and not (self._failed or self._truncated):
+            return reading
         return reading._replace(operation=operation, failed=self._failed, truncated=self._truncated)
 
     def _take(self, fields: Fields, depth: int) -> None:
         get, body = fields.get, self._body
-        kind = get("type")
-        for name in _KEPT:
+        for name in _KEPT.intersection(fields) if type(fields) is dict else _KEPT:
             if value := get(name):
                 body[name] = value
         self._named = "model" in body or "modelVersion" in body or "model_version" in body
+        if type(fields) is not dict or not _BEYOND_CHAT.isdisjoint(fields):
+            self._take_event(fields, depth)
+        elif usage := get("usage"):
+            self._take_usage(usage, None, get("choices"))
+
+    def _take_event(self, fields: Fields, depth: int) -> None:
+        get, body = fields.get, self._body
+        kind = get("type")
         groq = fields_of(get("x_groq"))
         if request_id := groq.get("id"):
             body["_request_id"] = request_id

@@ -30,6 +30,7 @@ _OPERATIONS = {
     **dict.fromkeys(("/audio/speech", "/audio/transcriptions", "/audio/translations"), "audio"),
 }
 _PROMPT_FIELDS = ("system", "instructions", "messages", "input", "prompt")
+_MAPPINGS = dict, Mapping  # The first is much quicker to test.
 _RAW_HEADER = "X-Stainless-Raw-Response"
 # Azure refuses stream_options before this API version.
 _AZURE_USAGE_SINCE = "2024-09"
@@ -125,7 +126,7 @@ class _Exchange:
     """One model request, and the way to its reply's usage."""
 
     def __init__(self, client: Any, setup: Setup, path: str, options: Any, streaming: bool) -> None:
-        sent = options.json_data if isinstance(options.json_data, Mapping) else {}
+        sent = _of_type(_MAPPINGS, options.json_data) or {}
         body = {**sent, **(options.extra_json or {})}
         host = client.base_url.host
         self.request: Request = setup.request(
@@ -138,10 +139,10 @@ class _Exchange:
         )
         self.options = options
         self._streaming = streaming
-        self._is_raw = isinstance(options.headers, Mapping) and _RAW_HEADER in options.headers
+        self._is_raw = _RAW_HEADER in (_of_type(_MAPPINGS, options.headers) or ())
         self._parser = options.post_parser if callable(options.post_parser) else None
         self._reply: Reply | None = None
-        stream_options = _of_type(Mapping, body.get("stream_options")) or {}
+        stream_options = _of_type(_MAPPINGS, body.get("stream_options")) or {}
         self._hides_usage = (
             streaming
             and path in (_CHAT, "/completions")
@@ -193,4 +194,4 @@ def _asks_for_usage(client: Any, setup: Setup, host: str) -> bool:
 
 def _of_type(kind: Any, value: Any) -> Any:
     """The SDKs mark an argument that was not given with an object of their own."""
-    return value if isinstance(value, kind) else None
+    return value if value and isinstance(value, kind) else None
