@@ -1,5 +1,6 @@
 """What the metric benchmarks share: one load, written once, and run on us and on the peer."""
 
+import functools
 import random
 import time
 
@@ -38,6 +39,31 @@ def openmetrics(library, registry):
     return prometheus_client.openmetrics.exposition.generate_latest(registry)
 
 
+class Empty:
+    """Takes the calls that a metric takes, and does nothing."""
+
+    def labels(self, *values, **named):
+        return self
+
+    def time(self):
+        return self
+
+    def inc(self, amount=1, exemplar=None):
+        pass
+
+    def set(self, value):
+        pass
+
+    def __enter__(self):
+        pass
+
+    def __exit__(self, kind, error, traceback):
+        pass
+
+    observe, dec, info, state = inc, set, set, set
+    reset, set_to_current_time, track_inprogress, count_exceptions = __enter__, __enter__, time, time
+
+
 def writes(declare, statement, count, sample, **names):
     """A load that runs ``statement`` on ``metric`` with ``count`` distinct VALUEs, then scrapes.
 
@@ -49,17 +75,21 @@ def writes(declare, statement, count, sample, **names):
     source = f"def run(metric):\n for {', '.join(f'v{index}' for index in range(10))} in values:\n"
     source += "".join(f"  {statement.replace('VALUE', f'v{index}')}\n" for index in range(10))
 
-    def load(library, registry):
-        metric = declare(library, registry)
+    def runner(metric):
         namespace = {"values": values, **names}
         exec(source, namespace)
+        return functools.partial(namespace["run"], metric)
+
+    def load(library, registry):
+        run = runner(declare(library, registry))
 
         def side():
-            namespace["run"](metric)
+            run()
             assert sample[0].encode() in library.generate_latest(registry)
 
         side()
         assert registry.get_sample_value(*sample)
         return side
 
+    load.empty = runner(Empty())
     return load

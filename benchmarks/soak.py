@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import cortex_telemetry as ct
+from benchmarks.exporters import remote_receiver
 from tests.support.otlp import Receiver
 from tests.support.processes import http_get
 
@@ -78,10 +79,7 @@ def churn(seconds, folder):
         for _ in range(10):
             turn(next(numbers))
 
-    def discard(request):
-        receiver.requests.clear()
-
-    with Receiver(discard) as receiver:
+    with remote_receiver() as receiver:
         ct.configure(otlp_endpoint=receiver.url, lens_path=folder / "lens.db")
         server, _ = ct.start_http_server(0, "127.0.0.1")
         readings = []
@@ -91,16 +89,17 @@ def churn(seconds, folder):
             thread.join()
             if number % 200 == 0:
                 http_get(f"http://127.0.0.1:{server.server_port}/metrics")
-                readings.append(memory_mb())
+                receiver.count("nothing")  # It then forgets what it has received.
+                readings.append((memory_mb(), sys.getallocatedblocks()))
         assert ct.shutdown(30)
     turns = next(numbers)
     assert ct.Lens(folder / "lens.db").cost(by=["provider"]).total.calls == turns
     third = len(readings) // 3
-    middle, last = statistics.median(readings[third:-third]), statistics.median(readings[-third:])
-    print(
-        f"churn: {turns:,} turns, all billed; {middle:.0f} MB in the middle third, {last:.0f} MB in the last"
-    )
-    assert last <= middle * ALLOWED_GROWTH
+    print(f"churn: {turns:,} turns, all billed")
+    for unit, series in zip(("MB resident", "live blocks"), zip(*readings)):
+        middle, last = statistics.median(series[third:-third]), statistics.median(series[-third:])
+        print(f"  {unit}: {middle:,.0f} in the middle third, {last:,.0f} in the last")
+        assert last <= middle * ALLOWED_GROWTH
 
 
 if __name__ == "__main__":

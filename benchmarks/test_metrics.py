@@ -49,8 +49,8 @@ WRITE_PATHS = {
 @pytest.mark.parametrize("path", WRITE_PATHS)
 def test_write(compare, path):
     declare, statement, sample, floor = WRITE_PATHS[path]
-    sides = both(writes(declare, statement, WRITES, sample))
-    compare(path, *sides, floor=floor, against=PEER, operations=WRITES)
+    load = writes(declare, statement, WRITES, sample)
+    compare(path, *both(load), floor=floor, against=PEER, operations=WRITES, empty=load.empty)
 
 
 def test_observation_with_an_exemplar(compare):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import openai
+import prometheus_client
 import pytest
 from opentelemetry.trace import get_current_span
 
@@ -154,6 +155,23 @@ def test_events(compare, tracers, stack, name):
     compare(f"{name}, ten to a span", *sides, floor=2, against=PEERS, operations=1000, rounds=5)
 
 
+@pytest.mark.parametrize("record", [ct.set_qm_accuracy, ct.set_mqm_weight])
+def test_gauges(compare, stack, record):
+    gauge = prometheus_client.Gauge("signals", "Help.", ["signal"], registry=stack.registry)
+    ours = repeated(lambda number: record("history", number / 7), 10_000)
+    peer = repeated(lambda number: gauge.labels("history").set(number / 7), 10_000)
+    compare(record.__name__, ours, peer, floor=2, against="prometheus_client", operations=10_000)
+
+
+def test_an_observed_route(report, tracers):
+    events = []
+    ct.set_routing_observer(events.append)
+    seconds = seconds_for(repeated(lambda _: ROUTE.ranked(RANKING)))
+    ct.set_routing_observer(None)
+    assert len(events) == 3 * COUNT
+    report("route.ranked, 20 routes, to the routing observer", seconds * 1e9 / COUNT)
+
+
 def our_call(number):
     with ct.llm_call(*MODEL) as call:
         call.record(BODIES[number])
@@ -255,7 +273,8 @@ def test_candidates(report, tracers, count, objectives):
     report(f"a candidate, of {count:,} with {objectives} objectives", seconds_for(optimize) * 1e9 / count)
 
 
-def test_demo(report, tmp_path):
+@pytest.mark.parametrize("command", [["demo"], ["vendor", "."]])
+def test_commands(report, tmp_path, command):
     started = time.perf_counter()
-    run_cli("demo", cwd=tmp_path)
-    report("the demo command", (time.perf_counter() - started) * 1e9)
+    run_cli(*command, cwd=tmp_path)
+    report(f"the {command[0]} command", (time.perf_counter() - started) * 1e9)

@@ -11,7 +11,7 @@ from decimal import Decimal
 import pytest
 
 import cortex_telemetry as ct
-from benchmarks.metric_loads import PEER, both, latencies, openmetrics, timed, writes
+from benchmarks.metric_loads import PEER, Empty, both, latencies, openmetrics, timed, writes
 
 COUNT = 10_000
 
@@ -22,8 +22,8 @@ class Status(str, enum.Enum):
 
 @pytest.fixture
 def beside(compare):
-    def run(path, load, operations=1, floor=2):
-        compare(path, *both(load), floor=floor, against=PEER, operations=operations, rounds=5)
+    def run(path, load, operations=1, empty=None):
+        compare(path, *both(load), floor=2, against=PEER, operations=operations, empty=empty)
 
     return run
 
@@ -83,7 +83,7 @@ WRITES = {
 
 @pytest.mark.parametrize("path", WRITES)
 def test_write(beside, path):
-    beside(path, WRITES[path], COUNT)
+    beside(path, WRITES[path], COUNT, WRITES[path].empty)
 
 
 def test_timed_function(beside):
@@ -113,22 +113,6 @@ def test_threads(beside, threads):
     beside(f"labels().observe(), {threads} threads", load, 64_000)
 
 
-class Empty:
-    """Takes the calls of a timed block, and does nothing."""
-
-    def labels(self, value):
-        return self
-
-    def time(self):
-        return self
-
-    def __enter__(self):
-        pass
-
-    def __exit__(self, kind, error, traceback):
-        pass
-
-
 def in_tasks(histogram):
     async def task(number):
         with histogram.labels(number % 10).time():
@@ -151,17 +135,10 @@ def test_tasks(beside):
     def load(library, registry):
         return in_tasks(declare("Histogram", 1)(library, registry))
 
-    beside("labels().time() in 10,000 coroutines", load, COUNT, floor=None)
+    beside("labels().time() in 10,000 coroutines", load, COUNT, in_tasks(Empty()))
 
 
-def test_tasks_beside_empty_calls(compare):
-    """Half of the cost is the coroutines' own, so the floor here is to stay within twice the empty calls."""
-    ours = in_tasks(declare("Histogram", 1)(ct, None))
-    path = "labels().time() in 10,000 coroutines"
-    compare(path, ours, in_tasks(Empty()), floor=0.5, against="empty calls", operations=COUNT)
-
-
-@pytest.mark.parametrize("kind", ["Counter", "Gauge", "Histogram"])
+@pytest.mark.parametrize("kind", ["Counter", "Gauge", "Histogram", "Summary", "Info"])
 def test_declaration(beside, kind):
     def load(library, _):
         def side():
@@ -171,7 +148,7 @@ def test_declaration(beside, kind):
 
         return side
 
-    beside(f"declare a {kind.lower()}", load, 500)
+    beside(f"{kind}(), declared", load, 500)
 
 
 def filled(library, registry, kind, count, text="model-{}", **options):
@@ -229,6 +206,9 @@ READS = {
     "push_to_gateway(), up to the handler": lambda library, registry: library.push_to_gateway(
         "gateway", "job", registry, handler=lambda **_: int
     ),
+    "pushadd_to_gateway(), up to the handler": lambda library, registry: library.pushadd_to_gateway(
+        "gateway", "job", registry, {"instance": "a/b"}, handler=lambda **_: int
+    ),
     "write_to_textfile()": lambda library, registry: library.write_to_textfile("m.prom", registry),
 }
 
@@ -244,13 +224,55 @@ def test_read(beside, name, tmp_path, monkeypatch):
     beside(f"{name}, 200 histograms", load)
 
 
-def test_small_families(beside):
+SMALL_FAMILIES = {
+    "no labels": lambda library, **options: library.Counter(**options).inc(),
+    "three series": lambda library, **options: list(
+        map(library.Counter(labelnames=["code"], **options).labels, (200, 404, 500))
+    ),
+    "no series yet": lambda library, **options: library.Counter(labelnames=["code"], **options),
+    "set_function()": lambda library, **options: library.Gauge(**options).set_function(lambda: 0.5),
+}
+
+
+@pytest.mark.parametrize("name", SMALL_FAMILIES)
+def test_small_families(beside, name):
     def load(library, registry):
         for number in range(300):
-            library.Counter(f"c{number}", "Help.", registry=registry).inc()
+            SMALL_FAMILIES[name](library, name=f"m{number}", documentation="Help.", registry=registry)
         return lambda: library.generate_latest(registry)
 
-    beside("render 300 families of one series", load, 300)
+    beside(f"render each of 300 families, {name}", load, 300)
+
+
+def test_created_samples(beside):
+    def load(library, registry):
+        filled(library, registry, "Counter", 1000)
+
+        def side():
+            library.enable_created_metrics()
+            assert library.generate_latest(registry).count(b"\nm_created{") == 1000
+            library.disable_created_metrics()
+
+        return side
+
+    beside("render a counter series with _created", load, 1000)
+
+
+def test_standard_collectors(beside):
+    def load(library, registry):
+        for kind in (library.ProcessCollector, library.PlatformCollector, library.GCCollector):
+            kind(registry=registry)
+        return lambda: [library.generate_latest(registry) for _ in range(20)]
+
+    beside("render the process, platform and GC collectors", load, 20)
+
+
+def test_registration(beside):
+    def load(library, registry):
+        counters = [library.Counter(f"m{number}", "Help.", registry=None) for number in range(500)]
+        return lambda: [list(map(change, counters)) for change in (registry.register, registry.unregister)]
+
+    beside("register() and unregister()", load, 500)
 
 
 def test_enums(beside):
@@ -261,22 +283,34 @@ def test_enums(beside):
     beside("render an enum series", load, 500)
 
 
-def test_custom_collector(beside):
+# By family, the arguments of add_metric after the labels, from a value.
+CUSTOM_FAMILIES = {
+    "GaugeMetricFamily": lambda value: [value],
+    "CounterMetricFamily": lambda value: [value],
+    "SummaryMetricFamily": lambda value: [3, value],
+    "HistogramMetricFamily": lambda value: [[("0.1", 1), ("1.0", 2), ("+Inf", 3)], value],
+    "InfoMetricFamily": lambda value: [{"version": str(value)}],
+    "StateSetMetricFamily": lambda value: [{"up": value < 1, "down": value >= 1}],
+}
+
+
+@pytest.mark.parametrize("kind", CUSTOM_FAMILIES)
+def test_custom_collector(beside, kind):
     def load(library, registry):
         families = library if library is ct else importlib.import_module("prometheus_client.core")
 
         class Collector:
             def collect(self):
-                family = families.GaugeMetricFamily("m", "Help.", labels=["a", "b"])
-                for number, value in enumerate(values):
-                    family.add_metric(["acme", number], value)
+                family = getattr(families, kind)("m", "Help.", labels=["a", "b"])
+                for labels, arguments in rows:
+                    family.add_metric(labels, *arguments)
                 yield family
 
         registry.register(Collector())
         return lambda: library.generate_latest(registry)
 
-    values = latencies(2000)
-    beside("a custom collector's sample", load, 2000)
+    rows = [(["acme", str(n)], CUSTOM_FAMILIES[kind](value)) for n, value in enumerate(latencies(1000))]
+    beside(f"a custom collector's series, {kind}", load, 1000)
 
 
 def test_http_scrape(beside):

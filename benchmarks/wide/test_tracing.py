@@ -97,6 +97,29 @@ def test_events(versus, count):
     versus(f"span, {count} events", work, COUNT)
 
 
+def test_update(versus):
+    attributes = SHAPES["40 attributes"](1)
+
+    def work(start, ours):
+        for _ in range(COUNT):
+            with start("work") as span:
+                (span.update if ours else span.set_attributes)(attributes)
+
+    versus("span, update with 40 attributes", work, COUNT)
+
+
+def test_a_caught_exception(versus):
+    def work(start, _):
+        for number in range(COUNT):
+            with start("work") as span:
+                try:
+                    raise KeyError(number)
+                except KeyError as error:
+                    span.record_exception(error)
+
+    versus("span, record_exception", work, COUNT)
+
+
 def test_links_and_status(versus):
     def work(start, ours):
         with start("other") as other:
@@ -292,6 +315,7 @@ def test_calls_without_a_peer(report, tracers, tmp_path):
         ("@traced generator, per item", lambda: sum(numbers()), 1000),
         ("usage_context, 2 fields", scope, 1),
         ("set_usage_context in a new scope", set_late, 1),
+        ("current_baggage", ct.current_baggage, 1),
         ("flush, nothing queued", ct.flush, 1),
         ("testing.capture", captured, 1),
         ("configure from a file, then shutdown", lambda: (ct.configure(config), ct.shutdown()), 1),

@@ -137,7 +137,8 @@ class CounterMetricFamily(_Labelled):
         timestamp: float | None = None,
         exemplar: Exemplar | None = None,
     ) -> None:
-        self.add_sample(f"{self.name}_total", self._labels(labels), value, timestamp, exemplar)
+        sample = f"{self.name}_total", self._labels(labels), value, timestamp, exemplar, None
+        self.samples.append(_new(Sample, sample))
         if created is not None:
             self.add_sample(f"{self.name}_created", self._labels(labels), created, timestamp)
 

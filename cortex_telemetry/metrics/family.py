@@ -66,7 +66,7 @@ class Family(_Generic[S], TableCollector):
     _combine: Callable[[list[Any]], tuple[Any, ...]]
     _state_numbers: dict[Any, int]
     _finder: Finder | None = None
-    _declared = _has_exemplars = _has_functions = _masks_labels = False
+    _declared = _masks_labels = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -112,8 +112,10 @@ class Family(_Generic[S], TableCollector):
 
     @classmethod
     def _full_name(cls, name: str, namespace: str, subsystem: str, unit: str) -> str:
-        if not (type(name) is str and name and name.isascii()):
+        if not (type(name) is str and name.isidentifier()):
             check_name(name, "A metric's name")
+        elif not (namespace or subsystem or unit or "_total" in name):
+            return name
         full = "_".join(filter(None, (namespace, subsystem, name))) if namespace or subsystem else name
         if cls._type == "counter":
             full = full.removesuffix("_total")
@@ -159,6 +161,7 @@ class Family(_Generic[S], TableCollector):
             itself._start(self)
             self._series[()] = itself
         self._declared = True
+        self._has_exemplars = self._has_functions = False
         if isinstance(registry, CollectorRegistry):
             first = registry._declare(self)
             if first is not self:  # Another thread won, or this is a subclass that __new__ left alone.
@@ -297,21 +300,21 @@ class Family(_Generic[S], TableCollector):
     def _tables(self) -> list[Table]:
         if not self._series:
             return [Table(self._shape, [], [])]
-        current = self._series.copy()
-        series = [*current.values()]
+        current = self._series.copy() if self._labelnames else self._series
         table = Table(self._shape, [*current], [])
-        if len(series) <= _FEW_SERIES:
-            for each in series:
+        if len(current) <= _FEW_SERIES:
+            for each in current.values():
                 table.rows.append(each._row())
         else:
+            series = [*current.values()]
             for chunk in chunks(len(series)):
                 table.rows += self._series_type._rows(series[chunk])
         if self._has_exemplars:
             table.exemplars = {key: {**slots} for key, each in current.items() if (slots := each._exemplars)}
         if self._is_stamped or (_with_created and self._type in CUMULATIVE):
-            table.times = [each._time for each in series]
+            table.times = [each._time for each in current.values()]
         if self._has_functions and CALLS_FUNCTIONS.get():
-            self._call_functions(table, series)
+            self._call_functions(table, [*current.values()])
         return [table]
 
     def _call_functions(self, table: Table, series: list[Any]) -> None:

@@ -16,7 +16,7 @@ from .tables import Shape, Table, TableCollector, family_of, names_of
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-    from typing import Any, Protocol
+    from typing import Any, Protocol, TypeGuard
 
     from .families import Metric
     from .family import Family
@@ -61,9 +61,7 @@ class CollectorRegistry:
         if self._is_default(collector):
             self._left_out.discard(collector)
             return
-        describe = getattr(collector, "describe", collector.collect if self._auto_describe else list)
-        families = self._ask_others(lambda: list(describe()))
-        names = [name for family in families for name in names_of(family)]
+        names = collector._shape.names if _is_instrument(collector) else self._names_of(collector)
         with _lock:
             self._add(collector, names)
 
@@ -84,7 +82,7 @@ class CollectorRegistry:
 
     def describe(self) -> list[Metric]:
         """The application's own families, for a registry that this one is registered with."""
-        ours = [each for each in self._collector_to_names.copy() if hasattr(each, "_shape")]
+        ours = [each for each in self._collector_to_names.copy() if _is_instrument(each)]
         return [family for each in ours for family in each.describe()]
 
     def restricted_registry(self, names: Iterable[str]) -> Collector:
@@ -107,6 +105,10 @@ class CollectorRegistry:
     def get_target_info(self) -> dict[str, str] | None:
         return self._target_info
 
+    def _names_of(self, collector: Collector) -> list[str]:
+        describe = getattr(collector, "describe", collector.collect if self._auto_describe else list)
+        return [name for family in self._ask_others(lambda: list(describe())) for name in names_of(family)]
+
     def _add(self, collector: Any, names: list[str]) -> None:
         """The caller holds the lock."""
         own = self._names_to_collectors
@@ -125,7 +127,7 @@ class CollectorRegistry:
             taken.append("target_info")
         if taken:
             holder: Any = own.get(taken[0]) or built_in.get(taken[0])
-            held = _summary(holder._shape) if hasattr(holder, "_shape") else "another collector"
+            held = _summary(holder._shape) if _is_instrument(holder) else "another collector"
             raise ValueError(
                 f"Duplicated timeseries in CollectorRegistry: {sorted(taken)} already belong to {held}. "
                 "Choose another name, or declare it in the same way."
@@ -147,7 +149,7 @@ class CollectorRegistry:
         """Register a new instrument and return it, or return the one that it repeats."""
         with _lock:
             first: Any = self._names_to_collectors.get(family._name)
-            if hasattr(first, "_shape") and first._shape.identity() == family._shape.identity():
+            if _is_instrument(first) and first._shape.identity() == family._shape.identity():
                 return first
             self._add(family, family._shape.names)
             return family
@@ -184,7 +186,7 @@ class CollectorRegistry:
 
     def _instruments(self) -> list[Family[Any]]:
         everything = [*self._collector_to_names.copy(), *self._built_in.copy().values()]
-        return list({each: None for each in everything if hasattr(each, "_shape")})
+        return list({each: None for each in everything if _is_instrument(each)})
 
     def _read(self, names: Set[str] | None = None, local: bool = False) -> list[Reading]:
         """Read what can have a sample in ``names``. Unless ``local``, a group's processes are merged."""
@@ -212,7 +214,8 @@ class CollectorRegistry:
             for family in families:
                 names_of(family)  # Raises for what is no family.
         except Exception as error:
-            return _left_out(collector, error)
+            _report_failure(collector, error)
+            return []
         return families
 
     def _ask_others(self, ask: Callable[[], list[Any]]) -> list[Any]:
@@ -225,9 +228,7 @@ class CollectorRegistry:
 
     def _tables(self, names: Set[str] | None = None) -> list[Table]:
         """This process's share of what a group merges: the instruments and the library's own families."""
-        tables = []
-        for collector in self._collectors(names, ours=True):
-            tables += tables_safely(collector)
+        tables = tables_safely(self._collectors(names, ours=True))
         if self is REGISTRY:
             from . import standard
 
@@ -245,7 +246,7 @@ class CollectorRegistry:
             collector
             for collector, own in registered.items()
             if type(collector) in kinds
-            and (names is None or not own or not names.isdisjoint(own) or not hasattr(collector, "_shape"))
+            and (names is None or not own or not names.isdisjoint(own) or not _is_instrument(collector))
         ]
 
     def _held_by_peer(self) -> Set[str]:
@@ -289,17 +290,23 @@ def read_local(registry: CollectorRegistry) -> list[Reading]:
     return registry._read(local=True)
 
 
-def tables_safely(collector: TableCollector) -> list[Table]:
-    try:
-        return collector._tables()
-    except Exception as error:
-        return _left_out(collector, error)
+def tables_safely(collectors: Iterable[TableCollector]) -> list[Table]:
+    tables = []
+    for collector in collectors:
+        try:
+            tables += collector._tables()
+        except Exception as error:
+            _report_failure(collector, error)
+    return tables
 
 
-def _left_out(collector: object, error: Exception) -> list[Any]:
+def _report_failure(collector: object, error: Exception) -> None:
     kind = type(collector).__name__
     health.fail("collector", kind, f"Collector {kind} failed, so a scrape left it out: {error!r}")
-    return []
+
+
+def _is_instrument(collector: object) -> TypeGuard[Family[Any]]:
+    return isinstance(collector, TableCollector) and hasattr(collector, "_shape")
 
 
 def _is_ours(kind: type) -> bool:

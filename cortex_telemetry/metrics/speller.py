@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from . import naming
@@ -63,17 +65,27 @@ class Speller:
         return f"{{{quoted(name)}{',' if has_labels else ''}", "} "
 
     def labels_pattern(self, names: tuple[str, ...]) -> str:
-        """A ``str.format`` pattern that takes escaped values, and gives the labels sorted by name."""
+        """A pattern for %, which takes the escaped values in the order of their sorted names."""
         own = self.family.name
         fixed = (own, self._name(own)) if self.family.type == "stateset" else None
         spelled = naming.label_names(names, self.style.escaping, fixed)
-        places = sorted(range(len(names)), key=names.__getitem__)
-        return ",".join(
-            spelled[place].replace("{", "{{").replace("}", "}}") + f'="{{{place}!s}}"' for place in places
-        )
+        pairs = [f'{literal(label)}="%s"' for _, label in sorted(zip(names, spelled))]
+        return ",".join(pairs)
 
     def exemplar(self, labels: dict[str, str], value: float, timestamp: Any) -> str:
         names = naming.label_names(tuple(labels), self.style.escaping)
         pairs = ",".join([f"{name}={quoted(str(text))}" for name, text in zip(names, labels.values())])
         at = "" if timestamp is None else f" {float(timestamp)!r}"
         return f" # {{{pairs}}} {number_text(float(value))}{at}"
+
+
+def literal(text: str) -> str:
+    """``text`` as part of a pattern for %."""
+    return text.replace("%", "%%")
+
+
+def picker(keys: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
+    """As ``itemgetter``, but it gives a tuple for any number of keys."""
+    if len(keys) > 1:
+        return itemgetter(*keys)
+    return (lambda items: (items[keys[0]],)) if keys else (lambda _: ())

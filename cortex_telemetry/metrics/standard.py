@@ -188,11 +188,8 @@ def default_tables(left_out: Set[Any], taken: Set[str], wanted: Set[str] | None)
                 _report_displaced(name)
         elif wanted is None or not wanted.isdisjoint(names):
             tables += family._tables()
-    for collector in _COLLECTORS:
-        if collector not in left_out:
-            own = tables_safely(collector)
-            tables += [table for table in own if taken.isdisjoint(table.shape.names)]
-    return tables
+    others = tables_safely([collector for collector in _COLLECTORS if collector not in left_out])
+    return tables + [table for table in others if taken.isdisjoint(table.shape.names)]
 
 
 @cache

@@ -87,6 +87,8 @@ class Table:
     is a histogram with no bounds.
     """
 
+    __slots__ = ("exemplars", "keys", "rows", "shape", "times")
+
     def __init__(self, shape: Shape, keys: list[Key], rows: list[Any]) -> None:
         self.shape = shape
         self.keys = keys

@@ -11,7 +11,7 @@ from typing import Any
 from .families import exemplar_labels, lines_of
 from .naming import escaped_text, number_text
 from .pacing import chunks
-from .speller import Format, Speller
+from .speller import Format, Speller, literal, picker
 from .tables import CUMULATIVE, Table
 
 # A family of this few samples keeps its whole text. For a larger one that would double a series' memory.
@@ -34,15 +34,19 @@ class Template:
 
     def __init__(self, speller: Speller) -> None:
         self._speller = speller
-        self._header = speller.header().encode()
-        self._lines = lines_of(speller.family)
-        self._labels_pattern = speller.labels_pattern(speller.family.labelnames)
+        shape, header = speller.family, speller.header()
+        # Unless the table has times. OpenMetrics also needs a look at the sums.
+        self.always_fits = not speller.style.openmetrics or shape.type in ("counter", "gauge")
+        self._header, self._header_pattern = header.encode(), literal(header).encode()
+        self._lines = lines_of(shape)
+        self._labels_pattern = speller.labels_pattern(shape.labelnames)
+        self._by_name = picker(sorted(range(len(shape.labelnames)), key=shape.labelnames.__getitem__))
         # From a row to its numbers, in the order of the lines. None where a row is one number.
         self._in_order = itemgetter(*[line[2] for line in self._lines]) if len(self._lines) > 1 else None
         self._series_patterns: dict[tuple[bool, bool], list[bytes]] = {}
         # The series of the last scrape, the text of their labels, and for a small family its whole pattern.
         # Replaced whole, since scrapes can race.
-        self._known: tuple[list[Any], list[bytes], bytes] = [], [], _literal(self._header)
+        self._known: tuple[list[Any], list[bytes], bytes] = [], [], self._header_pattern
 
     def fill(self, table: Table) -> list[bytes]:
         """The family's text, a piece for each chunk."""
@@ -51,7 +55,7 @@ class Template:
             keys, labels, whole = self._known = self._learn(table.keys)
         has_exemplars = self._speller.style.openmetrics if table.exemplars else False
         if whole and not has_exemplars:
-            return [whole % self._numbers(table.rows)]
+            return [whole % self._numbers(table.rows) if keys else self._header]
         pieces = [self._header]
         for chunk in chunks(len(keys), len(self._lines)):
             rows = table.rows[chunk]
@@ -68,15 +72,19 @@ class Template:
         if earlier == keys[: len(earlier)]:  # Unless some were removed, new series only come after these.
             labels, new = [*labels], keys[len(earlier) :]
             for chunk in chunks(len(new)):
-                labels += _label_texts(self._labels_pattern, new[chunk])
+                labels += self._label_texts(new[chunk])
         else:
             known, labels = dict(zip(earlier, labels)), []
             for chunk in chunks(len(keys)):
-                labels += [
-                    known.get(key) or _label_texts(self._labels_pattern, [key])[0] for key in keys[chunk]
-                ]
+                labels += [known.get(key) or self._label_texts([key])[0] for key in keys[chunk]]
         is_small = len(keys) * len(self._lines) <= _FEW_SAMPLES
-        return keys, labels, _literal(self._header) + self._pattern(labels, False, False) if is_small else b""
+        return keys, labels, self._header_pattern + self._pattern(labels, False, False) if is_small else b""
+
+    def _label_texts(self, keys: Sequence[Sequence[str]]) -> list[bytes]:
+        everything = "".join(map("".join, keys))
+        if escaped_text(everything) is not everything:
+            keys = [list(map(escaped_text, key)) for key in keys]
+        return [literal(self._labels_pattern % values).encode() for values in map(self._by_name, keys)]
 
     def _pattern(self, labels: list[bytes], as_integers: bool, has_exemplars: bool) -> bytes:
         variant = as_integers, has_exemplars
@@ -95,7 +103,7 @@ class Template:
             if le:
                 after = f'{"," if shape.labelnames else ""}le="{le}"{after}'
             number = "%d.0" if as_integers or suffix in ("_bucket", "_count") else "%a"
-            parts[-1] += _literal(before.encode())
+            parts[-1] += literal(before).encode()
             parts.append(f"{after}{number}{'%b' * has_exemplars}\n".encode())
         return parts
 
@@ -131,18 +139,6 @@ class _Verbatim(str):
     """Text that %a prints with no quotes."""
 
     __repr__ = str.__str__
-
-
-def _literal(text: bytes) -> bytes:
-    return text.replace(b"%", b"%%")
-
-
-def _label_texts(pattern: str, keys: Sequence[Sequence[str]]) -> list[bytes]:
-    everything = "".join(map("".join, keys))
-    if "\\" in everything or "\n" in everything or '"' in everything:
-        keys = [list(map(escaped_text, key)) for key in keys]
-    texts = [pattern.format(*key).encode() for key in keys]
-    return list(map(_literal, texts)) if "%" in everything or "%" in pattern else texts
 
 
 def _are_integers(numbers: list[float], signed: bool) -> bool:
