@@ -17,9 +17,9 @@ MAX_RETRY_AFTER_SECONDS = 300.0
 GIVE_UP_SECONDS = 3600.0
 MAX_BATCH_BYTES = 4 * 2**20
 # A tight loop can outrun a healthy backend, because their threads share the interpreter. Once the queue
-# is three quarters full, a producer steps aside for this long after every few records. It never
-# waits for the backend.
-_PAUSE_SECONDS, _RECORDS_PER_PAUSE = 0.001, 32
+# is three quarters full, in records or in bytes, a producer steps aside for this long after every few.
+# It never waits for the backend.
+_PAUSE_SECONDS, _RECORDS_PER_PAUSE, _BYTES_PER_PAUSE = 0.001, 32, 2**16
 _NEVER = 2**30 - 1  # the largest int that CPython compares on its fast path
 _jitter = random.SystemRandom()
 
@@ -54,6 +54,7 @@ class Outbox:
         self._wake = wake
         self._max_items = kind.max_items
         self._crowded = kind.max_items - kind.max_items // 4
+        self._crowded_room = kind.max_bytes // 4
         self.last_success = 0.0
         self.drops = health.Tally()
         self.reset()
@@ -77,20 +78,22 @@ class Outbox:
     def put(self, item: Any, size: int) -> None:
         items = self.items
         length = len(items)
-        if length >= self._max_items or (size and self._bytes_in + size > self._byte_limit):
+        if length >= self._max_items or (size and (room := self._byte_limit - self._bytes_in) < size):
             self.drop("queue_full", 1, self.kind.advice)
             return
         if size:
             self._bytes_in += size
         items.append(item)
         if length >= self.wake_at:
-            self._call_worker(length)
+            self.wake_at = max(self._crowded, length + _RECORDS_PER_PAUSE)
+            self._call_worker(is_crowded=length >= self._crowded)
+        elif size and room < self._crowded_room and self._bytes_in % _BYTES_PER_PAUSE < size:
+            self._call_worker(is_crowded=True)
 
-    def _call_worker(self, length: int) -> None:
-        self.wake_at = max(self._crowded, length + _RECORDS_PER_PAUSE)
+    def _call_worker(self, is_crowded: bool) -> None:
         self._wake()
         # Under gevent a sleep would switch greenlets where the application expects none.
-        if length >= self._crowded and not self._failures and not lifecycle.threads_are_greenlets():
+        if is_crowded and not self._failures and not lifecycle.threads_are_greenlets():
             time.sleep(_PAUSE_SECONDS)
 
     def drop(self, reason: str, count: int, detail: str) -> None:

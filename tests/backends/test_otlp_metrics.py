@@ -221,6 +221,15 @@ def test_labels_are_masked_and_their_series_add_up(export, receiver, jobs, regis
         assert [(point["count"], point["sum"]) for point in points(receiver, name)] == [("2", 6), ("1", 3)]
 
 
+def test_a_series_added_after_a_clean_export_is_masked_too(export, receiver, jobs):
+    jobs.labels("mail").inc()
+    export()
+    assert ct.flush(30)
+    jobs.labels("sk-" + "a" * 20).inc()
+    assert ct.flush(30)
+    assert {attributes_of(point)["queue"] for point in points(receiver, "jobs_total")} == {"mail", "[masked]"}
+
+
 def test_metrics_go_at_each_interval_with_no_flush(export, receiver, jobs):
     jobs.labels("mail").inc()
     export(export_interval=0.01)

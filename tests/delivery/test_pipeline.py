@@ -246,3 +246,15 @@ def test_a_crowded_queue_pauses_at_the_same_length_after_each_batch(monkeypatch)
             box.put(number, 0)
         assert box.drain(True, lambda: True)
     assert pauses == [301, 333] * 2
+
+
+def test_a_queue_that_is_crowded_by_bytes_pauses_too(monkeypatch):
+    pauses = []
+    kind = outbox.Kind("span", 10_000, 100 * 2**16, lambda _: 2**15, list, "")
+    box = outbox.Outbox(kind, "test", lambda _: None, 5000, lambda: None)
+    clock = SimpleNamespace(**{**vars(time), "sleep": lambda _: pauses.append(len(box.items))})
+    monkeypatch.setattr(outbox, "time", clock)
+    monkeypatch.setattr(outbox.lifecycle, "threads_are_greenlets", lambda: False)
+    for number in range(158):
+        box.put(number, 2**15)
+    assert pauses == [152, 154, 156, 158]

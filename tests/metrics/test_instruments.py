@@ -2,6 +2,7 @@ import asyncio
 import enum
 import inspect
 import math
+import sys
 import time
 from decimal import Decimal
 from fractions import Fraction
@@ -377,3 +378,16 @@ def test_series_stay_apart_while_their_first_label_takes_ever_more_values(regist
     assert values == {
         (str(user), kind): 4 * user if kind == "b" else 4 for user in range(100) for kind in "bc"
     }
+
+
+@pytest.mark.skipif(sys.implementation.name != "cpython", reason="counts CPython's blocks of memory")
+def test_using_a_series_again_takes_no_memory_for_each_of_its_labels(registry):
+    counter = ct.Counter("jobs", "Jobs.", list("abcdefgh"), registry=registry)
+
+    def use_all():
+        for user in range(2000):
+            counter.labels(user, *"bcdefgh").inc()
+        return sys.getallocatedblocks()
+
+    before = use_all()
+    assert use_all() - before < 2000
