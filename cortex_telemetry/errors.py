@@ -98,9 +98,12 @@ def _without_arguments(error: BaseException) -> str:
     """A failed command keeps only its program, and a failed request its URL up to the query."""
     message, command = str(error), getattr(error, "cmd", None)
     if command:
-        program = str(command[0] if isinstance(command, (list, tuple)) else command).split()[0]
+        words = str(command[0] if isinstance(command, (list, tuple)) else command).split()
+        program = (
+            words[0] if words and "=" not in words[0] else ""
+        )  # A shell's command may start with a value.
         return message.replace(str(command), f"{program} ...")
-    return re.sub(r"\?[^\s'\"]+", "?...", message)
+    return re.sub(r"\?\S+?(?=['\"]?(?:\s|$))", "?...", message)
 
 
 def _provider_message(error: BaseException) -> str:

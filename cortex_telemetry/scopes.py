@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextvars import Token
 from typing import Any
+from weakref import ref
 
 from . import health
-from .context import SCOPE, leave
+from .context import SCOPE, leave, nodes
 
 ATTRIBUTION_FIELDS = ("tenant_id", "user_id", "request_id", "run_id", "parent_run_id", "feature")
+_MAX_EARLIER = 8
 _NOT_CURRENT = (
     "A block that sets attribution was not current when it ended, so calls may be billed to another tenant "
     "or to none. If it holds a yield, decorate that generator with @ct.traced. In a dependency of a web "
@@ -104,20 +106,24 @@ class Scope:
 
 
 class Claim(Scope):
-    """What one task added late to a scope. Other tasks share that scope, and must not overrule it here."""
+    """What one context added late to a scope, which the other contexts that share it must not overrule.
 
-    __slots__ = ("_merged", "shared")
+    It lies on the stack above that scope, and goes with it. Only a context copied from this one can reach it.
+    """
+
+    __slots__ = ("__weakref__", "_merged", "earlier", "shared")
 
     def __init__(self, current: Scope, fields: dict[str, Any]) -> None:
-        """It becomes current, in the place of any earlier claim, and goes when its scope does."""
+        inherited = current if type(current) is Claim else None
+        self.shared: Scope = inherited.shared if inherited else current
+        # The claims of the contexts that this one was copied from. A task that respawns itself has many.
+        self.earlier: list[ref[Claim]] = (
+            [*inherited.earlier[-_MAX_EARLIER:], ref(inherited)] if inherited else []
+        )
+        self._set = merge(inherited._set, fields) if inherited else fields
         self._merged: tuple[Any, dict[str, Any]] = None, {}
-        if type(current) is Claim:
-            self.shared: Scope = current.shared
-            self._set, self._token = merge(current._set, fields), current._token
-            _make_current(self)
-        else:
-            self.shared, self._set = current, fields
-            self._token = _make_current(self)
+        _make_current(self.shared)
+        self._token = _make_current(self)
 
     @property
     def fields(self) -> dict[str, Any]:  # type: ignore[override]
@@ -135,6 +141,33 @@ class Claim(Scope):
         return self.shared.is_open
 
     def add(self, fields: Mapping[str, Any]) -> None:
-        self._set = merge(self._set, fields)
-        self._merged = None, {}
+        self.revise(fields)
         self.shared.add(fields)
+
+    def revise(self, fields: Mapping[str, Any]) -> None:
+        for claim in filter(None, [self, *(each() for each in self.earlier)]):
+            claim._set, claim._merged = merge(claim._set, fields), (None, {})
+
+    def was_made_here(self) -> bool:
+        """Call it on the current scope. A token resets only in the context that it came from."""
+        try:
+            SCOPE.reset(self._token)  # type: ignore[arg-type]
+        except (ValueError, RuntimeError):
+            return False
+        self._token = _make_current(self)
+        return True
+
+
+def add_late(scope: Scope, fields: dict[str, Any]) -> None:
+    """Add to the current scope, and hold on to those fields in this context."""
+    scope.add(fields)
+    if type(scope) is not Claim or not scope.was_made_here():
+        Claim(scope, fields)
+
+
+def add_over_claims(scope: Scope, fields: dict[str, Any]) -> None:
+    """Add to ``scope`` alone, whatever this context has claimed in it."""
+    for node in nodes(SCOPE):
+        if type(node) is Claim and node.shared is scope:
+            node.revise(fields)
+    Scope.add(scope, fields)

@@ -261,7 +261,7 @@ def test_a_failed_command_or_request_quotes_its_arguments_only_on_request(tool, 
     def request():
         httpx = subjects.package("httpx2")
         httpx.Response(
-            500, request=httpx.Request("GET", "http://127.0.0.1/s?q=violet-otter")
+            500, request=httpx.Request("GET", "http://127.0.0.1/s?q=it's-a-violet-otter")
         ).raise_for_status()
 
     ct.configure(backend="none", capture_content=capture)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from .. import errors, health, redaction
 from ..context import SPAN, leave
 from ..metrics import builtin
-from ..scopes import ATTRIBUTION_FIELDS, Scope
+from ..scopes import ATTRIBUTION_FIELDS, Scope, add_over_claims
 from ..tracing.span import OFF, Span, span
 from ..usage.attribution import checked
 from ..values import text_of
@@ -47,6 +47,8 @@ class AgentSpan:
     ended = 0.0
     # Opened for the block if the span was given attribution.
     _scope: Scope | None = None
+    # Whether calls inside depend on that scope, so that losing it is worth a warning.
+    _bills_others = True
     _failed_by = 0  # the id of the last exception: the exception itself would keep its frames alive
 
     def __init__(self, values: dict[str, Any]) -> None:
@@ -132,8 +134,10 @@ class AgentSpan:
             health.fail("agent", "internal_error", f"Ending a {self.name} span raised {failure!r}.")
         finally:
             leave(SPAN, self.span)
-            if self._scope is not None:
+            if self._scope is not None and self._bills_others:
                 self._scope.__exit__(kind, error, traceback)
+            elif self._scope is not None:
+                self._scope.close()
 
     async def __aenter__(self: Self) -> Self:
         return self.__enter__()
@@ -162,7 +166,7 @@ class AgentSpan:
 
     def _attribute_to(self, fields: dict[str, Any]) -> None:
         if self._scope is not None:
-            self._scope.add(fields)
+            add_over_claims(self._scope, fields)
 
     def _label(self, key: str) -> str:
         value = self._values.get(key)

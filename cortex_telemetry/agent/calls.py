@@ -62,6 +62,7 @@ class LlmCall(Frame):
     timed_out = False
     client_watch: Watch | None = None
     watch: Watch | None = None
+    _bills_others = False
     _enclosing_scope: Scope | None = None
     _late_context: dict[str, Any] | None = None
     _recorded = False  # by the user, since any stream began
@@ -203,7 +204,7 @@ class LlmCall(Frame):
     def _record(self, reading: Reading) -> None:
         if self.closed:
             health.drop("usage", "recorded_late", detail="Record a reply inside its llm_call block.")
-        elif reading.response_id and _was_billed_outside(reading):
+        elif _was_billed_outside(reading):
             self.expect_inner_call()
         elif not (self.inner_readings and self._was_billed_inside(reading)):
             self.take(reading)
@@ -270,6 +271,8 @@ class LlmCall(Frame):
         operation, tier = reading.operation or "chat", reading.service_tier
         if "operation" in values:
             operation = optional_text(values["operation"]) or operation
+            if operation == "image" and tokens and not tokens.output_image:  # The reply may not itemise them.
+                tokens = tokens._replace(output_image=tokens.output)
         if tier is None and "service_tier" in values:
             asked = optional_text(values["service_tier"])
             tier = None if asked in _OPEN_TIERS else asked
@@ -325,8 +328,10 @@ class FollowingCall(LlmCall):
 
     def __init__(self, first: LlmCall) -> None:
         provider, model = first.labels()
-        inherited = {"session_id": first._session_id(), "service_tier": first._values.get("service_tier")}
-        super().__init__(given(inherited, {"provider": provider, "model": model}))
+        inherited = {name: first._values.get(name) for name in ("operation", "service_tier")}
+        super().__init__(
+            given({"provider": provider, "model": model, "session_id": first._session_id(), **inherited}, {})
+        )
         self._scope = Scope(first.attribution())
         self._first = first
 

@@ -81,7 +81,8 @@ class Request:
         reading = read_response(reply)
         self.call.take(reading)
         self.call.capture_reply(reply)
-        if reading.response_id and reading.tokens:  # For a copy, such as its model_dump().
+        # For a copy, such as its model_dump(). Images and audio have no id, so their counts must do.
+        if reading.tokens and (reading.response_id or self._values.get("operation") in ("image", "audio")):
             mark_as_seen(reply, identity(reading))
 
     def watch(self, watch: Watch) -> Watch:

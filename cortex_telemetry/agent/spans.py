@@ -71,9 +71,6 @@ class Turn(Summing):
                 parent, links = NO_PARENT, [outer.span]
         Summing._start(self, parent, links)
 
-    def _attribute_to(self, fields: dict[str, Any]) -> None:
-        Scope.add(self._scope, fields)
-
     def _finish(self) -> None:
         provider, model = self._labels = self._label("provider"), self._label("model")
         builtin.agent_turns_total.labels(provider, model).inc()

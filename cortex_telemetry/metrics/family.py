@@ -189,8 +189,10 @@ class Family(_Generic[S], TableCollector):
         """The series with these label values, all by position or all by name. Each goes through ``str``."""
         if self._labelnames and type(self).labels is Family.labels:
             # From the second call on, a function made for this family does the work.
-            finder = Finder(self._labelnames, self._series, self._fetch, self._check_and_fetch)
-            vars(self)["labels"] = vars(self).setdefault("_finder", finder).labels
+            finder = self._finder or Finder(
+                self._labelnames, self._series, self._fetch, self._check_and_fetch
+            )
+            vars(self).setdefault("labels", vars(self).setdefault("_finder", finder).labels)
         return self._check_and_fetch(labelvalues, labelkwargs)
 
     def _check_and_fetch(self, values: Sequence[Any], named: dict[str, Any]) -> S:

@@ -79,7 +79,9 @@ def key_of(values: Iterable[Any]) -> Key:
 def without_credentials(key: Key) -> Key:
     from .. import redaction
 
-    return tuple(map(redaction.active.text, key))
+    mask = redaction.active.text
+    # In a name such as secrets:list, a colon assigns nothing.
+    return tuple(mask(value) if "://" in value else ":".join(map(mask, value.split(":"))) for value in key)
 
 
 def _exposed(value: Any) -> str:

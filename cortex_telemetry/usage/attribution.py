@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..context import SCOPE
-from ..scopes import ATTRIBUTION_FIELDS, Claim, Scope, merge
+from ..scopes import ATTRIBUTION_FIELDS, Scope, add_late, merge
 from ..values import Copier
 
 _FIELDS = frozenset(ATTRIBUTION_FIELDS)
@@ -32,9 +32,7 @@ def set_usage_context(**fields: Any) -> None:
             "set_usage_context() needs an open scope, or this request's tenant would linger for the next. "
             "Call it inside `with ct.usage_context():`, or add the ASGI or WSGI middleware."
         )
-    added = checked(fields)
-    scope.add(added)
-    Claim(scope, added)
+    add_late(scope, checked(fields))
 
 
 def checked(fields: Mapping[str, Any]) -> dict[str, Any]:

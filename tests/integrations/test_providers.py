@@ -223,11 +223,18 @@ def test_a_try_that_timed_out_is_a_gap_beside_the_retry(mock, seen, sdk, asynchr
 
 def test_images_are_billed_and_speech_with_no_counts_is_a_gap(mock, seen):
     client = acme_client("openai", mock)
-    assert client.images.generate(model="acme-1", prompt=PROMPT).data[0].b64_json
+    image = client.images.generate(model="acme-1", prompt=PROMPT)
+    with ct.llm_call("acme", "acme-1") as call:
+        call.record(image.model_dump())
+    with client.audio.speech.with_streaming_response.create(
+        model="acme-1", input=PROMPT, voice="alloy"
+    ) as sound:
+        assert "iter_bytes" not in vars(sound.http_response) and sound.read() == b'"sound"'
     assert client.audio.speech.create(model="acme-1", input=PROMPT, voice="alloy").content == b'"sound"'
 
     assert [(event.operation, event.tokens[:2]) for event in seen.usage] == [("image", (1000, 100))]
-    assert [(event.operation, event.incomplete) for event in seen.incomplete] == [("audio", "no_usage")]
+    assert [(event.operation, event.incomplete) for event in seen.incomplete] == [("audio", "no_usage")] * 2
+    assert seen.usage[0].tokens.output_image == 100
 
 
 @each_sdk

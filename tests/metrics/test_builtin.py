@@ -149,5 +149,8 @@ def test_credentials_are_masked_in_built_in_labels():
         for _ in range(3):
             with ct.mcp_call("https://bob:hunter2secret@localhost/sse", "tools/list"):
                 pass
+        with ct.tool_execution("secrets:list"):
+            pass
+    assert seen.metric("tool_calls_total", tool="secrets:list") == 1
     assert b"hunter2secret" not in ct.generate_latest()
     assert seen.metric("mcp_calls_total", server="https://bob:[masked]@localhost/sse") == 3

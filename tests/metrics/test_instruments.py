@@ -1,5 +1,6 @@
 import asyncio
 import enum
+import functools
 import inspect
 import math
 import sys
@@ -391,3 +392,11 @@ def test_using_a_series_again_takes_no_memory_for_each_of_its_labels(registry):
 
     before = use_all()
     assert use_all() - before < 2000
+
+
+def test_a_wrapper_around_labels_stays_in_place(registry):
+    counter = ct.Counter("jobs", "Jobs.", ["stage", "kind"], registry=registry)
+    counter.labels = functools.partial(counter.labels, "live")
+    for _ in range(3):
+        counter.labels("mail").inc()
+    assert registry.get_sample_value("jobs_total", {"stage": "live", "kind": "mail"}) == 3

@@ -155,3 +155,38 @@ def test_generators_that_cross_their_scopes_are_reported_unless_they_are_traced(
         list(itertools.zip_longest(*answers))
     is_right = all(len(event.context.get("tenant_id", "")) == event.tokens.input for event in seen.usage)
     assert is_right == traced == (seen.metric("cortex_telemetry_dropped_total", kind="attribution") == 0)
+
+
+def test_the_latest_of_several_late_additions_wins(events):
+    def dependency():
+        ct.set_usage_context(user_id="u1")
+        ct.set_usage_context(tenant_id="north")
+
+    with ct.usage_context():
+        ct.set_usage_context(tenant_id="unknown")
+        started_earlier = contextvars.copy_context()
+        contextvars.copy_context().run(dependency)
+        acme_call()
+        ct.set_usage_context(user_id="u2")
+        ct.set_usage_context(tenant_id="south")
+        started_earlier.run(acme_call)
+        with ct.agent_turn() as turn:
+            ct.set_usage_context(tenant_id="unknown")
+            turn.set("tenant_id", "east")
+            acme_call()
+    assert [event.context["tenant_id"] for event in events] == ["north", "south", "east"]
+
+
+def test_a_call_that_a_generator_holds_across_contexts_keeps_its_tenant_with_no_warning():
+    def answer():
+        with ct.llm_call("acme", "acme-1", context={"tenant_id": "north"}) as call:
+            yield
+            call.record_usage(input=1, output=1)
+        yield
+
+    with ct.testing.capture() as seen:
+        steps = answer()
+        for _ in range(2):
+            contextvars.copy_context().run(next, steps)
+    assert [event.context["tenant_id"] for event in seen.usage] == ["north"]
+    assert seen.metric("cortex_telemetry_dropped_total") == 0

@@ -139,6 +139,7 @@ class _Exchange:
         )
         self.options = options
         self._streaming = streaming
+        self._is_speech = path == "/audio/speech"
         self._is_raw = _RAW_HEADER in (_of_type(_MAPPINGS, options.headers) or ())
         self._parser = options.post_parser if callable(options.post_parser) else None
         self._reply: Reply | None = None
@@ -171,7 +172,9 @@ class _Exchange:
 
     def receive(self, result: Any) -> Any:
         try:
-            if self._is_raw:
+            if self._is_speech:
+                pass  # It has no counts, and following it would hold the whole sound in memory.
+            elif self._is_raw:
                 self._reply = Reply(self.request, result.http_response, self._streaming, self._hides_usage)
                 self._reply.follow_bytes()
                 mark_as_seen(result.http_response)
