@@ -21,7 +21,7 @@ def test_exported_span(compare):
     ]
     with exporting(SPANS, spans_with(attributes), bursts=5) as sides:
         path = "all CPU for a span, from creation to a receiver in another process"
-        compare(path, *sides, floor=8, against=SDK, operations=5 * SPANS, rounds=11)
+        compare(path, *sides, floor=9, against=SDK, operations=5 * SPANS, rounds=11)
 
 
 def test_exported_span_of_prose(compare):

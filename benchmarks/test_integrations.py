@@ -6,7 +6,7 @@ from tests.support.bridge import installed_bridge
 def test_asgi_middleware(compare):
     with Tracers() as tracers:
         path, against = "what the ASGI middleware adds to a request", "OpenTelemetry ASGI"
-        compare(path, *asgi_sides(tracers), floor=7, against=against, operations=REQUESTS, rounds=15)
+        compare(path, *asgi_sides(tracers), floor=8.5, against=against, operations=REQUESTS, rounds=15)
 
 
 def test_bridged_span(compare):

@@ -24,24 +24,24 @@ def labelled(kind):
 
 
 WRITE_PATHS = {
-    "counter.inc()": (plain("Counter"), "metric.inc()", ("load_total", {}), 4),
-    "counter.inc(amount)": (plain("Counter"), "metric.inc(VALUE)", ("load_total", {}), 2),
+    "counter.inc()": (plain("Counter"), "metric.inc()", ("load_total", {}), 4.2),
+    "counter.inc(amount)": (plain("Counter"), "metric.inc(VALUE)", ("load_total", {}), 2.2),
     "gauge.set(v)": (plain("Gauge"), "metric.set(VALUE)", ("load", {}), 3.5),
-    "gauge.inc()": (plain("Gauge"), "metric.inc()", ("load", {}), 2),
+    "gauge.inc()": (plain("Gauge"), "metric.inc()", ("load", {}), 2.4),
     "histogram.observe(v)": (plain("Histogram"), "metric.observe(VALUE)", ("load_count", {}), 4),
-    "summary.observe(v)": (plain("Summary"), "metric.observe(VALUE)", ("load_count", {}), 3.8),
-    "with histogram.time()": (plain("Histogram"), "with metric.time(): pass", ("load_count", {}), 2),
+    "summary.observe(v)": (plain("Summary"), "metric.observe(VALUE)", ("load_count", {}), 4.3),
+    "with histogram.time()": (plain("Histogram"), "with metric.time(): pass", ("load_count", {}), 2.3),
     "counter.labels(a, b).inc()": (
         labelled("Counter"),
         "metric.labels('openai', 'gpt-4o').inc()",
         ("load_total", LABELS),
-        4.3,
+        5.3,
     ),
     "counter.labels(a=, b=).inc()": (
         labelled("Counter"),
         "metric.labels(provider='openai', model='gpt-4o').inc()",
         ("load_total", LABELS),
-        4.3,
+        5.3,
     ),
 }
 
@@ -71,7 +71,7 @@ def test_observation_with_an_exemplar(compare):
         return side
 
     try:
-        compare("observe(v) with an exemplar", *both(load), floor=3.5, against=PEER, operations=len(values))
+        compare("observe(v) with an exemplar", *both(load), floor=4.2, against=PEER, operations=len(values))
     finally:
         ct.shutdown()
 
@@ -90,7 +90,7 @@ def test_new_series(compare):
     compare("a new counter series", *both(load), floor=3, against=PEER, operations=len(models))
 
 
-@pytest.mark.parametrize(("name", "floor"), [("text", 15), ("OpenMetrics", 15)])
+@pytest.mark.parametrize(("name", "floor"), [("text", 16), ("OpenMetrics", 16)])
 def test_rendering(compare, name, floor):
     """4,000 counter samples, 900 of gauges and 5,100 of histograms, all changed since the last scrape."""
 
@@ -195,8 +195,8 @@ def test_several_processes(report, tmp_path):
         (tmp_path / side).mkdir()
         done = run_script(IN_A_GROUP, side, cwd=tmp_path, env={"PROMETHEUS_MULTIPROC_DIR": tmp_path / side})
         figures.append(json.loads(done.stdout))
-    report("counter.inc() with several processes", *[each["inc"] for each in figures], floor=5, against=PEER)
-    report("a scrape after 500 dead workers", *[each["scrape"] for each in figures], floor=5, against=PEER)
+    report("counter.inc() with several processes", *[each["inc"] for each in figures], floor=10, against=PEER)
+    report("a scrape after 500 dead workers", *[each["scrape"] for each in figures], floor=10, against=PEER)
 
 
 def test_a_million_series_render_in_linear_time(report):
@@ -214,4 +214,4 @@ def test_a_million_series_render_in_linear_time(report):
         large, small = cost_of_one(1_000_000), cost_of_one(50_000)
     finally:
         gc.enable()
-    report("first render of 1,000,000 series, each", large, small, floor=0.4, against="each of 50,000")
+    report("first render of 1,000,000 series, each", large, small, floor=0.6, against="each of 50,000")

@@ -85,7 +85,7 @@ def test_span_that_raises(compare, tracers):
         return run
 
     sides = tracers.sides(failures(ct.span), failures(tracers.peer.start_as_current_span), 500)
-    compare("a span that raises", *sides, floor=10, against=SDK, operations=500, rounds=11)
+    compare("a span that raises", *sides, floor=12, against=SDK, operations=500, rounds=11)
 
 
 def test_inject(compare, tracers):
@@ -134,4 +134,4 @@ def test_import(compare, tmp_path):
         'import cortex_telemetry as ct\nct.Counter("jobs", "Jobs.").inc()\nwith ct.span("job"): pass'
     )
     peer = fresh("import prometheus_client")
-    compare("import, one counter and one span", ours, peer, floor=8, against="prometheus_client", rounds=11)
+    compare("import, one counter and one span", ours, peer, floor=10, against="prometheus_client", rounds=11)

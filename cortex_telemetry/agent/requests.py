@@ -28,8 +28,7 @@ def _adopt(call: object, values: dict[str, Any], streaming: bool) -> bool:
     if call.closed or call.reading.tokens is not None:
         return False
     # An embedding or an image made on the way to a chat is not the call that the block was opened for.
-    is_another_model = call._values.get("model") not in (None, values.get("model"))
-    if is_another_model and values.get("operation", "chat") != "chat":
+    if values.get("operation", "chat") != "chat" and call._values.get("model") != values.get("model"):
         return False
     # call.stream() may have been given a lazy source, which is making this very request.
     if call.streamed and not (streaming and _awaits_first_chunk(call)):

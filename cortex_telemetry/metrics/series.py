@@ -268,14 +268,22 @@ class HistogramSeries(_Distribution):
             self._refuse(amount, error)
         if number != number:
             return self._drop_nan()
-        if exemplar or ((span := _current_span()) is not None and span.trace.exported):
-            source = labels.checked_exemplar(exemplar, self._family._name) if exemplar else span.trace_number
-            slots = self._exemplars or self._exemplar_slots()
-            slots[bisect_left(self._family._bounds, number)] = source, number, time()
+        if exemplar or _current_span() is not None:
+            self._keep_exemplar(number, exemplar)
         cells = self._cells
         cells.append(number)
         if len(cells) > _HISTOGRAM_CELLS:
             fold(cells, self._family._combine)
+
+    def _keep_exemplar(self, number: float, exemplar: Mapping[str, Any] | None) -> None:
+        if exemplar:
+            source: Any = labels.checked_exemplar(exemplar, self._family._name)
+        elif (span := _current_span()).trace.exported:
+            source = span.trace_number
+        else:
+            return
+        slots = self._exemplars or self._exemplar_slots()
+        slots[bisect_left(self._family._bounds, number)] = source, number, time()
 
 
 class InfoSeries(Series):

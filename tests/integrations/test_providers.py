@@ -511,9 +511,10 @@ def test_a_reply_from_another_thread_counts_once(mock, seen):
     assert billed(seen) == [(1000, 100)]
 
 
-def test_an_embedding_on_the_way_does_not_take_the_chats_span(mock, seen):
+@pytest.mark.parametrize("model", ["acme-1", None])
+def test_an_embedding_on_the_way_does_not_take_the_chats_span(mock, seen, model):
     client = acme_client("openai", mock)
-    with ct.llm_call("acme", "acme-1") as call:
+    with ct.llm_call("acme", model) as call:
         client.embeddings.create(model="acme-embed", input="a")
         ask("openai", client)
     assert [(event.requested_model, event.span_id == call.span_id) for event in seen.usage] == [
