@@ -60,7 +60,7 @@ def label_names(names: tuple[str, ...], scheme: str, fixed: tuple[str, str] | No
         if escaped in spelled.values() or (escaped.startswith("__") and escaped != name):
             escaped = escaped_name(name, "values", True)
         while escaped in spelled.values():
-            escaped += "_"
+            escaped += "_" if escaped != "_" else "0"
         spelled[name] = escaped
     return tuple(map(spelled.__getitem__, names))
 

@@ -152,6 +152,11 @@ def test_names_that_would_escape_alike_stay_apart(registry):
     assert [scrape(registry).value(name, labels) for name in ("U__a_2e_b", "a_b", "U__a_2d_b")] == [0, 1, 2]
 
 
+def test_a_label_that_must_make_way_does_not_take_the_reserved_prefix(registry):
+    ct.Enum("é", "", ["_"], states=["on"], registry=registry).labels("x").state("on")
+    assert scrape(registry).value("_", {"_0": "x", "_": "on"}) == 1
+
+
 def test_bounds_are_spelled_as_go_spells_them():
     spellings = (
         "1e-05 0.0001 0.25 1.0 100000.0 1e+06 1.048576e+06 1.2345675e+06 1e+15 1e+16 -2.0 +Inf".split()
