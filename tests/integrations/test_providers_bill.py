@@ -132,6 +132,28 @@ def test_an_abandoned_async_stream_is_one_incomplete_call(mock, sdk, way, caplog
     assert not [record for record in caplog.records if record.name == "asyncio"]
 
 
+def test_a_dropped_async_stream_closes_quietly_whenever_garbage_was_collected(mock, caplog):
+    """The moments of collection decide the order in which the SDK's nested generators close."""
+    thresholds = gc.get_threshold()
+
+    async def main(threshold):
+        client = acme_client("openai", mock, asynchronous=True)
+        gc.set_threshold(threshold)
+        try:
+            stream = await send("openai", client, True, True)
+            await stream.__anext__()
+        finally:
+            gc.set_threshold(*thresholds)
+        del stream
+        gc.collect()
+        await asyncio.sleep(0.02)
+
+    for threshold in range(20, 100, 10):
+        asyncio.run(main(threshold))
+    gc.collect()
+    assert not [record for record in caplog.records if record.name == "asyncio"]
+
+
 @pytest.mark.parametrize("sdk", ["openai", "anthropic"])
 @pytest.mark.parametrize("instrumented", [True, False], ids=["instrument", "call.stream"])
 def test_a_traced_stream_works_as_the_sdks_own(mock, sdk, instrumented):

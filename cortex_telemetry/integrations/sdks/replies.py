@@ -55,7 +55,10 @@ class Reply:
         watch = self._watch or self._begin()
         self._stop_following_bytes()
         wrapper = _AsyncGenerator if hasattr(stream, "__aiter__") else Stream
-        stream._iterator = wrapper(stream._iterator, watch)
+        # Held by the wrapper alone, the generator of a dropped stream is collected after those inside it.
+        # asyncio then closes one of them twice at once, and logs an error.
+        source = stream._cortex_telemetry_source = stream._iterator
+        stream._iterator = wrapper(source, watch)
 
     def follow_bytes(self) -> None:
         """Watch a raw response, whichever way the caller reads it."""
