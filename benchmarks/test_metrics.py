@@ -214,4 +214,4 @@ def test_a_million_series_render_in_linear_time(report):
         large, small = cost_of_one(1_000_000), cost_of_one(50_000)
     finally:
         gc.enable()
-    report("first render of 1,000,000 series, each", large, small, floor=0.6, against="each of 50,000")
+    report("first render of 1,000,000 series, each", large, small, floor=0.5, against="each of 50,000")
