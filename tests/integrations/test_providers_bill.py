@@ -132,6 +132,7 @@ def test_an_abandoned_async_stream_is_one_incomplete_call(mock, sdk, way, caplog
     assert not [record for record in caplog.records if record.name == "asyncio"]
 
 
+@pytest.mark.skipif(not hasattr(gc, "set_threshold"), reason="about the order of CPython's collector")
 def test_a_dropped_async_stream_closes_quietly_whenever_garbage_was_collected(mock, caplog):
     """The moments of collection decide the order in which the SDK's nested generators close."""
     thresholds = gc.get_threshold()
