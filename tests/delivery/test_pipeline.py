@@ -234,13 +234,19 @@ def test_a_tight_loop_steps_aside_before_the_queue_is_full(recorder, monkeypatch
     assert len(recorder.spans) == 10_000
 
 
-def test_a_crowded_queue_pauses_at_the_same_length_after_each_batch(monkeypatch):
+def pauses_of(box, monkeypatch):
+    """A list that gets the length of the queue at each pause."""
     pauses = []
-    kind = outbox.Kind("span", 400, 0, lambda _: 0, list, "")
-    box = outbox.Outbox(kind, "test", lambda _: None, 100, lambda: None)
     clock = SimpleNamespace(**{**vars(time), "sleep": lambda _: pauses.append(len(box.items))})
     monkeypatch.setattr(outbox, "time", clock)
     monkeypatch.setattr(outbox.lifecycle, "threads_are_greenlets", lambda: False)
+    return pauses
+
+
+def test_a_crowded_queue_pauses_at_the_same_length_after_each_batch(monkeypatch):
+    kind = outbox.Kind("span", 400, 0, lambda _: 0, list, "")
+    box = outbox.Outbox(kind, "test", lambda _: None, 100, lambda: None)
+    pauses = pauses_of(box, monkeypatch)
     for _ in range(2):
         for number in range(350):
             box.put(number, 0)
@@ -249,12 +255,9 @@ def test_a_crowded_queue_pauses_at_the_same_length_after_each_batch(monkeypatch)
 
 
 def test_a_queue_that_is_crowded_by_bytes_pauses_too(monkeypatch):
-    pauses = []
     kind = outbox.Kind("span", 10_000, 100 * 2**16, lambda _: 2**15, list, "")
     box = outbox.Outbox(kind, "test", lambda _: None, 5000, lambda: None)
-    clock = SimpleNamespace(**{**vars(time), "sleep": lambda _: pauses.append(len(box.items))})
-    monkeypatch.setattr(outbox, "time", clock)
-    monkeypatch.setattr(outbox.lifecycle, "threads_are_greenlets", lambda: False)
+    pauses = pauses_of(box, monkeypatch)
     for number in range(158):
         box.put(number, 2**15)
     assert pauses == [152, 154, 156, 158]

@@ -9,6 +9,7 @@ import pytest
 import cortex_telemetry as ct
 from cortex_telemetry import lifecycle
 from cortex_telemetry.lens import backend as backend_module
+from tests.support.billing import acme_call
 from tests.support.processes import run_script, wait_for
 from tests.support.stores import span, store
 
@@ -17,8 +18,7 @@ COUNTED = "SELECT kind, reason, sum(count) FROM drops GROUP BY 1, 2"
 
 def bill(calls):
     for _ in range(calls):
-        with ct.llm_call(provider="acme", model="acme-1") as call:
-            call.record_usage(input=1, output=1)
+        acme_call(1, 1)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ import pytest
 
 import cortex_telemetry as ct
 from tests.support import subjects
-from tests.support.bridge import installed_bridge
 from tests.support.clients import plain_client
 from tests.support.providers import MockProvider, Reply
 from tests.support.recording import Recorder
@@ -21,12 +20,6 @@ OpenAIProvider = subjects.package("pydantic_ai.providers.openai").OpenAIProvider
 HTTPX2ClientInstrumentor = subjects.package("opentelemetry.instrumentation.httpx").HTTPX2ClientInstrumentor
 
 SECRET = "violet-otter"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def tracer():
-    with installed_bridge() as provider:
-        yield provider.get_tracer("library")
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ import pytest
 
 import cortex_telemetry as ct
 from tests.support import subjects
-from tests.support.bridge import installed_bridge
 from tests.support.providers import MockProvider, Reply
 from tests.support.recording import Recorder
 
@@ -27,12 +26,6 @@ SECRET = "violet-otter"
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai", "gen_ai.request.model": "gpt-4o"}
 USAGE = {"gen_ai.usage.input_tokens": 1000, "gen_ai.usage.output_tokens": 100}
 MESSAGE = {"model": "claude-haiku-4-5", "max_tokens": 9, "messages": [{"role": "user", "content": SECRET}]}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def tracer():
-    with installed_bridge() as provider:
-        yield provider.get_tracer("library")
 
 
 @pytest.fixture

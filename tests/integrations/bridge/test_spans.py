@@ -9,7 +9,6 @@ import pytest
 import cortex_telemetry as ct
 from cortex_telemetry import context as stacks
 from tests.support import subjects
-from tests.support.bridge import installed_bridge
 from tests.support.processes import run_script
 from tests.support.recording import Recorder
 from tests.support.web import PARENT_ID, TRACE_ID, TRACEPARENT, call_asgi
@@ -21,12 +20,6 @@ propagate = subjects.package("opentelemetry.propagate")
 
 # Made before the install, as a library's is.
 tracer = trace.get_tracer("library")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def provider():
-    with installed_bridge() as installed:
-        yield installed
 
 
 @pytest.fixture(autouse=True)
