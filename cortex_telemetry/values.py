@@ -18,7 +18,7 @@ CUT = "[cut]"
 MAX_ITEMS = 4096
 # Kept past the length limit until masking is done: half a credential would match no rule.
 _MASKING_MARGIN = 1024
-ITEM_BYTES = 64
+_ITEM_BYTES = 64
 _SCALARS = frozenset((int, float, bool, type(None)))
 
 
@@ -77,7 +77,7 @@ class Copier:
     def _copy_items(self, own: Any, depth: int) -> Any:
         """Finish a shallow copy. Most items are good as they are, so only the others cost a call."""
         self._items_left -= len(own)
-        size, longest = len(own) * ITEM_BYTES, self._max_length
+        size, longest = len(own) * _ITEM_BYTES, self._max_length
         is_mapping, has_odd_key = type(own) is dict, False
         if is_mapping or not _SCALARS.issuperset(map(type, own)):
             for key, item in own.items() if is_mapping else enumerate(own):

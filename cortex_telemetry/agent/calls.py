@@ -371,7 +371,8 @@ def identity(reading: Reading) -> tuple[object, ...]:
 def _was_billed_outside(reading: Reading) -> bool:
     if not (seen_by_clients.data or billed_by_spans):  # type: ignore[attr-defined]
         return False
-    return identity(reading) in seen_by_clients or identity(reading) in billed_by_spans.copy()
+    key = identity(reading)
+    return key in seen_by_clients or key in billed_by_spans.copy()
 
 
 def _read_only(fields: dict[str, Any]) -> Mapping[str, Any]:

@@ -161,6 +161,7 @@ def _known_fields(candidate: Any) -> dict[str, Any]:
     known = {"route_key": key}
     for name, value in candidate.items():
         if name in _FIGURES:
+            # _finite, without a call for each figure of each route.
             figure = value if type(value) is float else number(value)
             if isfinite(figure):
                 known[name] = figure
