@@ -5,7 +5,7 @@ from datetime import datetime, timezone
 import genai_prices
 
 import cortex_telemetry as ct
-from cortex_telemetry.usage.readers import read_response
+from cortex_telemetry.usage.reading.replies import read_response
 
 AT = datetime(2026, 12, 20, 12, tzinfo=timezone.utc)
 

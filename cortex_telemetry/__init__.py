@@ -5,7 +5,7 @@ names for type checkers.
 """
 
 _NAMES_BY_MODULE = {
-    "agent.calls": "llm_call",
+    "agent.llm_call": "llm_call",
     "agent.collaboration": (
         "actor_turn delegation mcp_call record_context_pressure record_discovery record_recall record_skill"
     ),
@@ -16,46 +16,46 @@ _NAMES_BY_MODULE = {
     "agent.optimizers": "optimizer_run",
     "agent.recorders": "record_intent record_job record_consolidation set_qm_accuracy set_mqm_weight",
     "agent.routing": "routing set_routing_observer RoutingEvent",
-    "agent.spans": "agent_turn memory_retrieval tool_execution reflection quartermaster_predict",
-    "config": "SettingsError",
+    "agent.turns": "agent_turn memory_retrieval tool_execution reflection quartermaster_predict",
+    "config.loading": "SettingsError",
     "delivery.backend": "Backend Rejected RetryLater TooLarge",
-    "integrations.asgi": "ASGIMiddleware",
+    "integrations.web.asgi": "ASGIMiddleware",
     "integrations.celery": "instrument_celery",
     "integrations.logs": "instrument_logging",
-    "integrations.otel": "install_otel_bridge",
-    "integrations.providers": "instrument",
-    "integrations.wsgi": "WSGIMiddleware",
+    "integrations.otel.install": "install_otel_bridge",
+    "integrations.sdks.instrument": "instrument",
+    "integrations.web.wsgi": "WSGIMiddleware",
     "lens.store": "Lens",
-    "metrics.apps": "make_wsgi_app make_asgi_app",
-    "metrics.exposition": (
+    "metrics.serving.apps": "make_wsgi_app make_asgi_app",
+    "metrics.formats.exposition": (
         "generate_latest CONTENT_TYPE_LATEST CONTENT_TYPE_PLAIN_0_0_4 CONTENT_TYPE_PLAIN_1_0_0 "
         "CONTENT_TYPE_OPENMETRICS"
     ),
-    "metrics.families": (
+    "metrics.custom": (
         "Metric Sample Exemplar CounterMetricFamily GaugeMetricFamily HistogramMetricFamily "
         "GaugeHistogramMetricFamily SummaryMetricFamily InfoMetricFamily StateSetMetricFamily "
         "UnknownMetricFamily UntypedMetricFamily"
     ),
     "metrics.family": "enable_created_metrics disable_created_metrics",
     "metrics.instruments": "Counter Gauge Histogram Summary Info Enum linear_buckets exponential_buckets",
-    "metrics.push": (
+    "metrics.serving.push": (
         "push_to_gateway pushadd_to_gateway delete_from_gateway write_to_textfile default_handler "
         "basic_auth_handler tls_auth_handler instance_ip_grouping_key"
     ),
     "metrics.registry": "CollectorRegistry REGISTRY",
-    "metrics.server": "start_http_server start_wsgi_server MetricsHandler",
-    "metrics.standard": (
+    "metrics.serving.server": "start_http_server start_wsgi_server MetricsHandler",
+    "metrics.collectors.standard": (
         "ProcessCollector PlatformCollector GCCollector PROCESS_COLLECTOR PLATFORM_COLLECTOR GC_COLLECTOR"
     ),
     "records": "SpanRecord Tokens UsageEvent",
     "runtime": "configure flush shutdown",
-    "tracing.functions": "traced bind",
+    "tracing.decorators": "traced bind",
     "tracing.propagation": "inject extract current_baggage",
     "tracing.remote": "SpanContext",
     "tracing.span": "Span span start_span current_span",
-    "usage.attribution": "usage_context set_usage_context",
+    "context.attribution": "usage_context set_usage_context",
     "usage.events": "set_usage_observer",
-    "usage.prices": "cost_of load_prices PriceError",
+    "usage.prices.table": "cost_of load_prices PriceError",
     "version": "__version__",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

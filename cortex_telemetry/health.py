@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import _thread
 
-from . import lifecycle
+from .lifecycle import stopping
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -89,9 +89,9 @@ def warn_once(key: Hashable, message: str) -> None:
         return
     _warned.add(key)
     try:
-        from . import redaction
+        from .redaction import credentials
 
-        logger().warning("%s", redaction.printable(redaction.active.error_text(message)))
+        logger().warning("%s", credentials.printable(credentials.active.error_text(message)))
     except Exception:  # A broken log handler or an interpreter that is closing; the count still stands.
         pass
 
@@ -110,4 +110,4 @@ def reset() -> None:
 
 
 # A child's drops are its own, and a lock held at the fork would never be released.
-lifecycle.on_fork(child=reset)
+stopping.on_fork(child=reset)

@@ -10,21 +10,25 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from . import config, context, gc_guard, health, lifecycle, redaction, settings
-from .config import SettingsError, Source
+from . import health
+from .config import loading, settings
+from .config.loading import SettingsError, Source
+from .config.settings import Settings
+from .context import attribution, interpreter_fixes, stacks
 from .delivery.backend import Backend
 from .delivery.outbox import Kind
 from .delivery.pipeline import Pipeline, Sinks
 from .delivery.worker import Worker
-from .scrubbing import Scrubber
-from .settings import Settings
-from .tracing import finishing, propagation, span
+from .lifecycle import stopping
+from .redaction import credentials
+from .redaction.scrubbing import Scrubber
+from .tracing import propagation, span, to_records
 from .tracing.sampling import Sampler
-from .usage import attribution, events
+from .usage import events
 
 # By name, the module and what in it makes the backend from the settings.
 _BACKENDS = {
-    "lens": (".lens.backend", "LensBackend"),
+    "lens": (".lens.db.backend", "LensBackend"),
     "otlp": (".backends.otlp.backend", "OtlpBackend"),
     "otlp_metrics": (".backends.otlp.metrics", "backend_for"),
     "stdout": (".backends.stdout", "StdoutBackend"),
@@ -42,7 +46,7 @@ def configure(source: Source = None, **overrides: Any) -> None:
 
     A second call flushes, then replaces the first. One that raises changes nothing.
     """
-    _apply(config.load(source, overrides))
+    _apply(loading.load(source, overrides))
 
 
 def flush(timeout: float = 5.0) -> bool:
@@ -64,7 +68,7 @@ def shutdown(timeout: float = 5.0) -> bool:
     try:
         _configured = False
         _publish_metrics()
-        lifecycle.pass_to_children(None)
+        stopping.pass_to_children(None)
         _use_prices(None)
         return _replace(Settings(backend=()), []).close(deadline)
     finally:
@@ -72,7 +76,7 @@ def shutdown(timeout: float = 5.0) -> bool:
 
 
 def _publish_metrics() -> None:
-    multiprocess = sys.modules.get(f"{__package__}.metrics.multiprocess")
+    multiprocess = sys.modules.get(f"{__package__}.metrics.multiprocess.membership")
     # Another thread may be halfway through importing it, and then there is nothing to publish.
     if hasattr(multiprocess, "publish"):
         multiprocess.publish()  # type: ignore[union-attr]
@@ -91,17 +95,17 @@ def _apply(chosen: Settings) -> None:
         if has_metrics and "otlp" in chosen.backend and backends[chosen.backend.index("otlp")]:
             backends.append(_build("otlp_metrics", chosen))
         _use_prices(chosen.prices)
-        deadline = time.monotonic() + lifecycle.STOP_SECONDS
+        deadline = time.monotonic() + stopping.STOP_SECONDS
         _pipeline.flush(deadline)
         _replace(chosen, [backend for backend in backends if backend is not None]).close(deadline)
         _configured = True
-        lifecycle.on_stop(_stop)
-        lifecycle.watch(chosen.flush_on_sigterm)
+        stopping.on_stop(_stop)
+        stopping.watch(chosen.flush_on_sigterm)
         # A backend of the user's own may not pickle, so a spawned child gets only the built-in ones.
         named = tuple(name for name in chosen.backend if isinstance(name, str))
-        lifecycle.pass_to_children(partial(_inherit, chosen._replace(backend=named)))
+        stopping.pass_to_children(partial(_inherit, chosen._replace(backend=named)))
         if has_metrics:
-            import_module(".metrics.multiprocess", __package__).start(chosen.multiprocess_dir)
+            import_module(".metrics.multiprocess.membership", __package__).start(chosen.multiprocess_dir)
 
 
 def _inherit(chosen: Settings) -> None:
@@ -121,14 +125,14 @@ def _build(name: str, chosen: Settings) -> Backend | None:
 
 def _use_prices(path: str | None) -> None:
     if path is not None or settings.active.prices is not None:
-        import_module(".usage.prices", __package__).use_file(path)
+        import_module(".usage.prices.table", __package__).use_file(path)
 
 
 def _replace(chosen: Settings, backends: list[Backend]) -> Pipeline:
     """Point the producers at new workers, and return the old ones, which the caller closes."""
     global _pipeline
     settings.active = chosen
-    redactor = redaction.active = redaction.Redactor(chosen.redact_keys, chosen.redact_patterns)
+    redactor = credentials.active = credentials.Redactor(chosen.redact_keys, chosen.redact_patterns)
     attribution.set_defaults(chosen.usage_context)
     propagation.use_propagators(chosen.propagators)
     spans, usage = kinds(chosen, redactor)
@@ -159,14 +163,14 @@ def _connect() -> None:
     if _diversion:
         sampler = Sampler(parent_based=False)
     put_span, put_usage = _diversion or _pipeline.sinks
-    context.keep_out_of_new_threads()
+    stacks.keep_out_of_new_threads()
     if put_span:
-        gc_guard.install()
+        interpreter_fixes.install()
     span.install(put_span, sampler, chosen)
     events.install(put_usage)
 
 
-def kinds(chosen: Settings, redactor: redaction.Redactor) -> tuple[Kind, Kind]:
+def kinds(chosen: Settings, redactor: credentials.Redactor) -> tuple[Kind, Kind]:
     """How spans and usage events are queued and made into records."""
     scrubber = Scrubber(redactor, chosen.max_value_length)
     spans = Kind(
@@ -174,7 +178,7 @@ def kinds(chosen: Settings, redactor: redaction.Redactor) -> tuple[Kind, Kind]:
         max(min(chosen.max_queue_size, chosen.max_queue_bytes // span.SMALL_SPAN_BYTES), 1),
         chosen.max_queue_bytes,
         span.size_of,
-        partial(finishing.to_records, scrubber=scrubber, defaults=chosen.usage_context),
+        partial(to_records.to_records, scrubber=scrubber, defaults=chosen.usage_context),
         "its queue is full. Check that it is reachable, or raise maxQueueSize and maxQueueBytes.",
     )
     # The limits on spans do not apply: a short one must not cut a tenant's name or squeeze out the bill.
@@ -200,4 +204,4 @@ def _after_fork() -> None:
     _pipeline.after_fork()
 
 
-lifecycle.on_fork(child=_after_fork)
+stopping.on_fork(child=_after_fork)

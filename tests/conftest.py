@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import cortex_telemetry as ct
 from cortex_telemetry import health
-from cortex_telemetry.agent.calls import billed_by_spans
+from cortex_telemetry.agent.llm_call import billed_by_spans
 from tests.support.recording import Recorder
 
 settings.register_profile(

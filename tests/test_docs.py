@@ -6,7 +6,8 @@ import re
 
 import pytest
 
-from cortex_telemetry import health, settings
+from cortex_telemetry import health
+from cortex_telemetry.config import settings
 from cortex_telemetry.text import camel_case
 from tests.support import subjects
 from tests.support.processes import ROOT, run_script

@@ -11,11 +11,13 @@ from tests.support.processes import ROOT, run_script
 PACKAGE = ROOT / "cortex_telemetry"
 # Every other top-level file is in layer 1.
 LAYERS = {
+    **dict.fromkeys(["config", "context", "lifecycle", "redaction"], 1),
     **dict.fromkeys(["metrics", "tracing", "usage", "delivery"], 2),
-    **dict.fromkeys(["agent", "backends", "lens"], 3),
-    "runtime": 4,
-    **dict.fromkeys(["integrations", "testing"], 5),
-    **dict.fromkeys(["cli", "__init__", "__main__"], 6),
+    "otlp": 3,
+    **dict.fromkeys(["agent", "backends", "lens"], 4),
+    "runtime": 5,
+    **dict.fromkeys(["integrations", "testing"], 6),
+    **dict.fromkeys(["cli", "__init__", "__main__"], 7),
 }
 
 
@@ -34,7 +36,7 @@ def test_a_module_imports_only_its_own_package_and_earlier_layers():
         for alias in node.names if node.level else ():
             target = [*parts[: -node.level], *filter(None, (node.module or "").split(".")), alias.name][0]
             own, other = LAYERS.get(parts[0], 1), LAYERS.get(target, 1)
-            if not (target == parts[0] or other < own or (own == other and own in (1, 6))):
+            if not (target == parts[0] or other < own or (own == other and own in (1, 7))):
                 wrong.append(("/".join(parts), target))
     assert wrong == []
 

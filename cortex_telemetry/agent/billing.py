@@ -8,9 +8,9 @@ from .. import health
 from ..metrics import builtin
 from ..metrics.stripes import fold
 from ..records import Tokens, UsageEvent
-from ..usage.prices import cost_of
+from ..usage.prices.table import cost_of
 from .frames import Frame, Spend, total_of
-from .spans import Turn
+from .turns import Turn
 
 _FOLD_AT = 256
 # Why a call's counts may fall short, and what to do about it.

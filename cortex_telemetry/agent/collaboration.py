@@ -7,15 +7,15 @@ from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, TypeVar
 
 from .. import health
-from ..context import SCOPE, SPAN
+from ..context.attribution import resolve
+from ..context.scopes import Scope
+from ..context.stacks import SCOPE, SPAN
 from ..metrics import builtin
-from ..scopes import Scope
 from ..tracing.propagation import inject
-from ..usage.attribution import resolve
-from .base import AgentSpan, given, label, number, record_event
 from .frames import Summing, nearest
 from .ids import new_id
-from .spans import Delegation, Turn
+from .step import AgentSpan, given, label, number, record_event
+from .turns import Delegation, Turn
 
 Params = TypeVar("Params", bound=MutableMapping[str, Any])
 

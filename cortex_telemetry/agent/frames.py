@@ -11,8 +11,8 @@ from contextvars import Token
 from typing import Any, TypeVar
 
 from .. import health
-from ..context import FRAME, leave
-from .base import AgentSpan, wall_ns
+from ..context.stacks import FRAME, leave
+from .step import AgentSpan, wall_ns
 
 Kind = TypeVar("Kind", bound="Frame")
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..metrics import builtin
-from ..values import MAX_ITEMS
-from .base import AgentSpan, given, label, record_event
+from ..redaction.copying import MAX_ITEMS
 from .frames import Summing, nearest
+from .step import AgentSpan, given, label, record_event
 
 
 class _Generation(Summing):

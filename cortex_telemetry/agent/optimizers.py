@@ -9,11 +9,11 @@ from typing import Any
 
 from .. import health
 from ..metrics import builtin
+from ..redaction.content import admitted
 from ..tracing.span import span
-from .base import AgentSpan, given, label, number
-from .content import admitted
 from .frames import Summing
 from .pareto import ParetoFront, Scores
+from .step import AgentSpan, given, label, number
 
 
 class OptimizerRun(Summing):

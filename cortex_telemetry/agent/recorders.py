@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..metrics import builtin
-from .base import label, record_event
+from .step import label, record_event
 
 
 def record_intent(approved: object) -> None:

@@ -11,13 +11,13 @@ from time import perf_counter
 from typing import Any
 
 from .. import health
-from ..context import FRAME
+from ..context.stacks import FRAME
 from ..metrics import builtin
 from ..tracing.span import Span
-from ..usage.readers import Reading, read_response
-from .base import given
-from .calls import FollowingCall, LlmCall, billed_by_spans, identity, seen_by_clients
+from ..usage.reading.replies import Reading, read_response
 from .frames import outward
+from .llm_call import FollowingCall, LlmCall, billed_by_spans, identity, seen_by_clients
+from .step import given
 from .streams import Watch
 
 

@@ -11,10 +11,10 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 from .. import health
+from ..lifecycle.observers import Observer
 from ..metrics import builtin
-from ..observing import Observer
-from ..values import Copied, Copier
-from .base import given, http_status, label, number, record_event
+from ..redaction.copying import Copied, Copier
+from .step import given, http_status, label, number, record_event
 
 FAILURE_CATEGORIES = ("status", "network", "response", "stream-terminated", "timeout")
 OUTCOMES = ("success", "failure", "error", "cancelled", *FAILURE_CATEGORIES)

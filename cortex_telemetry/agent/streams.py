@@ -14,14 +14,16 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
 from weakref import ref
 
-from .. import errors, lifecycle, settings
-from ..context import FRAME
-from ..usage.readers import StreamReader
-from .content import reply_text
+from ..config import settings
+from ..context.stacks import FRAME
+from ..lifecycle import stopping
+from ..redaction import exceptions
+from ..redaction.content import reply_text
+from ..usage.reading.replies import StreamReader
 from .frames import outward
 
 if TYPE_CHECKING:
-    from .calls import LlmCall
+    from .llm_call import LlmCall
 
 # With no text in this many chunks, the stream has a shape that we do not know.
 _MAX_CHUNKS_BEFORE_TEXT = 32
@@ -54,7 +56,7 @@ class Watch:
         for frame in self._held:
             frame.hold()
         _open.add(self)
-        lifecycle.on_stop(_abandon_all)
+        stopping.on_stop(_abandon_all)
 
     @property
     def is_open(self) -> bool:
@@ -109,11 +111,13 @@ class Watch:
         if type(error) is GeneratorExit:
             self.abandon()
         else:
-            self.end("stream_error" if errors.is_failure(error) else "cancelled", error)
+            self.end("stream_error" if exceptions.is_failure(error) else "cancelled", error)
 
     def abandon(self, error: BaseException | None = None) -> None:
         """End because the consumer stopped reading, with the exception that made it stop, if any."""
-        cancelled = error is not None and not errors.is_failure(error) and type(error) is not GeneratorExit
+        cancelled = (
+            error is not None and not exceptions.is_failure(error) and type(error) is not GeneratorExit
+        )
         self.end("cancelled" if cancelled else "abandoned")
 
     def retire(self) -> None:
@@ -161,7 +165,7 @@ def _abandon_all(deadline: float, exiting: bool) -> None:
             watch.abandon()
 
 
-lifecycle.on_fork(child=_open.clear)
+stopping.on_fork(child=_open.clear)
 
 
 class Lease:

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from ..config.settings import Settings
 from ..delivery.backend import Backend, Rejected
 from ..records import SpanRecord
-from ..redaction import printable
-from ..settings import Settings
+from ..redaction.credentials import printable
 from .lines import write_lines
 
 _MAX_SHOWN_CHARACTERS = 200

@@ -13,12 +13,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ..lens.errors import StoreError
-from ..lens.text import padded, paint, width_of
-from ..redaction import printable
+from ..lens.views.text import padded, paint, width_of
+from ..redaction.credentials import printable
 
 if TYPE_CHECKING:
     from ..lens.store import Lens
-    from ..usage.prices import PriceTable
+    from ..usage.prices.table import PriceTable
 
 DEFAULT_STORE = "./lens.db"
 # One very long value overflows its own row, and does not widen all the others.
@@ -53,7 +53,7 @@ def db_paths(args: argparse.Namespace) -> list[str]:
 
 def price_table(args: argparse.Namespace) -> PriceTable:
     """The bundled prices, under those of ``--prices``."""
-    from ..usage.prices import PriceError, load_prices
+    from ..usage.prices.table import PriceError, load_prices
 
     try:
         return load_prices(args.prices)

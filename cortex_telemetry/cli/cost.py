@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
-from ..lens.costs import FIELDS, TIME_FORMATS
-from ..lens.report import CostReport
-from ..lens.spend import Spend, describe_drops
-from ..redaction import printable
+from ..lens.queries.costs import FIELDS, TIME_FORMATS
+from ..lens.queries.spend import Spend, describe_drops
+from ..lens.views.report import CostReport
+from ..redaction.credentials import printable
 from . import common, selection
 
 EXAMPLE = """

@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 
 from .. import runtime
 from ..lens.store import Lens
-from ..metrics.exposition import generate_latest
+from ..metrics.formats.exposition import generate_latest
 from ..metrics.registry import REGISTRY
 from . import common, demo_scenario
 from .main import PROGRAM, main

@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
-from ..agent.calls import llm_call
 from ..agent.collaboration import (
     actor_turn,
     delegation,
@@ -17,11 +16,12 @@ from ..agent.collaboration import (
     record_skill,
 )
 from ..agent.generation import generation, generation_attempt, record_output, record_validation_failure
+from ..agent.llm_call import llm_call
 from ..agent.optimizers import optimizer_run
 from ..agent.recorders import record_consolidation, record_intent, record_job, set_mqm_weight, set_qm_accuracy
 from ..agent.routing import routing
-from ..agent.spans import agent_turn, memory_retrieval, quartermaster_predict, reflection, tool_execution
-from ..usage.attribution import usage_context
+from ..agent.turns import agent_turn, memory_retrieval, quartermaster_predict, reflection, tool_execution
+from ..context.attribution import usage_context
 
 # Marks all that the demo records, so that it can be told from real spend.
 MARK = "demo"

@@ -11,13 +11,15 @@ from collections.abc import Iterator
 from datetime import datetime, timezone
 from typing import NamedTuple
 
-from .. import config, health, redaction
+from .. import health
+from ..config import loading
+from ..config.settings import Settings
+from ..context import attribution
 from ..delivery.backend import Rejected, RetryLater, TooLarge
 from ..lens.errors import StoreError
-from ..lens.text import counted, paint
-from ..settings import Settings
-from ..usage import attribution
-from ..usage.prices import PriceError, PriceTable, load_prices
+from ..lens.views.text import counted, paint
+from ..redaction import credentials
+from ..usage.prices.table import PriceError, PriceTable, load_prices
 from . import common
 
 EXAMPLE = """
@@ -50,10 +52,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     findings = []
     for finding in _examine(args):
-        findings.append(finding._replace(message=redaction.active.error_text(finding.message)))
+        findings.append(finding._replace(message=credentials.active.error_text(finding.message)))
         if not args.json:
             status = paint(f"{finding.status:<4}", _STYLES[finding.status], common.use_colour())
-            print(f"{status}  {finding.check:<9}  {redaction.printable(findings[-1].message)}", flush=True)
+            print(f"{status}  {finding.check:<9}  {credentials.printable(findings[-1].message)}", flush=True)
     healthy = all(finding.status != "fail" for finding in findings)
     if args.json:
         common.print_json({"ok": healthy, "checks": [finding._asdict() for finding in findings]})
@@ -64,7 +66,7 @@ def _examine(args: argparse.Namespace) -> Iterator[Finding]:
     source = args.config or args.file
     try:
         settings, warnings = _load_settings(source)
-    except (config.SettingsError, TypeError) as error:
+    except (loading.SettingsError, TypeError) as error:
         yield Finding("settings", "fail", str(error))
         return
     backends = ", ".join(settings.backend) or "none"
@@ -98,7 +100,7 @@ def _load_settings(source: str | None) -> tuple[Settings, list[str]]:
 
     health.logger().addFilter(keep)
     try:
-        settings = config.load(source)
+        settings = loading.load(source)
     finally:
         health.logger().removeFilter(keep)
     attribution.checked(settings.usage_context)
@@ -114,7 +116,7 @@ def _check_age(prices: PriceTable) -> Finding:
 
 
 def _check_store(path: str, prices: PriceTable | None) -> Iterator[Finding]:
-    from ..lens import connections
+    from ..lens.db import connections
     from ..lens.store import Lens
 
     read_only = connections.unwritable_parts(path, f"{path}-wal", f"{path}-shm") or [
@@ -158,7 +160,7 @@ def _check_store(path: str, prices: PriceTable | None) -> Iterator[Finding]:
 
 
 def _check_surroundings(path: str) -> Iterator[Finding]:
-    from ..lens.connections import MAKE_ROOM
+    from ..lens.db.connections import MAKE_ROOM
 
     if os.name == "posix" and os.stat(path).st_mode & 0o007:
         yield Finding(
@@ -180,5 +182,5 @@ def _check_collector(settings: Settings) -> Finding:
         from ..backends.otlp.backend import probe
 
         return Finding("collector", "ok", f"{probe(settings)} accepts our requests.")
-    except (RetryLater, Rejected, TooLarge, config.SettingsError, ImportError) as error:
+    except (RetryLater, Rejected, TooLarge, loading.SettingsError, ImportError) as error:
         return Finding("collector", "fail", str(error))

@@ -13,15 +13,15 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
 
-from .. import config
 from ..backends.otlp import resource
 from ..backends.otlp.client import Client
 from ..backends.otlp.endpoints import endpoints
+from ..config import loading
+from ..config.settings import CHECKS, Settings
 from ..delivery.backend import Rejected, RetryLater, TooLarge
 from ..delivery.outbox import Kind, Outbox
 from ..lens.store import Lens
-from ..lens.text import counted
-from ..settings import CHECKS, Settings
+from ..lens.views.text import counted
 from .common import CommandError, Progress, add_db_option, add_json_option, db_paths, note, print_json
 from .export_bookmark import Bookmark, default_folder
 
@@ -96,7 +96,7 @@ def _settings(args: argparse.Namespace) -> Settings:
         except ValueError as error:
             raise CommandError(f"{option} {error}", 2) from None
     try:
-        settings = config.load(args.config)
+        settings = loading.load(args.config)
         settings = settings._replace(
             otlp_endpoint=checked["otlp_endpoint"],
             otlp_headers={**(settings.otlp_headers or {}), **checked["otlp_headers"]},
@@ -104,7 +104,7 @@ def _settings(args: argparse.Namespace) -> Settings:
             otlp_compression="gzip" if args.gzip else settings.otlp_compression,
             otlp_signals=("traces", "logs"),
         )
-    except config.SettingsError as error:
+    except loading.SettingsError as error:
         raise CommandError(str(error), 2) from None
     return settings
 
@@ -151,7 +151,7 @@ class _Replay:
         endpoint = endpoints(settings)[_TABLES[table][0]]
         try:
             self._client = Client(endpoint)
-        except config.SettingsError as error:
+        except loading.SettingsError as error:
             raise CommandError(str(error), 2) from None
         self._read: Callable[[int, int], Sequence[Any]] = getattr(store, f"read_{table}")
         self._table, self._tally, self._settings = table, tally, settings

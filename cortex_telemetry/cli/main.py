@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from ..config.settings import did_you_mean
 from ..lens.errors import QueryError, StoreError
-from ..settings import did_you_mean
 from ..version import __version__
 from .common import CommandError, note
 

@@ -7,11 +7,11 @@ from decimal import Decimal
 from pathlib import Path
 
 from ..files import replace_file
-from ..usage.columns import LIMITS
-from ..usage.names import provider_key
-from ..usage.prices import PriceError, PriceTable
-from ..usage.rates import EXACT, PRICES, Row
-from ..usage.sheets import Sheet
+from ..usage.prices.columns import LIMITS
+from ..usage.prices.names import provider_key
+from ..usage.prices.rates import EXACT, PRICES, Row
+from ..usage.prices.row_index import Sheet
+from ..usage.prices.table import PriceError, PriceTable
 from .common import (
     CommandError,
     add_json_option,
@@ -126,8 +126,8 @@ def _print_version(table: PriceTable, hint: str) -> None:
 
 
 def _refresh(args: argparse.Namespace) -> int:
-    from ..usage.conversion import convert_installed
-    from ..usage.price_files import parse
+    from ..usage.prices.conversion import convert_installed
+    from ..usage.prices.price_files import parse
 
     destinations = [*args.words[1:], *filter(None, [args.output])] or [_DEFAULT_OUTPUT]
     if len(destinations) > 1 or args.prices:

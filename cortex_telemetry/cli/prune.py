@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 
-from ..lens.pruning import Pruned
+from ..lens.db.pruning import Pruned
 from ..lens.store import Lens
-from ..lens.text import counted
-from ..redaction import printable
+from ..lens.views.text import counted
+from ..redaction.credentials import printable
 from . import common, selection
 
 EXAMPLE = """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..scopes import ATTRIBUTION_FIELDS
+from ..context.scopes import ATTRIBUTION_FIELDS
 from .common import CommandError
 
 

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 
-from ..lens import waterfall
+from ..lens.views import waterfall
 from . import common
 
 EXAMPLE = """

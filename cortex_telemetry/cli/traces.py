@@ -7,12 +7,12 @@ import json
 from datetime import tzinfo
 
 from ..lens import times
-from ..lens.ranking import ORDERS, STATUSES
-from ..lens.rows import as_text
-from ..lens.spend import by_kind, describe_drops
-from ..lens.summaries import TraceSummary
-from ..lens.text import clipped, duration, padded
-from ..redaction import printable
+from ..lens.db.rows import as_text
+from ..lens.queries.ranking import ORDERS, STATUSES
+from ..lens.queries.spend import by_kind, describe_drops
+from ..lens.queries.summaries import TraceSummary
+from ..lens.views.text import clipped, duration, padded
+from ..redaction.credentials import printable
 from . import common, selection
 
 EXAMPLE = """

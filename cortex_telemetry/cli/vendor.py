@@ -9,8 +9,8 @@ from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ..redaction import printable
-from ..settings import did_you_mean
+from ..config.settings import did_you_mean
+from ..redaction.credentials import printable
 from ..version import __version__
 from .common import CommandError, add_json_option, print_json
 
@@ -20,14 +20,15 @@ cortex-telemetry vendor src --only metrics,tracing
 """
 FOLDER = "cortex_telemetry"
 NOTE = "VENDORED.txt"
-# Beside the top-level modules. A name stands for a module, or for everything in a folder.
+# A name stands for a module, or for everything in a folder.
+_SHARED = "config context lifecycle redaction"  # beside the top-level modules
 _PARTS = {
-    "metrics": "metrics testing",
+    "metrics": f"{_SHARED} metrics testing",
     "tracing": (
-        "runtime tracing delivery backends usage/__init__ usage/attribution usage/events usage/rates "
+        f"{_SHARED} runtime tracing delivery backends otlp usage/__init__ usage/events "
+        "usage/prices/__init__ usage/prices/rates "
         # The half of lens that writes, so that the default backend works.
-        "lens/__init__ lens/appending lens/backend lens/connections lens/errors lens/filters lens/forking "
-        "lens/notes lens/pruning lens/rows lens/schema lens/times"
+        "lens/__init__ lens/db lens/errors lens/times"
     ),
 }
 
@@ -84,7 +85,7 @@ def _is_in(path: PurePosixPath, parts: list[str]) -> bool:
     if len(path.parts) == 1 and path.stem not in ("runtime", "__main__"):
         return True
     names = {name for part in parts for name in _PARTS[part].split()}
-    return path.parts[0] in names or str(path.with_suffix("")) in names
+    return not names.isdisjoint(map(str, (path.with_suffix(""), *path.parents)))
 
 
 def _replace(target: Path, contents: dict[PurePosixPath, bytes]) -> None:

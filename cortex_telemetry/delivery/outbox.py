@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from .. import health, lifecycle
+from .. import health
+from ..lifecycle import stopping
 from .backend import Rejected, RetryLater, TooLarge
 
 FIRST_BACKOFF_SECONDS = 0.25
@@ -93,7 +94,7 @@ class Outbox:
     def _call_worker(self, is_crowded: bool) -> None:
         self._wake()
         # Under gevent a sleep would switch greenlets where the application expects none.
-        if is_crowded and not self._failures and not lifecycle.threads_are_greenlets():
+        if is_crowded and not self._failures and not stopping.threads_are_greenlets():
             time.sleep(_PAUSE_SECONDS)
 
     def drop(self, reason: str, count: int, detail: str) -> None:

@@ -11,8 +11,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .. import health, lifecycle
-from ..context import EXPORTING
+from .. import health
+from ..context.stacks import EXPORTING
+from ..lifecycle import stopping
 from .backend import Backend
 from .outbox import Kind, Outbox
 
@@ -68,7 +69,7 @@ class Worker:
         self._next_tick = 0.0
         self._reported_drops: dict[Any, int] = {}
         self._first_record = True
-        self._thread = lifecycle.start_thread(self._run, self.backend.name)
+        self._thread = stopping.start_thread(self._run, self.backend.name)
 
     def after_fork(self) -> None:
         """The parent delivers what was queued, so the child starts empty."""
@@ -82,7 +83,7 @@ class Worker:
         if self._first_record:
             self._first_record = False
             # A server may have set its own handler since configure().
-            lifecycle.watch_sigterm()
+            stopping.watch_sigterm()
             if not self.eager:
                 self._arm()
                 return

@@ -12,12 +12,13 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from .. import health
-from ..context import SCOPE
-from ..metrics import builtin, multiprocess
-from ..scopes import Scope
+from ..context.attribution import checked
+from ..context.scopes import Scope
+from ..context.stacks import SCOPE
+from ..metrics import builtin
+from ..metrics.multiprocess import membership
 from ..tracing.propagation import extract, inject
 from ..tracing.span import Span, span
-from ..usage.attribution import checked
 
 # A header of its own and not baggage, whose size limit or the propagators setting could lose the bill.
 _ATTRIBUTION_HEADER = "cortex_attribution"
@@ -39,7 +40,7 @@ def instrument_celery() -> None:
     signals.before_task_publish.connect(_publish, weak=False)
     signals.task_prerun.connect(_start, weak=False)
     signals.task_postrun.connect(_finish, weak=False)
-    multiprocess.start()  # Prefork children then share one /metrics, even with no configure().
+    membership.start()  # Prefork children then share one /metrics, even with no configure().
 
 
 def _publish(headers: dict[str, Any], **_: object) -> None:

@@ -6,7 +6,7 @@ import functools
 import logging
 from typing import Any
 
-from ..context import SPAN
+from ..context.stacks import SPAN
 
 _installed = False
 

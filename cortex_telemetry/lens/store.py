@@ -11,30 +11,18 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import Any, Literal, NamedTuple, Union
 
-from .. import settings
-from ..usage import prices as pricing
-from . import (
-    appending,
-    connections,
-    copying,
-    costs,
-    filters,
-    merging,
-    notes,
-    pruning,
-    ranking,
-    rows,
-    schema,
-    spend,
-    times,
-)
+from ..config import settings
+from ..usage.prices import table as pricing
+from . import times
+from .db import appending, connections, filters, pending_drops, pruning, rows, schema
+from .db.pruning import Pruned
 from .errors import QueryError, TraceNotFound
-from .merging import Stores, in_each
-from .pruning import Pruned
-from .report import CostReport
-from .summaries import TraceSummary, summarise
+from .queries import copying, costs, merging, ranking, spend
+from .queries.merging import Stores, in_each
+from .queries.summaries import TraceSummary, summarise
+from .queries.tree import Trace
 from .times import When
-from .tree import Trace
+from .views.report import CostReport
 
 Path = Union[str, "os.PathLike[str]"]
 
@@ -286,7 +274,7 @@ def _finished_after(stores: Stores, positions: Sequence[int]) -> set[str]:
 def _dropped(paths: Sequence[str], stores: Stores, period: tuple[int, int]) -> dict[tuple[str, str], int]:
     start, end = period
     found = in_each(stores, "SELECT * FROM drops WHERE until_ns >= ? AND since_ns < ?", period)
-    waiting = (drop for path in paths for drop in notes.noted(path).values())
+    waiting = (drop for path in paths for drop in pending_drops.noted(path).values())
     found.update(drop for drop in waiting if drop.until_ns >= start and drop.since_ns < end)
     counts: dict[tuple[str, str], int] = {}
     for *_, kind, reason, count in sorted(found):

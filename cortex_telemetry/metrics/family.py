@@ -9,21 +9,21 @@ import sys
 
 from .. import health
 from ..text import encodable
-from . import inheritance  # noqa: F401  Its fork hook must be there once anything can be counted.
-from .generated import Finder, combiner
-from .labels import check_name, checked_names, key_of, without_credentials
+from .codegen import Finder, combiner
+from .model import CUMULATIVE, MAX_SERIES, OVERFLOW, Shape, Table, TableCollector
+from .multiprocess import fork_baseline  # noqa: F401  Its fork hook must be there once anything can be counted.
+from .names import check_name, checked_names, key_of, without_credentials
 from .pacing import CALLS_FUNCTIONS, chunks
 from .registry import REGISTRY, CollectorRegistry
-from .tables import CUMULATIVE, MAX_SERIES, OVERFLOW, Shape, Table, TableCollector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Any, Generic, NoReturn, Self, TypeVar
 
-    from .families import Metric
+    from .custom import Metric
+    from .model import Key
     from .series import Series
-    from .tables import Key
 
     S = TypeVar("S", bound=Series)
 
@@ -170,9 +170,9 @@ class Family(_Generic[S], TableCollector):
         elif registry is not None:
             registry.register(self)
         if registry is REGISTRY and ("gunicorn" in sys.modules or "uvicorn" in sys.modules):
-            from . import multiprocess
+            from .multiprocess import membership
 
-            multiprocess.start_in_a_server()
+            membership.start_in_a_server()
 
     def _take_shape(self, shape: Shape) -> None:
         self._shape, self._name, self._labelnames = shape, shape.name, shape.labelnames
@@ -295,7 +295,7 @@ class Family(_Generic[S], TableCollector):
             self._finder.drop_tree()
 
     def describe(self) -> list[Metric]:
-        from .families import metric_of
+        from .custom import metric_of
 
         return [metric_of(Table(self._shape, [], []))]
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from .. import health
 from .family import Family
-from .labels import checked_names, key_of
+from .model import GAUGE_MODES, MAX_SERIES
+from .names import checked_names, key_of
 from .registry import REGISTRY
 from .series import CounterSeries, EnumSeries, GaugeSeries, HistogramSeries, InfoSeries, SummarySeries
-from .tables import GAUGE_MODES, MAX_SERIES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any, SupportsFloat
 
-    from .tables import Table
+    from .model import Table
 
 _INFINITY = float("inf")
 _DEFAULT_BUCKETS = (

@@ -10,15 +10,16 @@ import sys
 from _thread import RLock
 from contextvars import ContextVar
 
-from .. import health, lifecycle
-from .tables import Shape, Table, TableCollector, family_of, names_of
+from .. import health
+from ..lifecycle import stopping
+from .model import Shape, Table, TableCollector, family_of, names_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping, Set
     from typing import Any, Protocol, TypeGuard
 
-    from .families import Metric
+    from .custom import Metric
     from .family import Family
 
     class Collector(Protocol):
@@ -91,7 +92,7 @@ class CollectorRegistry:
 
     def get_sample_value(self, name: str, labels: Mapping[str, str] | None = None) -> float | None:
         """The value of one sample, or None. It is meant for tests."""
-        from .families import value_of
+        from .custom import value_of
 
         return value_of(self._read({name}), name, dict(labels or {}))
 
@@ -230,7 +231,7 @@ class CollectorRegistry:
         """This process's share of what a group merges: the instruments and the library's own families."""
         tables = tables_safely(self._collectors(names, ours=True))
         if self is REGISTRY:
-            from . import standard
+            from .collectors import standard
 
             tables += standard.default_tables(self._left_out, self._names_to_collectors.copy().keys(), names)
         return tables
@@ -269,7 +270,7 @@ class Restricted:
         return _metrics(self._read())
 
     def _read(self) -> list[Reading]:
-        from .families import restricted
+        from .custom import restricted
 
         source, names = self._source, self._names
         readings = source._read(names) if isinstance(source, CollectorRegistry) else source.collect()
@@ -315,7 +316,7 @@ def _is_ours(kind: type) -> bool:
 
 
 def _metrics(readings: list[Reading], without: Set[str] = frozenset()) -> Iterator[Metric]:
-    from .families import metric_of
+    from .custom import metric_of
 
     for reading in readings:
         if family_of(reading).name not in without:
@@ -335,5 +336,5 @@ def _unlock() -> None:
     _lock = RLock()
 
 
-lifecycle.on_fork(child=_unlock)
+stopping.on_fork(child=_unlock)
 REGISTRY = CollectorRegistry(auto_describe=True)

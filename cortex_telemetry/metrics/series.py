@@ -8,19 +8,19 @@ from operator import add
 from time import time
 
 from .. import health
-from ..context import SPAN
-from . import labels
-from .blocks import ExceptionCounter, GaugeTimer, InProgress, Timer
+from ..context.stacks import SPAN
+from . import names
 from .stripes import fold, new_ticks, read_ticks, steady, ticks_of
+from .timers import ExceptionCounter, GaugeTimer, InProgress, Timer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any, NoReturn, SupportsFloat
 
-    from .blocks import Exceptions
     from .family import Family
-    from .tables import RawExemplar
+    from .model import RawExemplar
+    from .timers import Exceptions
 
 # Cells before a fold. Longer buffers are faster, and take more memory between scrapes.
 _SUM_CELLS = 128
@@ -108,7 +108,7 @@ class CounterSeries(Series):
             self._refuse(amount, error)
         if number >= 0.0:
             if exemplar:
-                checked = labels.checked_exemplar(exemplar, self._family._name)
+                checked = names.checked_exemplar(exemplar, self._family._name)
                 (self._exemplars or self._exemplar_slots())[0] = checked, number, time()
             cells = self._cells
             cells.append(number)
@@ -277,7 +277,7 @@ class HistogramSeries(_Distribution):
 
     def _keep_exemplar(self, number: float, exemplar: Mapping[str, Any] | None) -> None:
         if exemplar:
-            source: Any = labels.checked_exemplar(exemplar, self._family._name)
+            source: Any = names.checked_exemplar(exemplar, self._family._name)
         elif (span := _current_span()).trace.exported:
             source = span.trace_number
         else:
@@ -297,9 +297,9 @@ class InfoSeries(Series):
     def info(self, val: Mapping[str, Any]) -> None:
         """Replace the facts that this series shows as labels."""
         family = self._family
-        facts = labels.checked_labels(val, family._name)
+        facts = names.checked_labels(val, family._name)
         if family._labelnames and not facts.keys().isdisjoint(family._labelnames):
-            labels.checked_names(facts, family._name, reserved=family._labelnames)
+            names.checked_names(facts, family._name, reserved=family._labelnames)
         self._cells = [facts]
         self._time = time()
 

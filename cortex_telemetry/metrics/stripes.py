@@ -16,7 +16,7 @@ from _thread import allocate_lock
 from itertools import count, repeat
 from operator import sub
 
-from .. import lifecycle
+from ..lifecycle import stopping
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,4 +88,4 @@ def _unlock() -> None:
     _locks[:] = [allocate_lock() for _ in range(_STRIPES)]
 
 
-lifecycle.on_fork(child=_unlock)
+stopping.on_fork(child=_unlock)

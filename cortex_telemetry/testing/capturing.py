@@ -78,16 +78,18 @@ def _is_declared(name: str) -> bool:
 @contextmanager
 def capture() -> Iterator[Captured]:
     """Record every span and usage event of this process, configured or not, and send the backends none."""
-    from .. import redaction, runtime, settings
+    from .. import runtime
+    from ..config import settings
+    from ..redaction import credentials
 
     seen = Captured()
 
     def take_span(span: Any, size: int) -> None:
-        spans, _ = runtime.kinds(settings.active, redaction.active)
+        spans, _ = runtime.kinds(settings.active, credentials.active)
         seen.spans += spans.finish([span])
 
     def take_usage(event: Any, size: int) -> None:
-        _, usage = runtime.kinds(settings.active, redaction.active)
+        _, usage = runtime.kinds(settings.active, credentials.active)
         (seen.incomplete if event.incomplete else seen.usage).extend(usage.finish([event]))
 
     previous = runtime.divert((take_span, take_usage))

@@ -6,9 +6,9 @@ import math
 import re
 from typing import Any, NoReturn
 
-from ..metrics.families import Exemplar, Metric, Sample
-from ..metrics.labels import MAX_EXEMPLAR_LENGTH
-from ..metrics.tables import SUFFIXES, names_of
+from ..metrics.custom import Exemplar, Metric, Sample
+from ..metrics.model import SUFFIXES, names_of
+from ..metrics.names import MAX_EXEMPLAR_LENGTH
 from ..text import encodable
 
 _QUOTED = r'"[^"\\]*(?:\\.[^"\\]*)*"'

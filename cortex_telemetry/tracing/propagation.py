@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from .. import health
-from ..context import SCOPE, SPAN
-from ..scopes import ATTRIBUTION_FIELDS
+from ..context.scopes import ATTRIBUTION_FIELDS
+from ..context.stacks import SCOPE, SPAN
 from .remote import SpanContext
 
 Headers = TypeVar("Headers", bound=MutableMapping[str, Any])

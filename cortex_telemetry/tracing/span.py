@@ -10,8 +10,9 @@ import os
 from _random import Random
 from time import time_ns
 
-from .. import health, lifecycle
-from ..context import SCOPE, SPAN, leave, nodes
+from .. import health
+from ..context.stacks import SCOPE, SPAN, leave, nodes
+from ..lifecycle import stopping
 from .remote import Identified, SpanContext
 from .sampling import Trace
 
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
     from contextvars import Token
     from typing import Any
 
-    from ..settings import Settings
-    from .details import Details
+    from ..config.settings import Settings
+    from .events import Details
     from .sampling import Sampler
 
     Sink = Callable[["Span", int], object]
@@ -77,7 +78,7 @@ def _after_fork() -> None:
 
 
 _reseed()
-lifecycle.on_fork(child=_after_fork)
+stopping.on_fork(child=_after_fork)
 
 
 def install(sink: Sink | None, sampler: Sampler, limits: Settings) -> None:
@@ -85,7 +86,7 @@ def install(sink: Sink | None, sampler: Sampler, limits: Settings) -> None:
     # Not at the top: a program that never configures tracing should not pay for these imports.
     from functools import partial
 
-    from .details import Details
+    from .events import Details
 
     global _off, _sink, _sampler, _every_root, _new_details, _max_attributes, _short
     _sampler, _every_root = sampler, sampler.constant

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
-from ..context import keep_out_of_new_threads
-from ..observing import Observer
+from ..context.stacks import keep_out_of_new_threads
+from ..lifecycle.observers import Observer
 from ..records import UsageEvent, frozen, thawed
-from ..scrubbing import Scrubber
+from ..redaction.scrubbing import Scrubber
 
 Ledger = Callable[[UsageEvent, int], object]
 

@@ -10,8 +10,8 @@ import threading
 import pytest
 
 import cortex_telemetry as ct
-from cortex_telemetry import config
 from cortex_telemetry.backends.otlp.backend import probe
+from cortex_telemetry.config import loading
 from tests.support import subjects
 from tests.support.otlp import Receiver
 
@@ -33,7 +33,7 @@ def secure_receiver(authority, name="127.0.0.1", mutual=False):
 
 
 def try_with(receiver, **settings):
-    return probe(config.load(overrides={"otlp_endpoint": receiver.url, **settings}))
+    return probe(loading.load(overrides={"otlp_endpoint": receiver.url, **settings}))
 
 
 def test_a_private_authority_must_be_named(authority, otlp):

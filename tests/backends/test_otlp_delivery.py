@@ -8,9 +8,9 @@ from email.utils import formatdate
 import pytest
 
 import cortex_telemetry as ct
-from cortex_telemetry import config
 from cortex_telemetry.backends.otlp import client
 from cortex_telemetry.backends.otlp.backend import probe
+from cortex_telemetry.config import loading
 from tests.support import subjects
 from tests.support.otlp import HANG_UP, JSON, PROTOBUF, SILENCE, Receiver, Reply, official_class
 from tests.support.processes import free_port, run_script, wait_for
@@ -63,7 +63,7 @@ def test_retry_after_may_be_a_date(receiver):
     """B22: the header may also be a date."""
     receiver.script(Reply(503, headers={"Retry-After": formatdate(time.time() + 100, usegmt=True)}))
     with pytest.raises(ct.RetryLater) as caught:
-        probe(config.load(overrides={"otlp_endpoint": receiver.url}))
+        probe(loading.load(overrides={"otlp_endpoint": receiver.url}))
     assert 60 < caught.value.seconds <= 100
 
 
@@ -287,7 +287,7 @@ def test_usage_that_a_receiver_has_no_path_for_is_counted(otlp, receiver, caplog
 
 
 def test_probe(receiver):
-    settings = config.load(overrides={"otlp_endpoint": f"{receiver.url}?key=otter"})
+    settings = loading.load(overrides={"otlp_endpoint": f"{receiver.url}?key=otter"})
     assert probe(settings) == f"{receiver.url}/v1/traces"
     assert receiver.spans() == [] and len(receiver.requests) == 1
     receiver.script(401)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cortex_telemetry as ct
-from cortex_telemetry.backends.otlp import json_encoding, protobuf_encoding, schema
+from cortex_telemetry.otlp import json_encoding, protobuf_encoding, schema
 from cortex_telemetry.records import SpanEvent, SpanLink, SpanRecord, Tokens, UsageEvent, frozen
 from tests.support.otlp import JSON, PROTOBUF, attributes_of, official_message, real_collector
 

@@ -3,8 +3,8 @@
 import pytest
 
 import cortex_telemetry as ct
-from cortex_telemetry import config
 from cortex_telemetry.backends.otlp.endpoints import endpoints
+from cortex_telemetry.config import loading
 
 HOST = "https://collector.example.com"
 
@@ -16,7 +16,7 @@ def resolve(monkeypatch):
     def run(**given):
         for name in filter(str.isupper, given):
             monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", given[name])
-        return endpoints(config.load(overrides={name: given[name] for name in given if name.islower()}))
+        return endpoints(loading.load(overrides={name: given[name] for name in given if name.islower()}))
 
     return run
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from cortex_telemetry.usage.prices import PriceTable
+from cortex_telemetry.usage.prices.table import PriceTable
 from tests.support.otlp import Receiver
 from tests.support.stores import call, command, command_json, span, store
 

@@ -68,7 +68,9 @@ def test_a_zipped_copy_runs_and_vendors_itself(tmp_path):
 
 def test_metrics_alone(tmp_path):
     copy = vendor(tmp_path / "lib", "--only", "metrics")
-    assert {path.name for path in copy.iterdir() if path.is_dir()} == {"metrics", "testing"}
+    assert {path.name for path in copy.iterdir() if path.is_dir()} == {
+        *"config context lifecycle metrics redaction testing".split()
+    }
     source = """
 import urllib.request
 import cortex_telemetry as ct

@@ -1,5 +1,5 @@
-from cortex_telemetry.metrics import exposition, naming
-from cortex_telemetry.metrics.negotiation import accepts_gzip, choose_format
+from cortex_telemetry.metrics.formats import escaping, exposition
+from cortex_telemetry.metrics.formats.negotiation import accepts_gzip, choose_format
 
 SEEDS = [
     b"application/openmetrics-text;version=1.0.0;escaping=allow-utf-8;q=0.6,text/plain;version=0.0.4;q=0.3,*/*",
@@ -7,7 +7,7 @@ SEEDS = [
     b"gzip;q=0.5, br",
 ]
 _TYPES = (exposition.CONTENT_TYPE_PLAIN_1_0_0, exposition.CONTENT_TYPE_OPENMETRICS)
-KNOWN = {f"{kind}; escaping={scheme}" for kind in _TYPES for scheme in naming.SCHEMES}
+KNOWN = {f"{kind}; escaping={scheme}" for kind in _TYPES for scheme in escaping.SCHEMES}
 
 
 def check(data):

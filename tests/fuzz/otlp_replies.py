@@ -1,7 +1,7 @@
 """A collector's reply: its body in either encoding, and its Retry-After header."""
 
-from cortex_telemetry.backends.otlp import json_encoding, protobuf_encoding, schema
 from cortex_telemetry.backends.otlp.client import retry_after
+from cortex_telemetry.otlp import json_encoding, protobuf_encoding, schema
 
 SEEDS = [
     b'{"partialSuccess":{"rejectedSpans":"2","errorMessage":"too old"}}',

@@ -1,8 +1,8 @@
 """A user's price file, CSV or JSON, and then pricing a call with each of its rows."""
 
 from cortex_telemetry.records import Tokens
-from cortex_telemetry.usage.price_files import parse
-from cortex_telemetry.usage.prices import PriceError, PriceTable
+from cortex_telemetry.usage.prices.price_files import parse
+from cortex_telemetry.usage.prices.table import PriceError, PriceTable
 from tests.support.pricing import event
 
 SEEDS = [

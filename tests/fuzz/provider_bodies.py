@@ -3,8 +3,8 @@
 import json
 
 from cortex_telemetry.records import UsageEvent
-from cortex_telemetry.usage.prices import cost_of
-from cortex_telemetry.usage.readers import read_response
+from cortex_telemetry.usage.prices.table import cost_of
+from cortex_telemetry.usage.reading.replies import read_response
 from tests.support.pricing import event, read_stream
 
 SEEDS = [

@@ -1,5 +1,5 @@
-from cortex_telemetry.redaction import Redactor
-from cortex_telemetry.scrubbing import Scrubber
+from cortex_telemetry.redaction.credentials import Redactor
+from cortex_telemetry.redaction.scrubbing import Scrubber
 
 SEEDS = [
     b"Authorization: Bearer abc.def\0postgres://u:p@h/db?key=1",

@@ -2,7 +2,7 @@ import contextlib
 import tempfile
 
 import cortex_telemetry as ct
-from cortex_telemetry import config
+from cortex_telemetry.config import loading
 
 SEEDS = [
     b'{"tracing": {"backend": ["otlp", "lens"], "otlpEndpoint": "https://c.example:4318/v1/traces"}}',
@@ -15,4 +15,4 @@ def check(data):
     with tempfile.NamedTemporaryFile() as file, contextlib.suppress(ct.SettingsError):
         file.write(data)
         file.flush()
-        config.load(file.name)
+        loading.load(file.name)

@@ -1,6 +1,6 @@
 import cortex_telemetry as ct
-from cortex_telemetry.metrics.group import merging
-from cortex_telemetry.metrics.group.snapshots import DamagedSnapshot, Encoder, Entry, Snapshot, decode
+from cortex_telemetry.metrics.multiprocess import merging
+from cortex_telemetry.metrics.multiprocess.snapshots import DamagedSnapshot, Encoder, Entry, Snapshot, decode
 from cortex_telemetry.testing.exposition import parse_metrics
 
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 import cortex_telemetry as ct
-from cortex_telemetry import context
+from cortex_telemetry.context import stacks
 from cortex_telemetry.testing.exposition import parse_metrics
 from tests.support import subjects
 from tests.support.processes import free_port, http_get, run_script, running, wait_for, write_script
@@ -82,7 +82,7 @@ def app():
     ct.instrument_celery()
     ct.instrument_celery()
     yield celery.Celery("eager", broker="memory://", set_as_current=False)
-    assert context.capture() == (None, None, None)
+    assert stacks.capture() == (None, None, None)
 
 
 def test_an_eager_task_runs_inside_its_caller(app, recorder):

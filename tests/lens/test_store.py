@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import cortex_telemetry as ct
+from cortex_telemetry.lens.db.pruning import Pruned
 from cortex_telemetry.lens.errors import QueryError, StoreError, TraceNotFound
-from cortex_telemetry.lens.pruning import Pruned
 from cortex_telemetry.records import SpanEvent
 from tests.support.processes import run_script
 from tests.support.stores import NOON, backend, call, price_file, span, store, trace_id

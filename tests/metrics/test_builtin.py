@@ -6,7 +6,8 @@ import sys
 import pytest
 
 import cortex_telemetry as ct
-from cortex_telemetry.metrics import builtin, standard
+from cortex_telemetry.metrics import builtin
+from cortex_telemetry.metrics.collectors import standard
 from tests.support import subjects
 from tests.support.processes import ROOT, run_script
 

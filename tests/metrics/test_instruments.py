@@ -11,7 +11,7 @@ from fractions import Fraction
 import pytest
 
 import cortex_telemetry as ct
-from cortex_telemetry.metrics.labels import MAX_VALUE_LENGTH
+from cortex_telemetry.metrics.names import MAX_VALUE_LENGTH
 from tests.support import subjects
 from tests.support.metrics import failures, scrape
 from tests.support.recording import dropped

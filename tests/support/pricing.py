@@ -5,8 +5,8 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from cortex_telemetry.records import Tokens, UsageEvent
-from cortex_telemetry.usage.prices import load_prices
-from cortex_telemetry.usage.readers import StreamReader
+from cortex_telemetry.usage.prices.table import load_prices
+from cortex_telemetry.usage.reading.replies import StreamReader
 
 NOON = datetime(2026, 2, 1, 12, tzinfo=timezone.utc)
 ACME = {

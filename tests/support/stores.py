@@ -9,10 +9,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from cortex_telemetry.cli.main import main
-from cortex_telemetry.lens.backend import LensBackend
+from cortex_telemetry.config.settings import Settings
+from cortex_telemetry.lens.db.backend import LensBackend
 from cortex_telemetry.lens.times import to_ns
 from cortex_telemetry.records import SpanRecord, Tokens, UsageEvent, frozen
-from cortex_telemetry.settings import Settings
 
 NOON = datetime(2026, 2, 10, 12, tzinfo=timezone.utc)
 ACME = {"provider": "acme", "model": "acme-1", "input": 2, "cache_read": 0.2, "output": 10}

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import health
+from ...config.settings import Settings
 from ...delivery.backend import Backend, Rejected
 from ...records import SpanRecord, UsageEvent
-from ...settings import Settings
 from . import resource
 from .client import Client
 from .endpoints import endpoints

@@ -11,10 +11,11 @@ from platform import python_version
 from types import ModuleType
 from typing import Any
 
-from ... import health, redaction
+from ... import health
 from ...delivery.backend import Rejected, RetryLater, TooLarge
+from ...otlp import json_encoding, protobuf_encoding, schema
+from ...redaction import credentials
 from ...version import __version__
-from . import json_encoding, protobuf_encoding, schema
 from .connection import Connection, Reply
 from .endpoints import Endpoint
 
@@ -126,8 +127,8 @@ class Client:
         """A server's words, fit for a log. It may repeat the key that it was sent."""
         for secret in sorted(self.connection.secrets, key=len, reverse=True):
             if len(secret) > 3:
-                text = text.replace(secret, redaction.MASK)
-        return redaction.printable(redaction.active.error_text(text[:4096])[:_MAX_QUOTED_CHARACTERS])
+                text = text.replace(secret, credentials.MASK)
+        return credentials.printable(credentials.active.error_text(text[:4096])[:_MAX_QUOTED_CHARACTERS])
 
 
 def retry_after(header: str) -> float | None:

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from ... import health, settings
-from ...config import SettingsError
+from ... import health
+from ...config import settings
+from ...config.loading import SettingsError
 from .endpoints import Endpoint
 
 if TYPE_CHECKING:

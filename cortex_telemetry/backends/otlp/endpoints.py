@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ... import config
-from ...settings import CHECKS, SIGNALS, Settings
+from ...config import loading
+from ...config.settings import CHECKS, SIGNALS, Settings
 
 DEFAULT_ADDRESS = "http://localhost:4318"
 DEFAULT_TIMEOUT_SECONDS = 10.0
@@ -77,10 +77,10 @@ def _infix(signal: str) -> str:
 def _variable(infix: str, name: str) -> Any:
     parse: Callable[[str], Any] = CHECKS[f"otlp_{name}"]
     if name == "timeout":
-        parse = config.seconds_from_milliseconds
+        parse = loading.seconds_from_milliseconds
     elif name in ("certificate", "client_certificate", "client_key"):
         parse = _existing_file
-    return config.from_variable(f"EXPORTER_OTLP_{infix}{name.upper()}", parse)
+    return loading.from_variable(f"EXPORTER_OTLP_{infix}{name.upper()}", parse)
 
 
 def _existing_file(text: str) -> str:

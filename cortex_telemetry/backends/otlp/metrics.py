@@ -16,18 +16,18 @@ from operator import attrgetter
 from typing import Any
 
 from ... import health
+from ...config.resource import scrubber_for
+from ...config.settings import Settings
 from ...delivery.backend import Backend
 from ...delivery.outbox import Kind, Outbox
+from ...metrics.collectors.standard import GC_COLLECTOR, PROCESS_COLLECTOR
+from ...metrics.model import Table, family_of
 from ...metrics.registry import REGISTRY, read_local
-from ...metrics.standard import GC_COLLECTOR, PROCESS_COLLECTOR
-from ...metrics.tables import Table, family_of
-from ...resources import scrubber_for
-from ...settings import Settings
+from ...otlp.schema import Point
 from . import resource
 from .client import Client
 from .endpoints import Endpoint, endpoints
 from .points import History
-from .schema import Point
 
 _POINTS_PER_REQUEST = 1024
 _FINISH_SECONDS = 2.0

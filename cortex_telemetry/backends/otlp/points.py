@@ -13,11 +13,11 @@ from operator import add, sub
 from typing import Any
 
 from ... import health
-from ...metrics.families import exemplar_labels, metric_of
-from ...metrics.tables import Shape, Table, family_of
-from ...scrubbing import MAX_NAME_LENGTH, Scrubber
+from ...metrics.custom import exemplar_labels, metric_of
+from ...metrics.model import Shape, Table, family_of
+from ...otlp.schema import Exemplar, Metric, Point
+from ...redaction.scrubbing import MAX_NAME_LENGTH, Scrubber
 from .samples import tables_of
-from .schema import Exemplar, Metric, Point
 
 _OTLP_TYPES = {"gauge": "gauge", "counter": "sum", "histogram": "histogram", "summary": "summary"}
 _IDS = {"trace_id": re.compile("[0-9a-f]{32}"), "span_id": re.compile("[0-9a-f]{16}")}

@@ -9,10 +9,10 @@ from functools import lru_cache
 from typing import Any
 from uuid import uuid4
 
-from ...resources import resource_of
-from ...settings import Settings
+from ...config.resource import resource_of
+from ...config.settings import Settings
+from ...otlp.schema import LIBRARY
 from ...version import __version__
-from .schema import LIBRARY
 
 _INSTANCE = "service.instance.id"
 _FIRST_PID = os.getpid()

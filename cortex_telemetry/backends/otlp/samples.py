@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ...metrics.tables import CUMULATIVE, Shape, Table
+from ...metrics.model import CUMULATIVE, Shape, Table
 
 _OWN_LABELS = {"histogram": "le", "summary": "quantile"}
 

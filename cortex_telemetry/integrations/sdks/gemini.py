@@ -15,7 +15,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
-from ...agent.calls import LlmCall
+from ...agent.llm_call import LlmCall
 from ...agent.requests import (
     Request,
     call_awaiting_stream,
@@ -25,8 +25,8 @@ from ...agent.requests import (
     request_in_flight,
 )
 from ...agent.streams import AsyncStream, Stream, Watch
-from ...context import FRAME
-from ...tracing.functions import bind
+from ...context.stacks import FRAME
+from ...tracing.decorators import bind
 from .hooks import Setup, hook
 
 Method = Callable[..., Any]

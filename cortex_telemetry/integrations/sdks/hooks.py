@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ... import settings
-from ...agent.base import given
 from ...agent.requests import Request
+from ...agent.step import given
+from ...config import settings
 from .hosts import provider_at
 
 # Named for this module, so that two vendored copies keep apart.

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from types import AsyncGeneratorType
 from typing import Any
 
-from ...agent.calls import LlmCall
+from ...agent.llm_call import LlmCall
 from ...agent.requests import Request
 from ...agent.streams import AsyncStream, Lease, Stream, Watch
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..costs import TIME_FORMATS
 from ..errors import QueryError
-from ..report import CostReport, CostRow
-from ..spend import Spend, by_kind
+from ..queries.costs import TIME_FORMATS
+from ..queries.spend import Spend, by_kind
+from ..views.report import CostReport, CostRow
 from . import optimizers, overview, shapes
 from .page import trace_page
 

@@ -6,15 +6,15 @@ import json
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
-from .. import merging
+from ..db.rows import as_text
 from ..errors import TraceNotFound
-from ..rows import as_text
+from ..queries import merging
 from ..times import window
 from .shapes import drop_notice, milliseconds
 
 if TYPE_CHECKING:
+    from ..queries.tree import Trace, TraceSpan
     from ..store import Lens
-    from ..tree import Trace, TraceSpan
 
 MOST_RUNS = 200
 

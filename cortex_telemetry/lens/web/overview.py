@@ -8,9 +8,9 @@ from datetime import datetime, timezone
 from operator import add
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import merging
-from ..filters import Sql
-from ..spend import NOTHING
+from ..db.filters import Sql
+from ..queries import merging
+from ..queries.spend import NOTHING
 from ..times import DAY_NS, SECOND_NS, to_ns, window
 from .shapes import milliseconds
 

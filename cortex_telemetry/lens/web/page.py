@@ -8,13 +8,13 @@ import html
 import json
 from typing import TYPE_CHECKING
 
-from ...redaction import printable
-from ..text import counted
+from ...redaction.credentials import printable
+from ..views.text import counted
 from . import assets
 from .shapes import trace_facts, waterfall_rows
 
 if TYPE_CHECKING:
-    from ..tree import Trace
+    from ..queries.tree import Trace
 
 # Nothing loads or runs unless a later rule allows it, and no script can turn text into markup.
 BASE_POLICY = "default-src 'none'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"

@@ -11,14 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from ..rows import as_text
-from ..spend import Spend, describe_drops
-from ..waterfall import subject_of
+from ..db.rows import as_text
+from ..queries.spend import Spend, describe_drops
+from ..views.waterfall import subject_of
 
 if TYPE_CHECKING:
     from ...records import SpanRecord
-    from ..summaries import TraceSummary
-    from ..tree import Trace, TraceSpan
+    from ..queries.summaries import TraceSummary
+    from ..queries.tree import Trace, TraceSpan
 
 _GAPS = {"missing": "missing parent", "cycle": "parent in a cycle"}
 _LONGEST_ON_ONE_LINE = 60

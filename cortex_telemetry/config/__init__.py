@@ -1,0 +1,1 @@
+"""The settings: their names and defaults, and how they are loaded."""

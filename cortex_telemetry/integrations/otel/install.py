@@ -1,0 +1,36 @@
+"""Become OpenTelemetry's tracer provider. The parts are in ``bridge``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .api import api
+from .current import SharedContext
+from .spans import BridgedSpan
+from .tracer import Tracer, TracerProvider
+
+_provider = TracerProvider()
+
+
+def install_otel_bridge() -> Any:
+    """Send the spans of OpenTelemetry instrumentation to our backends, nested with ours. Safe to repeat.
+
+    Returns the tracer provider. Only ``opentelemetry-api`` is needed.
+    """
+    trace = api.trace
+    installed = trace.get_tracer_provider()
+    if isinstance(installed, trace.ProxyTracerProvider):
+        # Registered and not subclassed, so that our modules import without OpenTelemetry.
+        trace.Span.register(BridgedSpan)
+        trace.Tracer.register(Tracer)
+        trace.TracerProvider.register(TracerProvider)
+        # The only public way to choose this is a variable that is read when OpenTelemetry is imported.
+        api.context._RUNTIME_CONTEXT = SharedContext(api.context._RUNTIME_CONTEXT)
+        trace.set_tracer_provider(_provider)
+    elif installed is not _provider:
+        kind = type(installed)
+        raise RuntimeError(
+            f"OpenTelemetry already has a tracer provider, {kind.__module__}.{kind.__name__}, and allows "
+            "only one. Remove its set_tracer_provider() call, or call install_otel_bridge() before it."
+        )
+    return _provider

@@ -1,0 +1,136 @@
+"""OpenTelemetry's ``TracerProvider`` and ``Tracer``, which start our spans."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from ... import runtime
+from ...context.decorators import Function, wrap
+from ...context.stacks import EXPORTING, FRAME, SPAN, leave
+from ...tracing.span import KINDS, OFF, span
+from ..web.serving import REQUEST
+from . import content
+from .content import plain_keys
+from .current import parent_in
+from .spans import ACTIVE, BridgedSpan
+
+# Bound once: Python would build a bound method for each call on an imported name.
+_is_exporting, _span, _active, _set_active = EXPORTING.get, SPAN.get, ACTIVE.get, ACTIVE.set
+
+# Later versions of the API may pass more keywords, so each method takes any.
+
+
+class TracerProvider:
+    def get_tracer(self, instrumenting_module_name: str, *_: object, **__: object) -> Tracer:
+        return Tracer(instrumenting_module_name)
+
+    def force_flush(self, timeout_millis: float = 30_000) -> bool:
+        return runtime.flush(timeout_millis / 1000)
+
+    def shutdown(self) -> None:
+        """Only flush: tracing belongs to ``configure`` and ``shutdown``."""
+        runtime.flush()
+
+
+class Tracer:
+    def __init__(self, library: str) -> None:
+        self._attributes = {"otel.scope.name": library}
+        self._strict = library == content.STRICT_LIBRARY
+
+    def start_span(
+        self,
+        name: str,
+        context: Any = None,
+        kind: Any = None,
+        attributes: Mapping[str, Any] | None = None,
+        links: Any = None,
+        start_time: int | None = None,
+        *_: object,
+        **__: object,
+    ) -> BridgedSpan:
+        if _is_exporting():
+            return BridgedSpan(OFF)
+        parent = None if context is None else parent_in(context)
+        # OpenTelemetry numbers the kinds in our order. An enum's value is a slow property; _value_ is not.
+        role = "internal" if kind is None else KINDS[kind._value_]
+        if role == "server":
+            request = REQUEST.get()
+            if request is not None and request.is_outermost and not request.is_finished:
+                # Our middleware has continued the caller's trace. Reading the headers again would fork it.
+                parent, role = request.span, "internal"
+        if self._strict or (attributes and not plain_keys.issuperset(attributes)):
+            attributes = attributes or {}
+            harmless, any_genai = content.sift(attributes, self._strict)
+            admitted = {**self._attributes, **content.admitted(attributes, harmless)}
+            bridged = BridgedSpan(span(name, admitted, role, None, parent), True)
+            if any_genai or self._strict:
+                bridged.strict = self._strict
+                bridged.note_genai(harmless)
+        else:
+            admitted = {**self._attributes, **attributes} if attributes else self._attributes
+            bridged = BridgedSpan(span(name, admitted, role, None, parent), True)
+        if start_time is not None and bridged.span.recording:
+            bridged.span.start_ns = int(start_time)
+        if links:
+            for link in links:
+                bridged.add_link(link.context, link.attributes)
+        return bridged
+
+    def start_as_current_span(
+        self,
+        name: str,
+        context: Any = None,
+        kind: Any = None,
+        attributes: Mapping[str, Any] | None = None,
+        links: Any = None,
+        start_time: int | None = None,
+        record_exception: bool = True,
+        set_status_on_exception: bool = True,
+        end_on_exit: bool = True,
+        **_: object,
+    ) -> _Block:
+        block = _Block()
+        block.start = self, name, context, kind, attributes, links, start_time
+        block.finish = record_exception, set_status_on_exception, end_on_exit
+        return block
+
+
+class _Block:
+    """A ``with`` block, or a decorator, in which a new span is current. No __init__, to save a call."""
+
+    __slots__ = ("_bridged", "_outer", "finish", "start")
+    # The tracer and the arguments of its start_as_current_span, in order, split by when they are needed.
+    start: tuple[Any, ...]
+    finish: tuple[bool, bool, bool]
+
+    def __call__(self, function: Function) -> Function:
+        tracer, *arguments = self.start
+        return wrap(function, partial(tracer.start_as_current_span, *arguments, *self.finish))
+
+    def __enter__(self) -> BridgedSpan:
+        tracer, name, context, kind, attributes, links, start_time = self.start
+        bridged: BridgedSpan = tracer.start_span(name, context, kind, attributes, links, start_time)
+        self._bridged = bridged
+        bridged.was_current = True
+        bridged.span.__enter__()
+        if bridged.call is not None:
+            bridged.call._token = FRAME.set(bridged.call)
+        outer = self._outer = _active()
+        _set_active([bridged, _span(), outer[2], None])
+        return bridged
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        bridged, top = self._bridged, _span()
+        leave(SPAN, bridged.span)
+        # A generator may be closed in a context that never held its span.
+        if _span() is not top or _active()[0] is bridged:
+            _set_active(self._outer)
+        if bridged.call is not None:
+            leave(FRAME, bridged.call)
+        record_exception, set_status, ends = self.finish
+        if error is not None:
+            bridged.fail(error, record_exception, set_status)
+        if ends:
+            bridged.end()

@@ -1,0 +1,1 @@
+"""The ASGI and WSGI middleware."""

@@ -1,0 +1,1 @@
+"""Query results as terminal text, JSON and CSV."""

@@ -1,0 +1,1 @@
+"""Exit, SIGTERM, child processes, background threads and users' observers."""

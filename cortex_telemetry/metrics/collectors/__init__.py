@@ -1,0 +1,1 @@
+"""The collectors that are read at each scrape."""

@@ -1,0 +1,1 @@
+"""The exposition formats, and choosing one for a scraper."""

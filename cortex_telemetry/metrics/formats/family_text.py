@@ -1,0 +1,91 @@
+"""Spell one family's header, names and labels in one format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from ..model import SUFFIXES
+from . import escaping as naming
+from .escaping import UNDERSCORES, escaped_name, escaped_text, is_legacy, number_text, quoted
+
+# By type: what the text format adds to the family's name, and calls the type.
+_TEXT_TYPES = {
+    "counter": ("_total", "counter"),
+    "info": ("_info", "gauge"),
+    "stateset": ("", "gauge"),
+    "gaugehistogram": ("", "histogram"),
+    "unknown": ("", "untyped"),
+}
+
+
+class Format(NamedTuple):
+    openmetrics: bool = False
+    escaping: str = UNDERSCORES
+
+
+class Speller:
+    """``scheme`` escapes the family's own name. It differs from the format's where names would clash."""
+
+    def __init__(self, family: Any, style: Format, scheme: str) -> None:
+        self.family = family
+        self.style = style
+        self.scheme = scheme
+        self.type: str
+        ending, self.type = (
+            ("", family.type) if style.openmetrics else _TEXT_TYPES.get(family.type, ("", family.type))
+        )
+        self._title: str = family.name + ending
+
+    def _name(self, name: str) -> str:
+        """A suffix stays as it is, so that the sample still belongs to the family in TYPE."""
+        # A state set's name is also a label's, where a colon is not allowed.
+        label = self.family.type == "stateset"
+        if name.startswith(self._title) and name[len(self._title) :] in SUFFIXES[self.family.type]:
+            return escaped_name(self._title, self.scheme, label) + name[len(self._title) :]
+        return escaped_name(name, self.scheme, label)
+
+    def header(self, title: str = "", kind: str = "") -> str:
+        plain = self._name(title or self._title)
+        name = plain if is_legacy(plain) else quoted(plain)
+        text, unit = str(self.family.documentation), self.family.unit
+        if not self.style.openmetrics:
+            text = text.replace("\\", "\\\\").replace("\n", "\\n")
+            return f"# HELP {name} {text}\n# TYPE {name} {kind or self.type}\n"
+        has_unit = unit and is_legacy(f"_{unit}") and plain.endswith(f"_{unit}")
+        unit_line = f"# UNIT {name} {unit}\n" if has_unit else ""
+        return f"# TYPE {name} {self.type}\n{unit_line}# HELP {name} {escaped_text(text)}\n"
+
+    def around_labels(self, sample_name: str, has_labels: bool) -> tuple[str, str]:
+        """What a sample's line has before its labels, and between them and its value."""
+        name = self._name(sample_name)
+        if is_legacy(name):
+            return (f"{name}{{", "} ") if has_labels else (name, " ")
+        return f"{{{quoted(name)}{',' if has_labels else ''}", "} "
+
+    def labels_pattern(self, names: tuple[str, ...]) -> str:
+        """A pattern for %, which takes the escaped values in the order of their sorted names."""
+        own = self.family.name
+        fixed = (own, self._name(own)) if self.family.type == "stateset" else None
+        spelled = naming.label_names(names, self.style.escaping, fixed)
+        pairs = [f'{literal(label)}="%s"' for _, label in sorted(zip(names, spelled))]
+        return ",".join(pairs)
+
+    def exemplar(self, labels: dict[str, str], value: float, timestamp: Any) -> str:
+        names = naming.label_names(tuple(labels), self.style.escaping)
+        pairs = ",".join([f"{name}={quoted(str(text))}" for name, text in zip(names, labels.values())])
+        at = "" if timestamp is None else f" {float(timestamp)!r}"
+        return f" # {{{pairs}}} {number_text(float(value))}{at}"
+
+
+def literal(text: str) -> str:
+    """``text`` as part of a pattern for %."""
+    return text.replace("%", "%%")
+
+
+def picker(keys: Sequence[Any]) -> Callable[[Any], tuple[Any, ...]]:
+    """As ``itemgetter``, but it gives a tuple for any number of keys."""
+    if len(keys) > 1:
+        return itemgetter(*keys)
+    return (lambda items: (items[keys[0]],)) if keys else (lambda _: ())

@@ -1,0 +1,156 @@
+"""Write tables of plain numbers, which are nearly all of a scrape, by filling in a template."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
+from math import copysign, isfinite
+from operator import itemgetter
+from typing import Any
+
+from ..custom import exemplar_labels, lines_of
+from ..model import CUMULATIVE, Table
+from ..pacing import chunks
+from .escaping import escaped_text, number_text
+from .family_text import Format, Speller, literal, picker
+
+# A family of this few samples keeps its whole text. For a larger one that would double a series' memory.
+_FEW_SAMPLES = 128
+
+
+def fits_template(table: Table, style: Format) -> bool:
+    shape = table.shape
+    if shape.type not in CUMULATIVE:
+        return shape.type == "gauge"
+    if table.times:
+        return False
+    if shape.type == "counter" or not style.openmetrics:
+        return True
+    return min(shape.layout, default=0) >= 0 and all(row[-1] >= 0 for row in table.rows)
+
+
+class Template:
+    """What stays the same from one scrape of a family to the next, as patterns for the % operator."""
+
+    def __init__(self, speller: Speller) -> None:
+        self._speller = speller
+        shape, header = speller.family, speller.header()
+        # Unless the table has times. OpenMetrics also needs a look at the sums.
+        self.always_fits = not speller.style.openmetrics or shape.type in ("counter", "gauge")
+        self._header, self._header_pattern = header.encode(), literal(header).encode()
+        self._lines = lines_of(shape)
+        self._labels_pattern = speller.labels_pattern(shape.labelnames)
+        self._by_name = picker(sorted(range(len(shape.labelnames)), key=shape.labelnames.__getitem__))
+        # From a row to its numbers, in the order of the lines. None where a row is one number.
+        self._in_order = itemgetter(*[line[2] for line in self._lines]) if len(self._lines) > 1 else None
+        self._series_patterns: dict[tuple[bool, bool], list[bytes]] = {}
+        # The series of the last scrape, the text of their labels, and for a small family its whole pattern.
+        # Replaced whole, since scrapes can race.
+        self._known: tuple[list[Any], list[bytes], bytes] = [], [], self._header_pattern
+
+    def fill(self, table: Table) -> list[bytes]:
+        """The family's text, a piece for each chunk."""
+        keys, labels, whole = self._known
+        if table.keys != keys:
+            keys, labels, whole = self._known = self._learn(table.keys)
+        has_exemplars = self._speller.style.openmetrics if table.exemplars else False
+        if whole and not has_exemplars:
+            return [whole % self._numbers(table.rows) if keys else self._header]
+        pieces = [self._header]
+        for chunk in chunks(len(keys), len(self._lines)):
+            rows = table.rows[chunk]
+            # Integers print several times faster than floats.
+            as_integers = self._in_order is None and _are_integers(rows, table.shape.type != "counter")
+            numbers = tuple(map(float.__trunc__, rows)) if as_integers else self._numbers(rows)
+            if has_exemplars:
+                numbers = self._with_exemplars(numbers, map(table.exemplars.get, keys[chunk]))
+            pieces.append(self._pattern(labels[chunk], as_integers, has_exemplars) % numbers)
+        return pieces
+
+    def _learn(self, keys: list[Any]) -> tuple[list[Any], list[bytes], bytes]:
+        earlier, labels, _ = self._known
+        if earlier == keys[: len(earlier)]:  # Unless some were removed, new series only come after these.
+            labels, new = [*labels], keys[len(earlier) :]
+            for chunk in chunks(len(new)):
+                labels += self._label_texts(new[chunk])
+        else:
+            known, labels = dict(zip(earlier, labels)), []
+            for chunk in chunks(len(keys)):
+                labels += [known.get(key) or self._label_texts([key])[0] for key in keys[chunk]]
+        is_small = len(keys) * len(self._lines) <= _FEW_SAMPLES
+        return keys, labels, self._header_pattern + self._pattern(labels, False, False) if is_small else b""
+
+    def _label_texts(self, keys: Sequence[Sequence[str]]) -> list[bytes]:
+        everything = "".join(map("".join, keys))
+        if escaped_text(everything) is not everything:
+            keys = [list(map(escaped_text, key)) for key in keys]
+        return [literal(self._labels_pattern % values).encode() for values in map(self._by_name, keys)]
+
+    def _pattern(self, labels: list[bytes], as_integers: bool, has_exemplars: bool) -> bytes:
+        variant = as_integers, has_exemplars
+        parts = self._series_patterns.get(variant)
+        if parts is None:
+            parts = self._series_patterns[variant] = self._around_labels(*variant)
+        if len(parts) == 2 and labels:
+            return parts[0] + (parts[1] + parts[0]).join(labels) + parts[1]
+        return b"".join(map(bytes.join, labels, repeat(parts)))
+
+    def _around_labels(self, as_integers: bool, has_exemplars: bool) -> list[bytes]:
+        """The pattern of one series, cut at each place where its labels go."""
+        shape, parts = self._speller.family, [b""]
+        for suffix, le, _ in self._lines:
+            before, after = self._speller.around_labels(shape.name + suffix, bool(shape.labelnames or le))
+            if le:
+                after = f'{"," if shape.labelnames else ""}le="{le}"{after}'
+            number = "%d.0" if as_integers or suffix in ("_bucket", "_count") else "%a"
+            parts[-1] += literal(before).encode()
+            parts.append(f"{after}{number}{'%b' * has_exemplars}\n".encode())
+        return parts
+
+    def _numbers(self, rows: list[Any]) -> tuple[Any, ...]:
+        if self._in_order is None:
+            numbers, total = tuple(rows), sum(rows)
+        else:
+            numbers = tuple(chain.from_iterable(map(self._in_order, rows)))
+            total = sum(numbers[len(self._lines) - 1 :: len(self._lines)])
+        if isfinite(total):
+            return numbers
+        return tuple([number if isfinite(number) else _Verbatim(number_text(number)) for number in numbers])
+
+    def _with_exemplars(self, numbers: tuple[Any, ...], slots_by_series: Iterable[Any]) -> tuple[Any, ...]:
+        """``numbers``, each followed by the text of its exemplar."""
+        lines_by_place = {
+            place: line
+            for line, (suffix, _, place) in enumerate(self._lines)
+            if suffix in ("_total", "_bucket")
+        }
+        arguments: list[Any] = [b""] * (2 * len(numbers))
+        arguments[::2] = numbers
+        for first, slots in zip(range(0, len(numbers), len(self._lines)), slots_by_series):
+            for place, exemplar in slots.items() if slots else ():
+                if place in lines_by_place:
+                    arguments[2 * (first + lines_by_place[place]) + 1] = _exemplar_text(
+                        exemplar, self._speller
+                    )
+        return tuple(arguments)
+
+
+class _Verbatim(str):
+    """Text that %a prints with no quotes."""
+
+    __repr__ = str.__str__
+
+
+def _are_integers(numbers: list[float], signed: bool) -> bool:
+    # A huge float would print hundreds of digits, and -0.0 has no integer.
+    if not (all(map(float.is_integer, numbers)) and sum(numbers) < 1e16):
+        return False
+    least = min(numbers) if signed else 1
+    return least > 0 or (least == 0 and min(map(copysign, repeat(1), numbers)) > 0)
+
+
+def _exemplar_text(exemplar: tuple[Any, float, float], speller: Speller) -> bytes:
+    source, value, at = exemplar
+    if type(source) is int and isfinite(value) and speller.style.escaping != "dots":
+        return b' # {trace_id="%032x"} %a %d.%03d' % (source, value, at, at % 1 * 1000)
+    return speller.exemplar(exemplar_labels(source), value, at).encode()

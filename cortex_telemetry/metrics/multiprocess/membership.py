@@ -1,0 +1,299 @@
+"""Decide which group this process is in, so that a scrape of any member shows them all.
+
+There are three kinds of group: the processes that name one folder; a gunicorn, uvicorn or Celery
+master with its workers; and any program that serves its metrics, with the children that it starts.
+The write path knows nothing of this. ``group`` has the machinery, which loads only when needed.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from ... import health
+from ...config import settings
+from ...lifecycle import stopping
+from ..model import CUMULATIVE, Table
+from ..registry import REGISTRY, CollectorRegistry
+from . import fork_baseline, masters
+
+if TYPE_CHECKING:
+    from .helper_gauges import Guest
+    from .member import Member
+    from .snapshots import Snapshot
+
+# A group is the path of its folder, or the pid of its master.
+_group: str | int | None = None
+_member: Member | None = None
+# A process that comes back to a group must be the same member, or its counts would be added twice.
+_members: dict[str | int, Member] = {}
+# True in the third kind of group. There the main process's gauges get no pid label.
+_informal = False
+_guest: Guest | None = None
+
+_started = False
+# For a child to know its parent, which may have ended by the time that it looks.
+_forking_pid = 0
+_directory: str | None = None
+# The registries that are served. Members match them up by slot.
+_registries: weakref.WeakValueDictionary[int, CollectorRegistry] = weakref.WeakValueDictionary({0: REGISTRY})
+_servers: weakref.WeakSet[Any] = weakref.WeakSet()
+# The ports that this process listens on, and those that its parent does.
+ports: set[int] = set()
+_parent_ports: set[int] = set()
+# Guards joining and leaving.
+_lock = threading.RLock()
+_UNCHANGED: Any = object()
+_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+
+
+def start(directory: str | None = _UNCHANGED) -> None:
+    """Join this process's group, if it has one. ``directory`` is the multiprocessDir setting."""
+    global _started, _directory
+    with _lock:
+        _started = True
+        if directory is not _UNCHANGED:
+            _directory = directory
+        named = _directory or os.environ.get(_VARIABLE)
+        if named:
+            _join(os.path.abspath(named))
+            return
+        if isinstance(_group, str) or (_is_host() and not _servers):
+            publish()
+            _leave()
+        if (_member is None or _informal) and (master := masters.find()):
+            _join(master)
+
+
+def start_late() -> None:
+    """At a scrape through the application's own route."""
+    if not _started and (os.environ.get(_VARIABLE) or masters.find()):
+        start()
+
+
+def start_in_a_server() -> None:
+    """At a declaration. A worker's counts must show even if that route never reaches this worker."""
+    if not _started and masters.find():
+        start()
+
+
+def share(registry: Any, server: object) -> None:
+    """Have ``registry`` show the whole group, with any children started while ``server`` exists."""
+    with _lock:
+        _servers.add(server)
+        if isinstance(registry, CollectorRegistry) and registry not in _registries.values():
+            slot = next(slot for slot in range(len(_registries) + 1) if slot not in _registries)
+            _registries[slot] = registry
+        start()
+        _point_registries()
+        _invite_children()
+
+
+def stop_sharing(server: object) -> None:
+    _servers.discard(server)
+
+
+def publish() -> None:
+    """Publish this process's snapshot now, if it is in a group."""
+    if _member is not None:
+        _member.publish()
+
+
+def may_stand_by() -> bool:
+    """Whether a port that is in use may be another member's."""
+    process = sys.modules.get("multiprocessing.process")
+    # A spawned child imports the main module first, and learns of its group after that.
+    if process is not None and getattr(process.current_process(), "_inheriting", False):
+        return True
+    return _member is not None and not _is_host()
+
+
+def others_serve(port: int) -> bool:
+    return _member is not None and port in _member.ports_of_others()
+
+
+def serve_on(port: int) -> None:
+    """Note a port that this process has opened."""
+    ports.add(port)
+    # With a port for each process, each is scraped, and merging would count everything several times.
+    if _informal and _parent_ports and port not in _parent_ports:
+        with _lock:
+            _leave()
+
+
+def _is_host() -> bool:
+    return _informal and _group == os.getpid()
+
+
+def _join(group: str | int, informal: bool = False) -> None:
+    global _group, _member, _informal
+    if not informal:
+        _release_guest()
+    if group == _group:
+        _informal = _informal and informal
+        return
+    try:
+        from .folder import Folder, PrivateFolder
+        from .member import Member
+    except ImportError as error:
+        health.fail(
+            "multiprocess", "unavailable", f"Each scrape shows one process only, because of: {error}."
+        )
+        return
+    if _member is not None:
+        _member.publish()
+        _member.pause()
+    if group != os.getpid():  # A master's own parent is outside its group.
+        fork_baseline.disown()
+    if group not in _members:
+        _members[group] = Member(Folder(group) if isinstance(group, str) else PrivateFolder(group), _snapshot)
+    _group, _member, _informal = group, _members[group], informal
+    stopping.on_stop(_stop)
+    stopping.watch()
+    _point_registries()
+    _invite_children()
+    _member.start()
+
+
+def _leave() -> None:
+    global _group, _member, _informal
+    if _member is not None:
+        _member.pause()
+    _group, _member, _informal = None, None, False
+    _release_guest()
+    _point_registries()
+
+
+def _release_guest() -> None:
+    global _guest
+    if _guest is not None:
+        _guest.release()
+    _guest = None
+
+
+def _point_registries() -> None:
+    for slot, registry in list(_registries.items()):
+        registry._merged = partial(_member.merged, slot) if _member else None
+
+
+def _snapshot() -> Snapshot:
+    from .snapshots import Entry, Snapshot
+
+    def own_part(table: Table) -> Table:
+        return guest.own_part(table) if guest else table
+
+    if _guest is not None and _guest.is_orphan():  # The program has become a daemon, and this is it.
+        _release_guest()
+    guest, registries = _guest, list(_registries.items())
+    entries = [
+        Entry(slot, False, own_part(table)) for slot, registry in registries for table in registry._tables()
+    ]
+    return Snapshot(entries, "" if _is_host() else str(os.getpid()), sorted(ports))
+
+
+def _stop(deadline: float, exiting: bool) -> None:
+    if _member is not None:
+        _member.stop(exiting)
+
+
+def _instruments() -> list[Any]:
+    return [family for registry in list(_registries.values()) for family in registry._instruments()]
+
+
+def _expect_child() -> None:
+    """A child is about to start. If its counts should show, there must be a group for it."""
+    with _lock:
+        if _member is None or _informal:
+            start()
+        if _member is None and _servers:
+            _join(os.getpid(), informal=True)
+
+
+def _invite_children() -> None:
+    import multiprocessing.process  # noqa: F401
+
+    invitation: Any = _Invitation()
+    stopping.pass_to_children(invitation, key="metrics")
+
+
+class _Invitation:
+    """Pickled just as ``multiprocessing`` spawns a child, where it arrives as a call of ``_accept``."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        _expect_child()
+        return partial, (_accept, _group, _informal, ports | _parent_ports)
+
+
+def _accept(group: str | int | None, informal: bool, parent_ports: set[int]) -> None:
+    global _directory, _started
+    if group is not None and _member is None:
+        _started = True
+        _directory = group if isinstance(group, str) else None
+        _parent_ports.update(parent_ports)
+        if informal:
+            _become_guest(os.getppid())
+        _join(group, informal)
+
+
+def _become_guest(host: int) -> None:
+    global _guest
+    from .helper_gauges import Guest
+
+    _release_guest()
+    _guest = Guest(_instruments(), host)
+
+
+def _forks_to_exec() -> bool:
+    """The subprocess module runs fork hooks when it is given a preexec_fn, and gevent's always does."""
+    return any(
+        masters.module_of(frame) in ("subprocess", "gevent.subprocess")
+        for frame in islice(masters.stack(sys._getframe()), 8)
+    )
+
+
+def _before_fork() -> None:
+    global _forking_pid
+    _forking_pid = os.getpid()
+    if _started and not _forks_to_exec():
+        _expect_child()
+        publish()
+
+
+def _after_fork() -> None:
+    global _lock, _member, _group
+    _lock = threading.RLock()
+    for member in _members.values():
+        member.forget()
+    _members.clear()
+    _parent_ports.update(ports)
+    ports.clear()
+    parent, _member = _member, None
+    if not _started or _forks_to_exec():
+        _group = None
+    elif parent is not None and _group is not None:
+        _start_from_zero(in_group=True)
+        if _informal:
+            _become_guest(_forking_pid)
+        _member = _members[_group] = parent.child()
+    elif "otlp" in settings.active.backend:  # The collector adds up the processes.
+        _start_from_zero(in_group=False)
+    _point_registries()
+
+
+def _start_from_zero(in_group: bool) -> None:
+    """The parent reports what it counted. Other gauges keep their values, which are often settings."""
+    for family in _instruments():
+        if family._type in CUMULATIVE:
+            for series in family._series.copy().values():
+                series._start(family)
+        elif in_group and family._shape.mode.endswith("sum"):
+            for series in family._series.copy().values():
+                series._cells = [0.0]
+
+
+stopping.on_fork(before=_before_fork, child=_after_fork)

@@ -1,0 +1,1 @@
+"""Serve metrics to a scraper, or push them."""

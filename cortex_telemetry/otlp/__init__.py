@@ -1,0 +1,1 @@
+"""The OTLP wire format, in JSON and protobuf. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Make an application's values fit to leave the process: copied, masked and limited."""

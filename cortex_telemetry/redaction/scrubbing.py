@@ -1,0 +1,186 @@
+"""Make copied values fit to leave the process: masked, within the length limit, and strict JSON.
+
+Nearly every value is fit already, so ``is_clean`` checks a whole batch at once: each distinct key
+once, and all of the text as one string. ``scrub`` copies only what fails.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from itertools import chain
+from typing import Any
+
+from .. import health
+from ..text import encodable
+from .copying import text_of
+from .credentials import MASK, Redactor, is_word, quotable
+
+MAX_NAME_LENGTH = 1024
+_CONTAINERS = (dict, list)
+_MAX_CACHED = 10_000
+_INT64 = range(-(2**63), 2**63)
+_MAX_PRINTED_BITS = 4096
+_NON_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
+
+
+class Scrubber:
+    def __init__(self, redactor: Redactor, max_length: int) -> None:
+        self.redactor = redactor
+        self._max_length = max_length
+        # Names that need no change, and those of them that name no credential either.
+        self._clean_names: set[str] = set()
+        self._clean_keys: set[str] = set()
+
+    def is_clean(self, values: list[Any], secrets: Sequence[str] = ()) -> bool:
+        """Whether ``scrub`` can be skipped for all of ``values``."""
+        texts: set[str] = set()  # A batch repeats most of its strings.
+        dicts = []
+        pending = values.copy()
+        for value in pending:  # It grows as containers are opened.
+            kind = type(value)
+            if kind is str:
+                texts.add(value)
+            elif kind is int:
+                if value.bit_length() > 63:
+                    return False
+            elif kind is dict:
+                dicts.append(value)
+                pending += value.values()
+            elif kind is float:
+                if value - value:  # NaN for all that is not finite, and zero for the rest
+                    return False
+            elif kind is list:
+                if self._is_secret_pair(value):
+                    return False
+                pending += value
+        return self._keys_are_clean(dicts) and self._texts_are_clean(texts, secrets, self._max_length)
+
+    def _keys_are_clean(self, dicts: list[dict[Any, Any]]) -> bool:
+        unknown = list(set().union(*dicts) - self._clean_keys)
+        if self.names(unknown) is not unknown:
+            return False
+        if len(self._clean_keys) > _MAX_CACHED:
+            self._clean_keys = set()
+        for key in unknown:
+            if not self.redactor.is_secret(key):
+                self._clean_keys.add(key)
+            elif any(self._hides(key, each[key]) for each in dicts if key in each):
+                return False
+        return True
+
+    def _texts_are_clean(self, texts: Collection[str], secrets: Sequence[str], limit: int) -> bool:
+        joined = "\n".join(texts)
+        redactor = self.redactor
+        return not (
+            (len(joined) > limit and max(map(len, texts)) > limit)
+            or redactor.apply_built_in_rules(encodable(joined)) != joined
+            or any(map(joined.__contains__, secrets))
+            or any(any(map(pattern.search, texts)) for pattern in redactor.patterns)
+        )
+
+    def _hides(self, key: str, value: Any) -> bool:
+        return value is not MASK and self.redactor.is_secret(key, value)
+
+    def _is_secret_pair(self, items: list[Any]) -> bool:
+        """A header as HTTP libraries list it: ``["authorization", "..."]``."""
+        return len(items) == 2 and type(items[0]) is str and self._hides(*items)
+
+    def names(self, names: list[Any]) -> list[str]:
+        """Scrub the names of spans or events, or keys. Returns the same list if all are clean."""
+        if not set(map(type, names)) - {str}:
+            unknown = list(set(names) - self._clean_names)
+            if not unknown:
+                return names
+            if self._texts_are_clean(unknown, (), MAX_NAME_LENGTH):
+                if len(self._clean_names) > _MAX_CACHED:
+                    self._clean_names = set()
+                self._clean_names.update(unknown)
+                return names
+        return [self._name(name) for name in names]
+
+    def _name(self, name: object) -> str:
+        text = name if type(name) is str else text_of(name)
+        if text in self._clean_names:
+            return text
+        if len(text) > MAX_NAME_LENGTH:
+            health.drop("name", "too_long", detail=f"A name or a key keeps {MAX_NAME_LENGTH} characters.")
+        return self.redactor.text(encodable(text))[:MAX_NAME_LENGTH]
+
+    def scrub(self, value: Any, secrets: Sequence[str] = ()) -> Any:
+        """A fit copy of ``value``. ``secrets`` are masked in its text, as are those under its own keys."""
+        found: list[str] = []
+        value = self._mask_by_key(value, found)
+        self.redactor.remember(found)
+        return self._fit(value, [*secrets, *found])
+
+    def scrub_all(self, batch: list[Any]) -> tuple[list[Any], dict[int, list[str]]]:
+        """Fit copies of a batch of values, and by position, the credentials that were under their keys."""
+        secrets: dict[int, list[str]] = {}
+        if self.is_clean(batch):
+            return batch, secrets
+        masked = []
+        for position, value in enumerate(batch):
+            found: list[str] = []
+            value = self._mask_by_key(value, found)
+            if found:
+                secrets[position] = found
+                if _quotes(value, found):
+                    value = self._fit(value, found)
+            masked.append(value)
+        self.redactor.remember(chain.from_iterable(reversed(secrets.values())))
+        if self.is_clean(masked):
+            return masked, secrets
+        return [value if self.is_clean([value]) else self._fit(value, ()) for value in masked], secrets
+
+    def credentials_in(self, value: Any) -> list[str]:
+        """What ``scrub`` would mask for its key, and then look for in text."""
+        found: list[str] = []
+        self._mask_by_key(value, found)
+        return found
+
+    def _mask_by_key(self, value: Any, found: list[str], in_list: bool = False) -> Any:
+        if type(value) is list:
+            # On its own, ["auth", "login"] is two tags and no header.
+            if self._is_secret_pair(value) and (in_list or not is_word(value[1])):
+                found += quotable(value[1])
+                return [value[0], MASK]
+            return [
+                self._mask_by_key(item, found, True) if type(item) in _CONTAINERS else item for item in value
+            ]
+        if type(value) is not dict:
+            return value
+        masked = value.copy()
+        for key, item in value.items():
+            if key not in self._clean_keys and self._hides(key if type(key) is str else text_of(key), item):
+                found += quotable(item)
+                masked[key] = MASK
+            elif type(item) in _CONTAINERS:
+                masked[key] = self._mask_by_key(item, found)
+        return masked
+
+    def _fit(self, value: Any, secrets: Sequence[str]) -> Any:
+        kind = type(value)
+        if kind is str:
+            return self.redactor.text(encodable(value), secrets)[: self._max_length]
+        if kind is dict:
+            return {self._name(key): self._fit(item, secrets) for key, item in value.items()}
+        if kind is list:
+            return [self._fit(item, secrets) for item in value]
+        if kind is int and value not in _INT64:
+            bits = value.bit_length()
+            return str(value) if bits <= _MAX_PRINTED_BITS else f"<{bits}-bit int>"
+        if kind is float and not math.isfinite(value):
+            return _NON_FINITE[repr(value)]
+        return value
+
+
+def _quotes(value: Any, secrets: list[str]) -> bool:
+    for item in value.values() if type(value) is dict else value:
+        if type(item) is str:
+            for secret in secrets:
+                if secret in item:
+                    return True
+        elif type(item) in _CONTAINERS and _quotes(item, secrets):
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""The price table, users' price files, and the cost of a call."""

@@ -1,0 +1,151 @@
+"""One row of prices: which calls it fits, and what it charges for them."""
+
+from __future__ import annotations
+
+from datetime import datetime, time
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_HALF_EVEN, Context, Decimal
+from itertools import compress
+from typing import Any
+
+from ...records import Tokens, in_utc
+
+# A row as a JSON price file holds it, already checked. Prices are int, Decimal or UNKNOWN.
+Row = dict[str, Any]
+
+UNKNOWN = "unknown"
+# An unknown input or output leaves every call unpriced; an unknown audio price, those with audio.
+MAY_BE_UNKNOWN = ("input", "output", "input_audio", "output_audio")
+# Dollars per million tokens. Each column, and those that stand in for it, in order, when it is missing.
+TOKEN_PRICES = {
+    "input": (),
+    "output": (),
+    "cache_read": ("input",),
+    "cache_write": ("input",),
+    "cache_write_1h": ("cache_write", "input"),
+    "reasoning": ("output",),
+    "input_audio": ("input",),
+    "cache_read_audio": ("cache_read", "input_audio", "input"),
+    "output_audio": ("output",),
+    "input_image": ("input",),
+    "cache_read_image": ("cache_read", "input_image", "input"),
+    "output_image": ("output",),
+    "input_video": ("input",),
+    "output_video": ("output",),
+}
+# Dollars for one.
+_TOOL_FEES = ("per_web_search", "per_file_search", "per_tool_image")
+FEES = (*_TOOL_FEES, "per_request")
+PRICES = (*TOKEN_PRICES, *FEES)
+
+# The application may have changed its own context, and the default one. This never rounds.
+EXACT = Context(prec=100, rounding=ROUND_HALF_EVEN, Emin=MIN_EMIN, Emax=MAX_EMAX, clamp=0, flags=[], traps=[])
+_fma = EXACT.fma
+_ZERO = Decimal(0)
+_NAN = Decimal("NaN")
+_ONLY_TEXT = Tokens()[6:]
+
+
+class Rates:
+    """A row, ready for use."""
+
+    __slots__ = ("_each", "_per_request", "above", "always_fits", "hours", "start")
+
+    def __init__(self, row: Row) -> None:
+        self.above: int = row.get("above_input_tokens", -1)
+        self.start = in_utc(datetime.fromisoformat(row["from"])) if "from" in row else None
+        self.hours = tuple(map(time.fromisoformat, row["hours"].split("-"))) if "hours" in row else None
+        self.always_fits = self.above < 0 and self.start is None and self.hours is None
+        prices = [
+            next(row[name] for name in (own, *rest) if name in row) for own, rest in TOKEN_PRICES.items()
+        ]
+        # Dollars for one of each count of Tokens, in its order. An unknown price is NaN, which spreads.
+        self._each = (
+            *[_NAN if price == UNKNOWN else EXACT.scaleb(price, -6) for price in prices],
+            *[row.get(fee, _NAN) for fee in _TOOL_FEES],
+        )
+        self._per_request = _NAN if UNKNOWN in (row["input"], row["output"]) else row.get("per_request")
+
+    def fits(self, input_tokens: int, moment: datetime) -> bool:
+        if input_tokens <= self.above or (self.start is not None and moment < self.start):
+            return False
+        if self.hours is None:
+            return True
+        opens, closes = self.hours
+        clock = moment.time()
+        return opens <= clock < closes if opens < closes else not closes <= clock < opens
+
+    def charge(self, tokens: Tokens, calls: int) -> Decimal | None:
+        """Dollars for these counts, or None if any has no known price: a part must not pass for the whole."""
+        cost = _ZERO if self._per_request is None else EXACT.multiply(self._per_request, calls)
+        counts = _split(tokens)
+        for count, price in compress(zip(counts, self._each), counts):
+            if count < 0:
+                return self.charge(_fitted(tokens), calls)
+            cost = _fma(price, count, cost)
+        return None if cost.is_nan() else cost
+
+
+def is_additive(tokens: Tokens) -> bool:
+    """Whether pricing a sum of such calls gives the sum of their prices.
+
+    Audio and tools do not qualify: their price may be unknown, which must not void the rest of the sum.
+    """
+    audio = tokens.input_audio or tokens.output_audio
+    tools = tokens.web_searches or tokens.file_searches or tokens.tool_images
+    return not (tokens.other_models or audio or tools) and min(_split(tokens)) >= 0
+
+
+def _split(tokens: Tokens) -> tuple[int, ...]:
+    """The counts, in their order, with each token under one price. Overlapping parts make some negative."""
+    prompt, output, read, written, for_an_hour, reasoning = tokens[:6]
+    prompt, output, written = prompt - read - written, output - reasoning, written - for_an_hour
+    if tokens[6:] == _ONLY_TEXT:
+        return prompt, output, read, written, for_an_hour, reasoning
+    audio_in, read_audio, audio_out, image_in, read_image, image_out, video_in, video_out = tokens[6:14]
+    audio_in -= read_audio
+    image_in -= read_image
+    return (
+        prompt - audio_in - image_in - video_in,
+        output - audio_out - image_out - video_out,
+        read - read_audio - read_image,
+        written, for_an_hour, reasoning, audio_in, read_audio, audio_out, image_in, *tokens[10:-1],
+    )  # fmt: skip
+
+
+def _fitted(tokens: Tokens) -> Tokens:
+    """The counts with each part cut to what is left of its whole.
+
+    Cache reads and writes stay as they are: a provider that reports a token as both bills it as both.
+    """
+
+    tokens = Tokens._make([*[max(count, 0) for count in tokens[:-1]], ()])
+
+    def carve(whole: int, *parts: int) -> list[int]:
+        taken: list[int] = []
+        for part in parts:
+            taken.append(max(min(part, whole - sum(taken)), 0))
+        return taken
+
+    read_audio, read_image = carve(tokens.cache_read, tokens.cache_read_audio, tokens.cache_read_image)
+    audio_in, image_in, video_in = carve(
+        tokens.input - tokens.cache_read - tokens.cache_write,
+        tokens.input_audio - read_audio,
+        tokens.input_image - read_image,
+        tokens.input_video,
+    )
+    audio_out, image_out, video_out, reasoning = carve(
+        tokens.output, tokens.output_audio, tokens.output_image, tokens.output_video, tokens.reasoning
+    )
+    return tokens._replace(
+        input=max(tokens.input, tokens.cache_read + tokens.cache_write),
+        cache_write_1h=min(tokens.cache_write_1h, tokens.cache_write),
+        reasoning=reasoning,
+        input_audio=audio_in + read_audio,
+        cache_read_audio=read_audio,
+        output_audio=audio_out,
+        input_image=image_in + read_image,
+        cache_read_image=read_image,
+        output_image=image_out,
+        input_video=video_in,
+        output_video=video_out,
+    )

@@ -1,0 +1,1 @@
+"""Read token counts from providers' replies."""
