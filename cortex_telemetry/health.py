@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import _thread
 
-from .lifecycle import stopping
+from . import hooks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,6 +83,14 @@ def fail(component: str, reason: str, detail: str) -> None:
     warn_once((component, reason, "failure"), detail)
 
 
+def guarded(component: str, moment: str, function: Callable[..., object], *arguments: object) -> None:
+    """Call one of our own hooks, whose failure must not reach the application."""
+    try:
+        function(*arguments)
+    except Exception as error:
+        fail(component, moment, f"Telemetry failed in its {moment} hook: {error!r}")
+
+
 def warn_once(key: Hashable, message: str) -> None:
     """Log ``message``, with credentials masked, unless ``key`` was logged before."""
     if key in _warned or len(_warned) >= _MAX_WARNINGS:
@@ -110,4 +118,4 @@ def reset() -> None:
 
 
 # A child's drops are its own, and a lock held at the fork would never be released.
-stopping.on_fork(child=reset)
+hooks.on_fork(child=reset)

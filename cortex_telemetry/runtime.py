@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from . import health
+from . import health, hooks
 from .config import loading, settings
 from .config.loading import SettingsError, Source
 from .config.settings import Settings
@@ -19,7 +19,7 @@ from .delivery.backend import Backend
 from .delivery.outbox import Kind
 from .delivery.pipeline import Pipeline, Sinks
 from .delivery.worker import Worker
-from .lifecycle import stopping
+from .lifecycle import children, stopping, watching
 from .redaction import credentials
 from .redaction.scrubbing import Scrubber
 from .tracing import propagation, span, to_records
@@ -68,7 +68,7 @@ def shutdown(timeout: float = 5.0) -> bool:
     try:
         _configured = False
         _publish_metrics()
-        stopping.pass_to_children(None)
+        children.pass_to_children(None)
         _use_prices(None)
         return _replace(Settings(backend=()), []).close(deadline)
     finally:
@@ -99,11 +99,11 @@ def _apply(chosen: Settings) -> None:
         _pipeline.flush(deadline)
         _replace(chosen, [backend for backend in backends if backend is not None]).close(deadline)
         _configured = True
-        stopping.on_stop(_stop)
-        stopping.watch(chosen.flush_on_sigterm)
+        hooks.on_stop(_stop)
+        watching.watch(chosen.flush_on_sigterm)
         # A backend of the user's own may not pickle, so a spawned child gets only the built-in ones.
         named = tuple(name for name in chosen.backend if isinstance(name, str))
-        stopping.pass_to_children(partial(_inherit, chosen._replace(backend=named)))
+        children.pass_to_children(partial(_inherit, chosen._replace(backend=named)))
         if has_metrics:
             import_module(".metrics.multiprocess.membership", __package__).start(chosen.multiprocess_dir)
 
@@ -204,4 +204,4 @@ def _after_fork() -> None:
     _pipeline.after_fork()
 
 
-stopping.on_fork(child=_after_fork)
+hooks.on_fork(child=_after_fork)

@@ -14,9 +14,9 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, cast
 from weakref import ref
 
+from .. import hooks
 from ..config import settings
 from ..context.stacks import FRAME
-from ..lifecycle import stopping
 from ..redaction import exceptions
 from ..redaction.content import reply_text
 from ..usage.reading.replies import StreamReader
@@ -56,7 +56,7 @@ class Watch:
         for frame in self._held:
             frame.hold()
         _open.add(self)
-        stopping.on_stop(_abandon_all)
+        hooks.on_stop(_abandon_all)
 
     @property
     def is_open(self) -> bool:
@@ -165,7 +165,7 @@ def _abandon_all(deadline: float, exiting: bool) -> None:
             watch.abandon()
 
 
-stopping.on_fork(child=_open.clear)
+hooks.on_fork(child=_open.clear)
 
 
 class Lease:

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-from ..lifecycle import stopping
+from .. import hooks
 
 # The most that one write puts in a pipe without another writer's bytes in the middle.
 _ATOMIC_BYTES = getattr(select, "PIPE_BUF", 4096)
@@ -93,4 +93,4 @@ def _after_fork_in_child() -> None:
     _in_stream = threading.RLock()
 
 
-stopping.on_fork(before=_before_fork, parent=_after_fork_in_parent, child=_after_fork_in_child)
+hooks.on_fork(before=_before_fork, parent=_after_fork_in_parent, child=_after_fork_in_child)

@@ -185,6 +185,7 @@ class Settings(NamedTuple):
     multiprocess_dir: str | None = None
     export_interval: float = 60.0
     temporality: str = "cumulative"
+    native_histograms: bool = False
     usage_context: dict[str, Any] = {}
     prices: str | None = None
     max_usage_queue_size: int = 262_144
@@ -234,6 +235,7 @@ SECTIONS: dict[str, dict[str, Callable[[Any], Any]]] = {
         "multiprocess_dir": _path,
         "export_interval": _number(0.001),
         "temporality": _choice("cumulative", "delta"),
+        "native_histograms": _flag,
     },
     "usage": {"usage_context": _mapping, "prices": _path, "max_usage_queue_size": _positive},
 }

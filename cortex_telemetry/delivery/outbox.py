@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .. import health
-from ..lifecycle import stopping
+from ..lifecycle import threads
 from .backend import Rejected, RetryLater, TooLarge
 
 FIRST_BACKOFF_SECONDS = 0.25
@@ -94,7 +94,7 @@ class Outbox:
     def _call_worker(self, is_crowded: bool) -> None:
         self._wake()
         # Under gevent a sleep would switch greenlets where the application expects none.
-        if is_crowded and not self._failures and not stopping.threads_are_greenlets():
+        if is_crowded and not self._failures and not threads.threads_are_greenlets():
             time.sleep(_PAUSE_SECONDS)
 
     def drop(self, reason: str, count: int, detail: str) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from .. import health
 from ..context.stacks import EXPORTING
-from ..lifecycle import stopping
+from ..lifecycle import threads, watching
 from .backend import Backend
 from .outbox import Kind, Outbox
 
@@ -69,7 +69,7 @@ class Worker:
         self._next_tick = 0.0
         self._reported_drops: dict[Any, int] = {}
         self._first_record = True
-        self._thread = stopping.start_thread(self._run, self.backend.name)
+        self._thread = threads.start_thread(self._run, self.backend.name)
 
     def after_fork(self) -> None:
         """The parent delivers what was queued, so the child starts empty."""
@@ -83,7 +83,7 @@ class Worker:
         if self._first_record:
             self._first_record = False
             # A server may have set its own handler since configure().
-            stopping.watch_sigterm()
+            watching.watch_sigterm()
             if not self.eager:
                 self._arm()
                 return

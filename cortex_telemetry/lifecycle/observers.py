@@ -7,9 +7,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .. import health
+from .. import health, hooks
 from ..redaction.exceptions import message_of
-from . import stopping
+from . import threads, watching
 
 MAX_PENDING = 10_000
 
@@ -21,7 +21,7 @@ class Observer:
         self._name = name
         self.callback: Callable[[Any], object] | None = None
         self._reset()
-        stopping.on_fork(child=self._reset)
+        hooks.on_fork(child=self._reset)
 
     def _reset(self) -> None:
         # Futures of the running coroutines. An event loop holds its tasks only weakly.
@@ -64,7 +64,7 @@ class Observer:
         future: Any
         if asyncio._get_running_loop():
             future = asyncio.ensure_future(awaitable)
-        elif stopping.threads_are_greenlets():
+        elif threads.threads_are_greenlets():
             future = _run_on_a_real_thread(awaitable)
             self._wait_at_stop()
         else:
@@ -86,7 +86,7 @@ class Observer:
 
         if self._own_loop is None:
             loop = asyncio.new_event_loop()
-            if stopping.start_thread(loop.run_forever, f"{self._name}-observer") is None:
+            if threads.start_thread(loop.run_forever, f"{self._name}-observer") is None:
                 loop.close()
                 raise RuntimeError("a coroutine observer needs a running loop or a thread")
             self._own_loop = loop
@@ -94,8 +94,8 @@ class Observer:
         return self._own_loop
 
     def _wait_at_stop(self) -> None:
-        stopping.on_stop(self._wait)
-        stopping.watch()
+        hooks.on_stop(self._wait)
+        watching.watch()
 
     def _wait(self, deadline: float, exiting: bool) -> None:
         """Let the coroutines on our own thread finish. Those on the application's loop are its to await."""

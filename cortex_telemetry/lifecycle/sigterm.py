@@ -15,10 +15,13 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
-from . import stopping
+from .. import hooks
+from . import stopping, threads
 
 _BACKSTOP_SECONDS = 0.5
 
+# Whether the settings ask for a flush on SIGTERM.
+is_wanted = False
 # The threads that are inside a fork, with SIGTERM blocked by us.
 _forking: set[int] = set()
 _backstop_pipe: tuple[int, ...] = ()
@@ -45,14 +48,14 @@ class _SigtermHandler:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         global _main_thread_has_it
         _main_thread_has_it = True
-        if stopping.threads_are_greenlets():
+        if threads.threads_are_greenlets():
             # The handler may be running in gevent's hub, where nothing can wait.
             sys.modules["gevent"].spawn(self._stop_and_pass_on, number, frame)
         else:
             self._stop_and_pass_on(number, frame)
 
     def _stop_and_pass_on(self, number: int, frame: FrameType | None) -> None:
-        if stopping.wants_sigterm():
+        if is_wanted:
             stopping.stop()
         if self.previous:
             _watch_raise_signal()
@@ -74,7 +77,7 @@ def _stands_for_the_default() -> bool:
 
 
 def _watch_raise_signal() -> None:
-    if stopping.wants_sigterm() and not isinstance(signal.raise_signal, _RaiseAfterStopping):
+    if is_wanted and not isinstance(signal.raise_signal, _RaiseAfterStopping):
         signal.raise_signal = _RaiseAfterStopping(signal.raise_signal)
 
 
@@ -97,7 +100,7 @@ class _RaiseAfterStopping:
 def start_backstop() -> None:
     global _backstop_pipe
     is_main = threading.current_thread() is threading.main_thread()
-    is_possible = os.name == "posix" and is_main and not stopping.threads_are_greenlets()
+    is_possible = os.name == "posix" and is_main and not threads.threads_are_greenlets()
     if _backstop_pipe or not is_possible or not _stands_for_the_default():
         return
     _backstop_pipe = reader, writer = os.pipe()
@@ -105,7 +108,7 @@ def start_backstop() -> None:
     earlier = signal.set_wakeup_fd(writer)
     if earlier != -1:  # An event loop is listening for signals, and there is room for only one.
         signal.set_wakeup_fd(earlier)
-    if earlier != -1 or stopping.start_thread(lambda: _backstop(reader), "sigterm") is None:
+    if earlier != -1 or threads.start_thread(lambda: _backstop(reader), "sigterm") is None:
         _close_backstop()
 
 
@@ -156,5 +159,5 @@ def _after_fork() -> None:
         start_backstop()
 
 
-stopping.on_fork(before=_hold_for_fork, parent=_release_after_fork, child=_after_fork)
-stopping.after_child_hooks.append(_release_after_fork)
+hooks.on_fork(before=_hold_for_fork, parent=_release_after_fork, child=_after_fork)
+hooks.after_child_hooks.append(_release_after_fork)

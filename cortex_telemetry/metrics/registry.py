@@ -10,8 +10,7 @@ import sys
 from _thread import RLock
 from contextvars import ContextVar
 
-from .. import health
-from ..lifecycle import stopping
+from .. import health, hooks
 from .model import Shape, Table, TableCollector, family_of, names_of
 
 TYPE_CHECKING = False
@@ -336,5 +335,5 @@ def _unlock() -> None:
     _lock = RLock()
 
 
-stopping.on_fork(child=_unlock)
+hooks.on_fork(child=_unlock)
 REGISTRY = CollectorRegistry(auto_describe=True)

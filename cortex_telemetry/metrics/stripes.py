@@ -16,7 +16,7 @@ from _thread import allocate_lock
 from itertools import count, repeat
 from operator import sub
 
-from ..lifecycle import stopping
+from .. import hooks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,4 +88,4 @@ def _unlock() -> None:
     _locks[:] = [allocate_lock() for _ in range(_STRIPES)]
 
 
-stopping.on_fork(child=_unlock)
+hooks.on_fork(child=_unlock)

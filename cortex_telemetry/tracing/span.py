@@ -10,9 +10,8 @@ import os
 from _random import Random
 from time import time_ns
 
-from .. import health
+from .. import health, hooks
 from ..context.stacks import SCOPE, SPAN, leave, nodes
-from ..lifecycle import stopping
 from .remote import Identified, SpanContext
 from .sampling import Trace
 
@@ -78,7 +77,7 @@ def _after_fork() -> None:
 
 
 _reseed()
-stopping.on_fork(child=_after_fork)
+hooks.on_fork(child=_after_fork)
 
 
 def install(sink: Sink | None, sampler: Sampler, limits: Settings) -> None:

@@ -227,7 +227,7 @@ def test_a_second_configure_flushes_the_first_and_a_bad_one_changes_nothing(reco
 def test_a_tight_loop_steps_aside_before_the_queue_is_full(recorder, monkeypatch):
     # How far the worker gets in a real pause depends on the machine.
     monkeypatch.setattr(outbox, "time", SimpleNamespace(**{**vars(time), "sleep": lambda _: ct.flush(60)}))
-    monkeypatch.setattr(outbox.stopping, "threads_are_greenlets", lambda: False)
+    monkeypatch.setattr(outbox.threads, "threads_are_greenlets", lambda: False)
     ct.configure(backend=recorder, max_queue_size=400)
     make_spans(10_000)
     assert ct.flush(60)
@@ -239,7 +239,7 @@ def pauses_of(box, monkeypatch):
     pauses = []
     clock = SimpleNamespace(**{**vars(time), "sleep": lambda _: pauses.append(len(box.items))})
     monkeypatch.setattr(outbox, "time", clock)
-    monkeypatch.setattr(outbox.stopping, "threads_are_greenlets", lambda: False)
+    monkeypatch.setattr(outbox.threads, "threads_are_greenlets", lambda: False)
     return pauses
 
 

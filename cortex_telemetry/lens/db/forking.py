@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ...lifecycle import stopping
+from ... import hooks
 from ..errors import StoreError
 
 MAX_FORK_DELAY_SECONDS = 5.0
@@ -80,4 +80,4 @@ def _in_child() -> None:
     _forking = False
 
 
-stopping.on_fork(before=_before, parent=_in_parent, child=_in_child)
+hooks.on_fork(before=_before, parent=_in_parent, child=_in_child)

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ...lifecycle import stopping
+from ... import hooks
 
 
 class Drop(NamedTuple):
@@ -103,4 +103,4 @@ def _write_note(path: str, drop: Drop) -> bool:
     return True
 
 
-stopping.on_fork(child=_held.clear)  # They are the parent's to store.
+hooks.on_fork(child=_held.clear)  # They are the parent's to store.

@@ -9,8 +9,7 @@ from collections.abc import Callable, Mapping, Set
 from functools import cache
 from typing import Any
 
-from ... import health
-from ...lifecycle import stopping
+from ... import health, hooks
 from .. import builtin
 from ..model import Shape, Table, TableCollector
 from ..registry import REGISTRY, tables_safely
@@ -205,4 +204,4 @@ def _after_fork() -> None:
     _RESOURCES.forget()
 
 
-stopping.on_fork(child=_after_fork)
+hooks.on_fork(child=_after_fork)

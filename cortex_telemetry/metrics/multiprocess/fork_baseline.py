@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from operator import sub
 
-from ...lifecycle import stopping
+from ... import hooks
 from ..model import CUMULATIVE
 from ..registry import REGISTRY
 
@@ -40,4 +40,4 @@ def _after_fork() -> None:
     ]
 
 
-stopping.on_fork(child=_after_fork)
+hooks.on_fork(child=_after_fork)

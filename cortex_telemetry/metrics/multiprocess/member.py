@@ -12,7 +12,7 @@ from operator import le
 from typing import Any, BinaryIO
 
 from ... import health
-from ...lifecycle import stopping
+from ...lifecycle import threads
 from ..model import CUMULATIVE, Table
 from ..pacing import politely, without_functions
 from . import merging
@@ -51,7 +51,7 @@ class Member:
     def start(self) -> None:
         """Publish now, and then from a thread."""
         self.publish()
-        stopping.start_thread(self._new_loop(), "metrics")
+        threads.start_thread(self._new_loop(), "metrics")
 
     def pause(self) -> None:
         """Publish no more, until ``start`` is called again."""
@@ -79,11 +79,11 @@ class Member:
         """In a forked child: its own member. It touches no file yet, since it may soon change user."""
         child = Member(self.folder, self._read_own)
         child._parent, self._parent = self, None
-        if stopping.threads_are_greenlets():
+        if threads.threads_are_greenlets():
             # Thread.start() would run the hub, which gevent has yet to reset.
             _thread.start_new_thread(child._new_loop(), ())
         else:
-            stopping.start_thread(child._new_loop(), "metrics")
+            threads.start_thread(child._new_loop(), "metrics")
         return child
 
     def publish(self) -> None:

@@ -15,9 +15,9 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from ... import health
+from ... import health, hooks
 from ...config import settings
-from ...lifecycle import stopping
+from ...lifecycle import children, watching
 from ..model import CUMULATIVE, Table
 from ..registry import REGISTRY, CollectorRegistry
 from . import fork_baseline, masters
@@ -153,8 +153,8 @@ def _join(group: str | int, informal: bool = False) -> None:
     if group not in _members:
         _members[group] = Member(Folder(group) if isinstance(group, str) else PrivateFolder(group), _snapshot)
     _group, _member, _informal = group, _members[group], informal
-    stopping.on_stop(_stop)
-    stopping.watch()
+    hooks.on_stop(_stop)
+    watching.watch()
     _point_registries()
     _invite_children()
     _member.start()
@@ -218,7 +218,7 @@ def _invite_children() -> None:
     import multiprocessing.process  # noqa: F401
 
     invitation: Any = _Invitation()
-    stopping.pass_to_children(invitation, key="metrics")
+    children.pass_to_children(invitation, key="metrics")
 
 
 class _Invitation:
@@ -296,4 +296,4 @@ def _start_from_zero(in_group: bool) -> None:
                 series._cells = [0.0]
 
 
-stopping.on_fork(before=_before_fork, child=_after_fork)
+hooks.on_fork(before=_before_fork, child=_after_fork)

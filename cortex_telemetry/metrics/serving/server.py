@@ -12,8 +12,8 @@ import weakref
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from ... import health
-from ...lifecycle import stopping
+from ... import health, hooks
+from ...lifecycle import threads
 from ..multiprocess import membership
 from ..registry import REGISTRY
 from .apps import Request, respond
@@ -192,7 +192,7 @@ def start_http_server(
                 error.errno, f"Cannot serve metrics on port {port}: {error.strerror}. {fix}"
             ) from None
     _running.add(server)
-    return server, stopping.start_thread(server.serve_forever, "http")
+    return server, threads.start_thread(server.serve_forever, "http")
 
 
 start_wsgi_server = start_http_server
@@ -235,4 +235,4 @@ def _after_fork() -> None:
     _running.clear()
 
 
-stopping.on_fork(child=_after_fork)
+hooks.on_fork(child=_after_fork)

@@ -1,11 +1,10 @@
 """The SDKs' own types read the same as the JSON that they were built from."""
 
-from tests.usage.reading.test_replies import CHATS, EMBEDDINGS, STREAMS
-
 from cortex_telemetry.records import Tokens
 from cortex_telemetry.usage.reading.replies import read_response
 from tests.support.pricing import read_stream
 from tests.support.subjects import package
+from tests.usage.reading.test_replies import CHATS, EMBEDDINGS, STREAMS
 
 
 def built(sdk, type_, value):

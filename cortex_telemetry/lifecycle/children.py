@@ -1,0 +1,37 @@
+"""Carry our set-up into the children that ``multiprocessing`` spawns."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+
+from .. import health
+
+
+def pass_to_children(set_up: Callable[[], object] | None, key: str = "settings") -> None:
+    """Run ``set_up``, which must pickle, in each child that ``multiprocessing`` spawns.
+
+    A forked child inherits our state. A spawned one gets only its Process object, whose ``_config``
+    is copied from the parent's. A later call with the same ``key`` replaces this one.
+    """
+    process = sys.modules.get("multiprocessing.process")
+    if process is not None:
+        process.current_process()._config[f"{__name__}.{key}"] = set_up and _RunWhenUnpickled(set_up)
+
+
+class _RunWhenUnpickled:
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function = function
+
+    def __reduce__(self) -> tuple[object, ...]:
+        from importlib.machinery import PathFinder
+
+        # A copy that was loaded from a path of its own could not be imported there, and would kill the child.
+        if PathFinder.find_spec(__name__.partition(".")[0]) is None:
+            return bool, ()
+        return _run_in_child, (self._function,)
+
+
+def _run_in_child(function: Callable[[], object]) -> _RunWhenUnpickled:
+    health.guarded("lifecycle", "child", function)
+    return _RunWhenUnpickled(function)  # for its own children
