@@ -11,7 +11,7 @@ from ..lens.db.rows import as_text
 from ..lens.queries.ranking import ORDERS, STATUSES
 from ..lens.queries.spend import by_kind, describe_drops
 from ..lens.queries.summaries import TraceSummary
-from ..lens.views.text import clipped, duration, padded
+from ..lens.wording import clipped, duration, padded
 from ..redaction.credentials import printable
 from . import common, selection
 

@@ -10,7 +10,7 @@ from ...redaction.credentials import printable
 from .. import times
 from ..db.rows import as_text
 from ..queries.spend import Spend, describe_drops
-from .text import clipped, counted, duration, padded, paint, width_of
+from ..wording import clipped, counted, duration, padded, paint, width_of
 
 if TYPE_CHECKING:
     from ..queries.tree import Trace, TraceSpan

@@ -9,7 +9,7 @@ import json
 from typing import TYPE_CHECKING
 
 from ...redaction.credentials import printable
-from ..views.text import counted
+from ..wording import counted
 from . import assets
 from .shapes import trace_facts, waterfall_rows
 

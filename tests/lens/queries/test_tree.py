@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import cortex_telemetry as ct
 from cortex_telemetry.lens.queries.spend import Spend
 from cortex_telemetry.lens.queries.tree import Trace
-from cortex_telemetry.lens.views.text import duration, width_of
 from cortex_telemetry.lens.views.waterfall import render
+from cortex_telemetry.lens.wording import duration, width_of
 from tests.support.stores import HOSTILE_NAMES, call, price_file, span, span_id, store
 
 
