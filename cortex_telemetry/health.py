@@ -9,6 +9,7 @@ from __future__ import annotations
 import _thread
 
 from . import hooks
+from .redaction import cuts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -117,5 +118,6 @@ def reset() -> None:
         tally.reset()
 
 
+cuts.report = drop
 # A child's drops are its own, and a lock held at the fork would never be released.
 hooks.on_fork(child=reset)

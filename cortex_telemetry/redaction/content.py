@@ -1,39 +1,88 @@
-"""Prompts, replies and tool data: left out unless capture is on, and then masked and limited."""
+"""The content policy: prompts, replies and tool data are recorded only with ``captureContent`` on.
+
+On the agent's spans, ``CONTENT_KEYS`` are content. Other instrumentation keeps inventing keys for
+content, so in the GenAI namespaces all text is content unless its key is known to be harmless.
+"""
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
-from .. import health
 from ..config import settings
-from . import credentials
+from . import credentials, cuts
 from .copying import CUT, Copier
+from .messages import dumped
+from .messages import reply_text as reply_text
 from .scrubbing import Scrubber
 
-# On the agent's spans and events, these attributes are content.
-CONTENT_KEYS = frozenset(
-    "prompt system_prompt messages completion response input output arguments args params result "
-    "gen_ai.input.messages gen_ai.output.messages gen_ai.system_instructions gen_ai.tool.call.arguments "
+# Content on a span of any origin.
+_PAYLOAD_KEYS = frozenset(
+    "all_messages_events completion final_result input.value messages model_request_parameters output.value "
+    "prompt request_data response_data tool_arguments tool_response transcript".split()
+)
+CONTENT_KEYS = _PAYLOAD_KEYS.union(
+    "system_prompt response input output arguments args params result gen_ai.input.messages "
+    "gen_ai.output.messages gen_ai.system_instructions gen_ai.tool.call.arguments "
     "gen_ai.tool.call.result".split()
 )
-# The fields that lead from any provider's body or chunk to the model's words and tool calls.
-_REPLY_FIELDS = frozenset(
-    "choices candidates output message delta content parts text thinking reasoning reasoning_content refusal "
-    "response contentBlockDelta reasoningContent tool_calls function arguments partial_json".split()
+_FOREIGN_KEYS = _PAYLOAD_KEYS.union("embeddings events inputs transcription_settings url.query".split())
+_GENAI_NAMESPACES = tuple(
+    f"{name}."
+    for name in "ai agno anthropic autogen braintrust crewai embedding gcp.vertex.agent gen_ai haystack "
+    "langchain langfuse langsmith litellm llm logfire mcp mlflow openai openinference pydantic_ai reranker "
+    "retrieval tool traceloop".split()
 )
-_ARGUMENT_FIELDS = frozenset(("input", "function_call", "functionCall", "toolUse"))
-_MAX_REPLY_DEPTH = 8
+_HARMLESS = re.compile(
+    r"(?:^|[._])(?:ids?|name|model|provider|system|type|kind|role|version|status|state|stage|cause|level|tier"
+    r"|(?:finish|stop)_reasons?|formats?|fingerprint|method)$"
+)
+# Whatever lies under one of these is content, even a number or a field called "name".
+_CONTENT_PART = re.compile(
+    r"(?:^|\.)(?:arguments?|args|result|content|messages?|prompts?|completions?|(?:input|output)_messages"
+    r"|documents|embeddings|parameters|metadata|decision)(?:$|\.)"
+)
+_NUMBERS = (int, float, bool)
 
 
 def admitted(attributes: Mapping[str, Any]) -> Mapping[str, Any]:
-    """``attributes`` with their content captured, or left out if capture is off."""
+    """An agent span's ``attributes`` with their content captured, or left out if capture is off."""
     if CONTENT_KEYS.isdisjoint(attributes):
         return attributes
+    return chosen(attributes, {key: value for key, value in attributes.items() if key not in CONTENT_KEYS})
+
+
+def chosen(attributes: Mapping[str, Any], harmless: dict[str, Any]) -> dict[str, Any]:
+    """``harmless``, the attributes without content, or with capture on, all of ``attributes``."""
     if not settings.active.capture_content:
-        return {key: value for key, value in attributes.items() if key not in CONTENT_KEYS}
-    return {key: captured(value) if key in CONTENT_KEYS else value for key, value in attributes.items()}
+        return harmless
+    return {
+        key: value if harmless.get(key) is value else captured(value) for key, value in attributes.items()
+    }
+
+
+def is_genai(name: object) -> bool:
+    return isinstance(name, str) and name.startswith(_GENAI_NAMESPACES)
+
+
+def is_foreign_content(key: object) -> bool:
+    """Whether other instrumentation puts content under ``key``, outside the GenAI namespaces."""
+    return key in _FOREIGN_KEYS
+
+
+def is_harmless(key: object, value: object) -> bool:
+    """Whether an attribute in a GenAI namespace is known to hold no content."""
+    return _is_harmless(str(key), type(value) in _NUMBERS)
+
+
+@lru_cache(10_000)
+def _is_harmless(key: str, is_number: bool) -> bool:
+    if is_number and key.endswith(("tokens", "count")):
+        return True
+    return not _CONTENT_PART.search(key) and (is_number or bool(_HARMLESS.search(key)))
 
 
 def captured(value: Any) -> Any:
@@ -41,7 +90,7 @@ def captured(value: Any) -> Any:
     active = settings.active
     limit = active.max_content_length
     copier = Copier(max(limit, active.max_value_length), active.max_depth)
-    copied = copier.copy(_dumped(value))
+    copied = copier.copy(dumped(value))
     if copier.size <= limit:
         return copied
     # Masked before it is cut: half a credential would match no rule, and JSON text has no keys.
@@ -49,45 +98,5 @@ def captured(value: Any) -> Any:
     text = masked if type(masked) is str else json.dumps(masked, ensure_ascii=False)
     if len(text) <= limit:
         return masked
-    health.drop("content", "too_long", detail="Raise maxContentLength to keep more.")
+    cuts.report("content", "too_long", detail="Raise maxContentLength to keep more.")
     return (text[: max(limit - len(CUT), 0)] + CUT)[:limit]
-
-
-def _dumped(value: Any) -> Any:
-    """SDK objects as their fields, alone or in a list of messages."""
-    if type(value) is list:
-        return [item if type(item) is list else _dumped(item) for item in value]
-    try:
-        return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else value
-    except Exception:
-        return value
-
-
-def reply_text(reply: Any) -> str:
-    """What the model wrote in a body or a chunk. Empty if it holds nothing of the kind."""
-    try:
-        kind = reply.get("type") if type(reply) is dict else getattr(reply, "__dict__", {}).get("type")
-        # In a Responses stream and an SDK's stream helper, the other events repeat the deltas.
-        if type(kind) is str and kind != "message" and not kind.lower().endswith("delta"):
-            return ""
-        pieces: list[str] = []
-        _gather(reply, pieces, _MAX_REPLY_DEPTH)
-        return "".join(pieces)
-    except Exception:
-        return ""
-
-
-def _gather(value: Any, pieces: list[str], depth: int) -> None:
-    if type(value) is str:
-        pieces.append(value)
-    elif depth and type(value) is list:
-        for item in value:
-            _gather(item, pieces, depth - 1)
-    elif depth:
-        for name, item in (value if type(value) is dict else getattr(value, "__dict__", {})).items():
-            if not item:
-                continue
-            if name in _REPLY_FIELDS:
-                _gather(item, pieces, depth - 1)
-            elif name in _ARGUMENT_FIELDS:
-                pieces.append(json.dumps(_dumped(item), default=str))

@@ -12,7 +12,7 @@ from itertools import islice
 from numbers import Number
 from typing import Any, NamedTuple
 
-from .. import health
+from . import cuts
 
 CUT = "[cut]"
 MAX_ITEMS = 4096
@@ -47,7 +47,7 @@ class Copier:
                 return self._copy_items(value.copy(), depth + 1)
             if kind is str:
                 if len(value) > self._max_length:
-                    health.drop("value", "too_long", detail="Raise maxValueLength to keep longer text.")
+                    cuts.report("value", "too_long", detail="Raise maxValueLength to keep longer text.")
                     value = value[: self._max_length + _MASKING_MARGIN]
                 self.size += len(value)
                 return value
@@ -60,18 +60,18 @@ class Copier:
                 return self._copy_within_limits(value, depth)
             return self.copy(_plain(value), depth)
         except Exception:
-            health.drop("value", "unreadable", detail=f"Reading a {kind.__name__} raised.")
+            cuts.report("value", "unreadable", detail=f"Reading a {kind.__name__} raised.")
             return f"<unprintable {kind.__name__}>"
 
     def _copy_within_limits(self, container: Any, depth: int) -> Any:
         if depth >= self._max_depth:
-            health.drop("value", "too_deep", detail="Raise maxDepth to keep deeper nesting.")
+            cuts.report("value", "too_deep", detail="Raise maxDepth to keep deeper nesting.")
             return CUT
         excess = len(container) - self._items_left
         copied = self._copy_items(_first_items(container, max(self._items_left, 0)), depth + 1)
         if excess <= 0:
             return copied
-        health.drop("value", "too_many_items", detail=f"One value keeps {MAX_ITEMS} items.")
+        cuts.report("value", "too_many_items", detail=f"One value keeps {MAX_ITEMS} items.")
         return {**copied, CUT: excess} if type(copied) is dict else [*copied, CUT]
 
     def _copy_items(self, own: Any, depth: int) -> Any:

@@ -11,8 +11,8 @@ from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import Any
 
-from .. import health
 from ..text import encodable
+from . import cuts
 from .copying import text_of
 from .credentials import MASK, Redactor, is_word, quotable
 
@@ -104,7 +104,7 @@ class Scrubber:
         if text in self._clean_names:
             return text
         if len(text) > MAX_NAME_LENGTH:
-            health.drop("name", "too_long", detail=f"A name or a key keeps {MAX_NAME_LENGTH} characters.")
+            cuts.report("name", "too_long", detail=f"A name or a key keeps {MAX_NAME_LENGTH} characters.")
         return self.redactor.text(encodable(text))[:MAX_NAME_LENGTH]
 
     def scrub(self, value: Any, secrets: Sequence[str] = ()) -> Any:

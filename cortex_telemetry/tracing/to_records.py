@@ -28,7 +28,7 @@ def to_records(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str,
         attributes.append({**labels, **span.attributes} if labels else span.attributes.copy())
     attributes, secrets = scrubber.scrub_all(attributes)
     names = scrubber.names([span.name for span in spans])
-    notes = _Notes(spans, scrubber, secrets)
+    scrubbed = _Details(spans, scrubber, secrets)
     records = []
     trace_number, trace_id = 0, ""
     for span, name, own in zip(spans, names, attributes):
@@ -42,7 +42,7 @@ def to_records(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str,
             span.trace,
             span.details,
         )
-        message, events, links = _NO_NOTES if details is None else notes.of(trace_number, details)
+        message, events, links = _NO_DETAILS if details is None else scrubbed.of(trace_number, details)
         members = (
             name,
             trace_id,
@@ -67,10 +67,10 @@ def to_records(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str,
 
 
 _Scrubbed = tuple[str, tuple[SpanEvent, ...], tuple[SpanLink, ...]]
-_NO_NOTES: _Scrubbed = "", (), ()
+_NO_DETAILS: _Scrubbed = "", (), ()
 
 
-class _Notes:
+class _Details:
     """A batch's status messages, events and links.
 
     Error text may quote a credential of any shape, so it is searched for those that its own trace
@@ -80,29 +80,29 @@ class _Notes:
     def __init__(self, spans: Sequence[Span], scrubber: Scrubber, secrets: dict[int, list[str]]) -> None:
         self._scrubber = scrubber
         self._by_trace: dict[int, set[str]] = {}
-        notes: list[Any] = []
+        values: list[Any] = []
         event_names = []
         enclosing = {}
         for span in spans:
             if (details := span.details) is None:
                 continue
-            notes.append(details.message)
+            values.append(details.message)
             for event in details.events:
                 event_names.append(event[0])
-                notes.append(event[2])
+                values.append(event[2])
             for link in details.links:
                 if link[2]:
-                    notes.append(link[2])
+                    values.append(link[2])
             for attributes in details.enclosing:
                 if attributes and attributes is not span.attributes:
                     enclosing[id(attributes)] = span.trace_number, attributes
-        for position, found in secrets.items() if notes else ():
+        for position, found in secrets.items() if values else ():
             self._by_trace.setdefault(spans[position].trace_number, set()).update(found)
         for trace_number, attributes in enclosing.values():
             # A copy, because the application may still be adding to them.
             if found := scrubber.credentials_in(attributes.copy()):
                 self._by_trace.setdefault(trace_number, set()).update(found)
-        self._all_clean = not notes or scrubber.is_clean(notes, scrubber.redactor.remembered)
+        self._all_clean = not values or scrubber.is_clean(values, scrubber.redactor.remembered)
         self._next_event_name = iter(scrubber.names(event_names)).__next__
 
     def of(self, trace_number: int, details: Details) -> _Scrubbed:
@@ -110,9 +110,9 @@ class _Notes:
         message, events, links = details.message, details.events, details.links
         if not self._all_clean or trace_number in self._by_trace:
             secrets = [*self._by_trace.get(trace_number, ()), *self._scrubber.redactor.remembered]
-            notes = [{"": message}, *(event[2] for event in events), *(link[2] for link in links)]
-            if not self._scrubber.is_clean(notes, secrets):
-                first, *rest = self._scrubber.scrub(notes, secrets)
+            values = [{"": message}, *(event[2] for event in events), *(link[2] for link in links)]
+            if not self._scrubber.is_clean(values, secrets):
+                first, *rest = self._scrubber.scrub(values, secrets)
                 message = first[""]
                 events = [(*event[:2], fit, event[3]) for event, fit in zip(events, rest)]
                 links = [(*link[:2], fit, *link[3:]) for link, fit in zip(links, rest[len(events) :])]
