@@ -12,12 +12,14 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+ct.shutdown()  # Calls are kept for a first configure(), so the first test would differ from the rest.
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """Each test starts unconfigured, in an empty folder, with clean health counts."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     for name in list(os.environ):
         if name.startswith(("OTEL_", "PROMETHEUS_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)

@@ -279,9 +279,8 @@ class LlmCall(Frame):
             asked = optional_text(values["service_tier"])
             tier = None if asked in _OPEN_TIERS else asked
         traced = span.trace_number
-        return _new_tuple(
-            UsageEvent,
-            (
+        return UsageEvent(
+            *(
                 new_id(),
                 operation,
                 provider,
