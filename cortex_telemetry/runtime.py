@@ -135,9 +135,8 @@ def _replace(chosen: Settings, backends: list[Backend]) -> Pipeline:
     redactor = credentials.active = credentials.Redactor(chosen.redact_keys, chosen.redact_patterns)
     attribution.set_defaults(chosen.usage_context)
     propagation.use_propagators(chosen.propagators)
-    spans, usage = kinds(chosen, redactor)
     workers = [
-        Worker(backend, spans, usage, batch_size=chosen.max_batch_size, delay=chosen.batch_delay)
+        Worker(backend, kinds(chosen, redactor), batch_size=chosen.max_batch_size, delay=chosen.batch_delay)
         for backend in backends
     ]
     previous, _pipeline = _pipeline, Pipeline(workers)
@@ -162,15 +161,16 @@ def _connect() -> None:
     sampler = Sampler(chosen.sample_ratio, chosen.parent_based, chosen.keep_errors, chosen.keep_slower_than)
     if _diversion:
         sampler = Sampler(parent_based=False)
-    put_span, put_usage = _diversion or _pipeline.sinks
+    sinks = _diversion or _pipeline.sinks
+    put_span = sinks["span"]
     stacks.keep_out_of_new_threads()
     if put_span:
         interpreter_fixes.install()
     span.install(put_span, sampler, chosen)
-    events.install(put_usage)
+    events.install(sinks["usage"], sinks["score"])
 
 
-def kinds(chosen: Settings, redactor: credentials.Redactor) -> tuple[Kind, Kind]:
+def kinds(chosen: Settings, redactor: credentials.Redactor) -> tuple[Kind, Kind, Kind]:
     """How spans and usage events are queued and made into records."""
     scrubber = Scrubber(redactor, chosen.max_value_length)
     spans = Kind(
@@ -191,7 +191,8 @@ def kinds(chosen: Settings, redactor: credentials.Redactor) -> tuple[Kind, Kind]
         partial(events.scrubbed, scrubber=Scrubber(redactor, standard.max_value_length)),
         "its usage queue is full. Check that it is reachable, or raise maxUsageQueueSize.",
     )
-    return spans, usage
+    score = usage._replace(name="score", weigh=lambda _: 0, finish=list)
+    return usage, score, spans
 
 
 def _stop(deadline: float, exiting: bool) -> None:

@@ -81,6 +81,25 @@ def _path(value: Any) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
+def _path_or_flag(value: Any) -> str | bool:
+    return _flag(value) if str(value).strip().lower() in ("true", "false") else _path(value)
+
+
+class _DatabaseUrl(str):
+    """An address that may hold a password, which the ``repr`` of the settings must not show."""
+
+    def __repr__(self) -> str:
+        return "'postgresql://...'"
+
+
+def _database_url(value: Any) -> str:
+    scheme, separator, rest = value.strip().partition("://") if isinstance(value, str) else ("", "", "")
+    if not separator or scheme.lower() not in ("postgresql", "postgres"):
+        # The value is not shown: it may hold a password.
+        raise ValueError("must be a PostgreSQL address, such as postgresql://user@host/database.")
+    return _DatabaseUrl(f"{scheme.lower()}://{rest}")
+
+
 def _backend(value: Any) -> Any:
     return value if hasattr(value, "kinds") and not isinstance(value, type) else _choice(*BACKENDS)(value)
 
@@ -189,6 +208,9 @@ class Settings(NamedTuple):
     usage_context: dict[str, Any] = {}
     prices: str | None = None
     max_usage_queue_size: int = 262_144
+    spool_dir: str | bool = True  # True is the default folder, and False is no spool
+    max_spool_bytes: int = 2**30
+    ledger: str | None = None
 
 
 SECTIONS: dict[str, dict[str, Callable[[Any], Any]]] = {
@@ -237,7 +259,14 @@ SECTIONS: dict[str, dict[str, Callable[[Any], Any]]] = {
         "temporality": _choice("cumulative", "delta"),
         "native_histograms": _flag,
     },
-    "usage": {"usage_context": _mapping, "prices": _path, "max_usage_queue_size": _positive},
+    "usage": {
+        "usage_context": _mapping,
+        "prices": _path,
+        "max_usage_queue_size": _positive,
+        "spool_dir": _path_or_flag,
+        "max_spool_bytes": _number(2**16, whole=True),
+        "ledger": _database_url,
+    },
 }
 CHECKS = {name: check for section in SECTIONS.values() for name, check in section.items()}
 

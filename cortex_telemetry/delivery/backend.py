@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..records import SpanRecord, UsageEvent
+from ..records import Score, SpanRecord, UsageEvent
 
 
 class Backend:
@@ -17,7 +17,7 @@ class Backend:
     name = "custom"
     # The most records in one write. The maxBatchSize setting overrides it.
     batch_size = 512
-    # What it takes. Nothing of another kind is queued for it.
+    # The kinds of record that it takes, of span, usage and score. No other kind is queued for it.
     kinds: tuple[str, ...] = ("span", "usage")
 
     def write_spans(self, spans: Sequence[SpanRecord]) -> None:
@@ -25,6 +25,9 @@ class Backend:
 
     def write_usage(self, events: Sequence[UsageEvent]) -> None:
         """Deliver usage events, the incomplete ones too."""
+
+    def write_scores(self, scores: Sequence[Score]) -> None:
+        """Deliver scores. Name "score" in ``kinds`` to get them."""
 
     def write_drops(self, drops: Mapping[tuple[str, str], int]) -> None:
         """Note what never reached this backend since the last call, by kind and reason."""

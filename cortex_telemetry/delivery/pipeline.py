@@ -10,16 +10,16 @@ from .worker import Worker
 
 # Takes an item and its size in bytes. None where no backend wants that kind.
 Sink = Optional[Callable[[Any, int], None]]
-Sinks = tuple[Sink, Sink]  # for spans and for usage events
+Sinks = dict[str, Sink]  # by kind
 
 
 class Pipeline:
     def __init__(self, workers: Sequence[Worker]) -> None:
         self._workers = workers
-        self.sinks: Sinks = (
-            _fan_out([worker.spans for worker in workers if "span" in worker.backend.kinds]),
-            _fan_out([worker.usage for worker in workers if "usage" in worker.backend.kinds]),
-        )
+        self.sinks: Sinks = {
+            kind: _fan_out([box for worker in workers for box in worker.outboxes if box.kind.name == kind])
+            for kind in ("usage", "score", "span")
+        }
         self._drops_at_last_flush = 0
 
     def flush(self, deadline: float) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import health
@@ -17,6 +17,7 @@ from ..lifecycle import threads, watching
 from .backend import Backend
 from .outbox import Kind, Outbox
 
+_WRITERS = {"usage": "write_usage", "score": "write_scores", "span": "write_spans"}
 _TICK_SECONDS = 1.0
 _RETRY_POLL_SECONDS = 0.1
 
@@ -42,17 +43,18 @@ class Worker:
     def __init__(
         self,
         backend: Backend,
-        spans: Kind,
-        usage: Kind,
+        kinds: Sequence[Kind],
         *,
         batch_size: int | None,
         delay: float,
     ) -> None:
         self.backend = backend
         size = batch_size or backend.batch_size
-        self.spans = Outbox(spans, backend.name, backend.write_spans, size, self._wake)
-        self.usage = Outbox(usage, backend.name, backend.write_usage, size, self._wake)
-        self.outboxes = (self.usage, self.spans)  # The bill goes first.
+        self.outboxes = [
+            Outbox(kind, backend.name, getattr(backend, _WRITERS[kind.name]), size, self._wake)
+            for kind in kinds
+            if kind.name in backend.kinds
+        ]
         self._delay = delay if backend.kinds else _TICK_SECONDS
         # After SIGTERM the process may end at any moment, so nothing waits for a batch to fill.
         self.eager = False
@@ -169,7 +171,7 @@ class Worker:
 
     def drop_totals(self) -> dict[Any, int]:
         """What never reached this backend, by kind and reason."""
-        return {**self.spans.drops.totals(), **self.usage.drops.totals()}
+        return {key: count for outbox in self.outboxes for key, count in outbox.drops.totals().items()}
 
     def _report_drops(self, giving_up: bool = False) -> None:
         totals = self.drop_totals()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..metrics.registry import REGISTRY
 
 if TYPE_CHECKING:
-    from ..records import SpanRecord, UsageEvent
+    from ..records import Score, SpanRecord, UsageEvent
 
 _Values = dict[tuple[str, frozenset[tuple[str, str]]], float]
 
@@ -22,6 +22,7 @@ class Captured:
         self.usage: list[UsageEvent] = []
         # The calls that gave no usage event, such as abandoned streams.
         self.incomplete: list[UsageEvent] = []
+        self.scores: list[Score] = []
         self._before = _read_metrics(gauges=False)
         self._after: _Values | None = None
 
@@ -85,14 +86,16 @@ def capture() -> Iterator[Captured]:
     seen = Captured()
 
     def take_span(span: Any, size: int) -> None:
-        spans, _ = runtime.kinds(settings.active, credentials.active)
+        *_, spans = runtime.kinds(settings.active, credentials.active)
         seen.spans += spans.finish([span])
 
     def take_usage(event: Any, size: int) -> None:
-        _, usage = runtime.kinds(settings.active, credentials.active)
+        usage, *_ = runtime.kinds(settings.active, credentials.active)
         (seen.incomplete if event.incomplete else seen.usage).extend(usage.finish([event]))
 
-    previous = runtime.divert((take_span, take_usage))
+    previous = runtime.divert(
+        {"span": take_span, "usage": take_usage, "score": lambda score, _: seen.scores.append(score)}
+    )
     try:
         yield seen
     finally:

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from ..context.stacks import keep_out_of_new_threads
 from ..lifecycle.observers import Observer
-from ..records import UsageEvent, frozen, thawed
+from ..records import Score, UsageEvent, frozen, thawed
 from ..redaction.scrubbing import Scrubber
 
 Ledger = Callable[[UsageEvent, int], object]
@@ -25,6 +25,8 @@ _TEXT_FIELDS = (
 _text_fields = attrgetter(*_TEXT_FIELDS)
 _observer = Observer("usage")
 _ledger: Ledger | None = None
+_scores: Callable[[Score, int], object] | None = None
+generation = 0  # rises whenever the destination of events changes
 
 
 def set_usage_observer(observer: Callable[[UsageEvent], object] | None) -> None:
@@ -37,10 +39,24 @@ def set_usage_observer(observer: Callable[[UsageEvent], object] | None) -> None:
     keep_out_of_new_threads()
 
 
-def install(ledger: Ledger | None) -> None:
+def install(ledger: Ledger | None, scores: Callable[[Score, int], object] | None) -> None:
     """Send each event and its size to ``ledger``."""
-    global _ledger
-    _ledger = ledger
+    global _ledger, _scores, generation
+    _ledger, _scores = ledger, scores
+    generation += 1
+
+
+def announce(event: UsageEvent) -> None:
+    """Give the row to keep for an open call, should the process die. The latest for an event_id wins."""
+
+
+def withdraw(event_id: str) -> None:
+    """Say that an announced call needs no row."""
+
+
+def publish_score(score: Score) -> None:
+    if _scores is not None:
+        _scores(score, 0)
 
 
 def publish(event: UsageEvent) -> None:
