@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from .. import health
+from .family import join_group_if_any
 from .instruments import Counter, Gauge, Histogram
-from .registry import REGISTRY
+from .registry import REGISTRY, tables_safely
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Set
     from typing import Any
+
+    from .model import Table
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600)
 _TOKENS = tuple(4**power for power in range(2, 13))
@@ -72,9 +77,21 @@ _HISTOGRAMS = {
     "celery_task_duration_seconds": ("task", "Duration of Celery tasks.", _SECONDS),
 }
 NAMES = (*_COUNTERS, *_GAUGES, *_HISTOGRAMS)
+_declared: dict[str, Any] = {}
+_displaced: set[str] = set()
 
 
 def __getattr__(name: str) -> Any:
+    if name not in NAMES:
+        raise AttributeError(f"There is no built-in metric {name!r}.")
+    family = globals()[name] = _instrument(name)
+    join_group_if_any()
+    return family
+
+
+def _instrument(name: str) -> Any:
+    if name in _declared:
+        return _declared[name]
     family: Counter | Gauge | Histogram
     if name in _COUNTERS:
         labels, text = _COUNTERS[name]
@@ -82,12 +99,30 @@ def __getattr__(name: str) -> Any:
     elif name in _GAUGES:
         labels, text = _GAUGES[name]
         family = Gauge(name, text, labels.split(), registry=None, multiprocess_mode="mostrecent")
-    elif name in _HISTOGRAMS:
+    else:
         labels, text, buckets = _HISTOGRAMS[name]
         family = Histogram(name, text, labels.split(), registry=None, buckets=buckets)
-    else:
-        raise AttributeError(f"There is no built-in metric {name!r}.")
     family = REGISTRY._declare_built_in(family)
     # The application never chose to show these labels, and a server's name may be a URL with a password.
     family._masks_labels = True
-    return globals().setdefault(name, family)
+    return _declared.setdefault(name, family)
+
+
+def tables(left_out: Set[Any], taken: Set[str], wanted: Set[str] | None) -> list[Table]:
+    """The families that ``REGISTRY`` has from the start, but for those that would use a ``taken`` name."""
+    from .collectors.system import DEFAULT_COLLECTORS
+
+    found = []
+    for name in NAMES:
+        family = _instrument(name)
+        names = family._shape.names
+        if family in left_out or family in REGISTRY._collector_to_names:
+            continue
+        if taken.isdisjoint(names):
+            found += family._tables() if wanted is None or not wanted.isdisjoint(names) else ()
+        elif family._is_used() and name not in _displaced:
+            _displaced.add(name)
+            detail = f"The application's own {name!r} hides the built-in one. Rename it to see both."
+            health.drop("metric", "displaced", detail=detail)
+    others = tables_safely([collector for collector in DEFAULT_COLLECTORS if collector not in left_out])
+    return found + [table for table in others if taken.isdisjoint(table.shape.names)]

@@ -1,20 +1,21 @@
-"""What all instruments share: declaration, the series by their labels, and reading them.
+"""The base of all instruments: their declaration, their series by label values, and their tables.
 
 An instrument with no labels is its own one series, so that a write to it is a single call.
 """
 
 from __future__ import annotations
 
+import os
 import sys
 
 from .. import health
 from ..text import encodable
 from .codegen import Finder, combiner
-from .model import CUMULATIVE, MAX_SERIES, OVERFLOW, Shape, Table, TableCollector
+from .model import CUMULATIVE, MAX_SERIES, OVERFLOW, Shape, Table
 from .multiprocess import fork_baseline  # noqa: F401  Its fork hook must be there once anything can be counted.
 from .names import check_name, checked_names, key_of, without_credentials
 from .pacing import CALLS_FUNCTIONS, chunks
-from .registry import REGISTRY, CollectorRegistry
+from .registry import REGISTRY, CollectorRegistry, TableCollector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +53,14 @@ def disable_created_metrics() -> None:
     """Expose no ``_created`` samples. This is the default."""
     global _with_created
     _with_created = False
+
+
+def join_group_if_any() -> None:
+    """A worker's counts must be published, although the application's own route may never scrape it."""
+    if "gunicorn" in sys.modules or "uvicorn" in sys.modules or os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+        from .multiprocess import membership
+
+        membership.start_if_grouped()
 
 
 class Family(_Generic[S], TableCollector):
@@ -169,10 +178,8 @@ class Family(_Generic[S], TableCollector):
                 self._shadow({**vars(first), **{each: getattr(first, each) for each in shared}})
         elif registry is not None:
             registry.register(self)
-        if registry is REGISTRY and ("gunicorn" in sys.modules or "uvicorn" in sys.modules):
-            from .multiprocess import membership
-
-            membership.start_in_a_server()
+        if registry is REGISTRY:
+            join_group_if_any()
 
     def _take_shape(self, shape: Shape) -> None:
         self._shape, self._name, self._labelnames = shape, shape.name, shape.labelnames

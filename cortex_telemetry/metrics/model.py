@@ -1,12 +1,10 @@
-"""What a family is, and its values at one moment, in the compact form that a scrape works on."""
+"""A family's declaration (Shape), and its values at one moment (Table): the form that a scrape works on."""
 
 from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from .custom import Metric
 
     Key = tuple[str, ...]
     # Labels (or the number of a trace), the value, and the time.
@@ -19,7 +17,7 @@ CUMULATIVE = ("counter", "histogram", "summary")
 GAUGE_MODES = tuple(
     live + mode for mode in ("all", "min", "max", "sum", "mostrecent") for live in ("", "live")
 )
-# By type, what a sample's name can add to its family's.
+# By type, the suffixes that a sample's name can add to its family's name.
 SUFFIXES = {
     "counter": ("_total", "_created"),
     "gauge": (),
@@ -34,14 +32,17 @@ SUFFIXES = {
 
 def names_of(family: Any) -> list[str]:
     """Every name that a family, given as a Shape or a Metric, keeps other families from using."""
-    names = [family.name]
-    for suffix in SUFFIXES[family.type]:
-        names.append(family.name + suffix)
-    return names
+    return [family.name + suffix for suffix in ("", *SUFFIXES[family.type])]
+
+
+def sample_names(family: Any) -> list[str]:
+    """The names that a family's samples can have. A summary's quantiles have no suffix."""
+    names = names_of(family)
+    return names if family.type == "summary" else names[1:] or names
 
 
 def family_of(reading: Any) -> Any:
-    """What has the name, the type and the help of a Table or a Metric."""
+    """The Shape of a Table, or a Metric itself. Both have the name, the type and the help."""
     return getattr(reading, "shape", reading)
 
 
@@ -71,7 +72,7 @@ class Shape:
         self.mode = mode
         self.max_series = max_series
         self.names = names_of(self)
-        # What earlier scrapes worked out, and later ones reuse.
+        # Templates and masked names, which later scrapes and exports reuse.
         self.cache: dict[Any, Any] = {}
 
     def identity(self) -> tuple[Any, ...]:
@@ -104,16 +105,3 @@ class Table:
         table.exemplars = {key: self.exemplars[key] for key in table.keys if key in self.exemplars}
         table.times = self.times and [self.times[i] for i in indices]
         return table
-
-
-class TableCollector:
-    """A collector whose values a scrape reads as tables, and a group of processes merges."""
-
-    def collect(self) -> list[Metric]:
-        """This process's values."""
-        from .custom import metric_of
-
-        return [metric_of(table) for table in self._tables()]
-
-    def _tables(self) -> list[Table]:
-        raise NotImplementedError

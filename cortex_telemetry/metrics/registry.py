@@ -11,26 +11,36 @@ from _thread import RLock
 from contextvars import ContextVar
 
 from .. import health, hooks
-from .model import Shape, Table, TableCollector, family_of, names_of
+from .model import Shape, Table, family_of, names_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-    from typing import Any, Protocol, TypeGuard
+    from typing import Any, Protocol
 
     from .custom import Metric
-    from .family import Family
 
     class Collector(Protocol):
         def collect(self) -> Iterable[Any]: ...
 
     # A family with its values: our instruments give a Table, and other collectors a Metric.
-    Reading = Table | Metric
+    Collected = Table | Metric
 
 # Guards the dicts of every registry against other writers. Readers copy them and take no lock.
 _lock = RLock()
 # The registries being read. Ours and prometheus_client's may each be registered with the other.
 _reading: ContextVar[tuple[CollectorRegistry, ...]] = ContextVar("cortex_telemetry.reading", default=())
+
+
+class TableCollector:
+    """A collector whose values a scrape reads as tables, and a group of processes merges."""
+
+    def collect(self) -> list[Metric]:
+        """This process's values."""
+        return list(_metrics([*self._tables()]))
+
+    def _tables(self) -> list[Table]:
+        raise NotImplementedError
 
 
 class CollectorRegistry:
@@ -50,11 +60,11 @@ class CollectorRegistry:
         # In a group of processes, gives the whole group's tables in place of ours.
         self._merged: Callable[[], list[Table]] | None = None
         # The built-in instruments that were made so far, by each of their names. Only REGISTRY has any.
-        self._built_in: dict[str, Family[Any]] = {}
+        self._built_in: dict[str, Any] = {}
         self._left_out: set[Any] = set()
         self.set_target_info(target_info)
 
-    def register(self, collector: Collector) -> None:
+    def register(self, collector: Any) -> None:
         """Add ``collector``. Raises ValueError if one of its names is taken."""
         if not hasattr(collector, "collect"):
             raise TypeError(f"A collector needs a collect() method, and {type(collector).__name__} has none.")
@@ -133,7 +143,7 @@ class CollectorRegistry:
                 "Choose another name, or declare it in the same way."
             )
 
-    def _is_in_use(self, built_in: Family[Any]) -> bool:
+    def _is_in_use(self, built_in: Any) -> bool:
         return built_in._is_used() and built_in not in self._left_out
 
     def _declared_as(self, name: str, labelnames: Iterable[str]) -> Any:
@@ -145,7 +155,7 @@ class CollectorRegistry:
                 return None
         return first if first is not None and getattr(first, "_name", None) == name else None
 
-    def _declare(self, family: Family[Any]) -> Any:
+    def _declare(self, family: Any) -> Any:
         """Register a new instrument and return it, or return the one that it repeats."""
         with _lock:
             first: Any = self._names_to_collectors.get(family._name)
@@ -154,7 +164,7 @@ class CollectorRegistry:
             self._add(family, family._shape.names)
             return family
 
-    def _declare_again(self, first: Family[Any], shape: Shape) -> None:
+    def _declare_again(self, first: Any, shape: Shape) -> None:
         with _lock:
             if first not in self._collector_to_names and not first._is_used():
                 # A built-in becomes the application's own, and the library goes on writing to it.
@@ -166,7 +176,7 @@ class CollectorRegistry:
                     f"{_summary(shape)}. Choose another name, or declare it in the same way."
                 )
 
-    def _declare_built_in(self, family: Family[Any]) -> Any:
+    def _declare_built_in(self, family: Any) -> Any:
         """Keep a built-in instrument, unless the application has one that takes the same writes."""
         with _lock:
             own = self._names_to_collectors.get(family._name)
@@ -181,15 +191,15 @@ class CollectorRegistry:
 
     def _is_default(self, collector: Any) -> bool:
         return self is REGISTRY and (
-            getattr(collector, "_is_standard", False) or collector in self._built_in.values()
+            getattr(collector, "_is_default", False) or collector in self._built_in.values()
         )
 
-    def _instruments(self) -> list[Family[Any]]:
+    def _instruments(self) -> list[Any]:
         everything = [*self._collector_to_names.copy(), *self._built_in.copy().values()]
         return list({each: None for each in everything if _is_instrument(each)})
 
-    def _read(self, names: Set[str] | None = None, local: bool = False) -> list[Reading]:
-        """Read what can have a sample in ``names``. Unless ``local``, a group's processes are merged."""
+    def _read(self, names: Set[str] | None = None, local: bool = False) -> list[Collected]:
+        """Read the families that can have a sample in ``names``, of the whole group unless ``local``."""
         if self in _reading.get():
             return []
         readings: list[Any] = []
@@ -204,7 +214,7 @@ class CollectorRegistry:
             tables = [
                 each
                 for each in tables
-                if _is_ours(type(own.get(each.shape.name))) or taken.isdisjoint(each.shape.names)
+                if _gives_tables(type(own.get(each.shape.name))) or taken.isdisjoint(each.shape.names)
             ]
         return [*tables, *readings]
 
@@ -227,18 +237,18 @@ class CollectorRegistry:
             _reading.set(outer)
 
     def _tables(self, names: Set[str] | None = None) -> list[Table]:
-        """This process's share of what a group merges: the instruments and the library's own families."""
+        """This process's share of the group's tables: the instruments and the built-in families."""
         tables = tables_safely(self._collectors(names, ours=True))
         if self is REGISTRY:
-            from .collectors import standard
+            from . import builtin
 
-            tables += standard.default_tables(self._left_out, self._names_to_collectors.copy().keys(), names)
+            tables += builtin.tables(self._left_out, self._names_to_collectors.copy().keys(), names)
         return tables
 
     def _collectors(self, names: Set[str] | None, ours: bool) -> list[Any]:
         registered = self._collector_to_names.copy()
         present = set(map(type, registered))
-        kinds = {kind for kind in present if _is_ours(kind) == ours}
+        kinds = {kind for kind in present if _gives_tables(kind) == ours}
         if not kinds or (kinds == present and names is None):
             return list(registered) if kinds else []
         # Only an instrument is sure to keep to the names that it was registered with.
@@ -268,7 +278,7 @@ class Restricted:
     def collect(self) -> Iterator[Metric]:
         return _metrics(self._read())
 
-    def _read(self) -> list[Reading]:
+    def _read(self) -> list[Collected]:
         from .custom import restricted
 
         source, names = self._source, self._names
@@ -276,16 +286,16 @@ class Restricted:
         return [kept for reading in readings if (kept := restricted(reading, names))]
 
 
-def read(collector: Any) -> list[Reading]:
+def read(collector: Any) -> list[Collected]:
     """The families of any collector, as tables where it has them."""
     if getattr(type(collector), "collect", None) in (CollectorRegistry.collect, Restricted.collect):
-        readings: list[Reading] = collector._read()
+        readings: list[Collected] = collector._read()
     else:
-        readings = collector._tables() if _is_ours(type(collector)) else list(collector.collect())
+        readings = collector._tables() if _gives_tables(type(collector)) else list(collector.collect())
     return readings
 
 
-def read_local(registry: CollectorRegistry) -> list[Reading]:
+def read_local(registry: CollectorRegistry) -> list[Collected]:
     """The families of this process alone, also in a group."""
     return registry._read(local=True)
 
@@ -305,16 +315,16 @@ def _report_failure(collector: object, error: Exception) -> None:
     health.fail("collector", kind, f"Collector {kind} failed, so a scrape left it out: {error!r}")
 
 
-def _is_instrument(collector: object) -> TypeGuard[Family[Any]]:
+def _is_instrument(collector: object) -> bool:
     return isinstance(collector, TableCollector) and hasattr(collector, "_shape")
 
 
-def _is_ours(kind: type) -> bool:
-    """Whether its tables are what it collects. A subclass may have a ``collect`` of its own."""
+def _gives_tables(kind: type) -> bool:
+    """Whether a scrape may call ``_tables`` in place of ``collect``, which a subclass may override."""
     return getattr(kind, "collect", None) is TableCollector.collect
 
 
-def _metrics(readings: list[Reading], without: Set[str] = frozenset()) -> Iterator[Metric]:
+def _metrics(readings: list[Collected], without: Set[str] = frozenset()) -> Iterator[Metric]:
     from .custom import metric_of
 
     for reading in readings:

@@ -16,11 +16,25 @@ from .timers import ExceptionCounter, GaugeTimer, InProgress, Timer
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
-    from typing import Any, NoReturn, SupportsFloat
+    from typing import Any, NoReturn, Protocol, SupportsFloat
 
-    from .family import Family
-    from .model import RawExemplar
+    from .model import RawExemplar, Shape
     from .timers import Exceptions
+
+    class Owner(Protocol):
+        """The members of its family that a series uses."""
+
+        _shape: Shape
+        _name: str
+        _labelnames: tuple[str, ...]
+        _has_exemplars: bool
+        _has_functions: bool
+        _is_stamped: bool
+        _bounds: tuple[float, ...]
+        _empty_row: tuple[Any, ...]
+        _combine: Callable[[list[Any]], tuple[Any, ...]]
+        _state_numbers: dict[Any, int]
+
 
 # Cells before a fold. Longer buffers are faster, and take more memory between scrapes.
 _SUM_CELLS = 128
@@ -36,11 +50,11 @@ class Series:
     __slots__ = ("_cells", "_exemplars", "_family", "_time")
     _cells: list[Any]
     _exemplars: dict[int, RawExemplar] | None
-    _family: Family[Any]
+    _family: Owner
     # When it began, or when a "mostrecent" gauge was last set.
     _time: float
 
-    def _start(self, family: Family[Any]) -> None:
+    def _start(self, family: Owner) -> None:
         """Begin, or begin again, with nothing recorded."""
         raise NotImplementedError
 
@@ -90,7 +104,7 @@ class CounterSeries(Series):
     # Its value is the sum of its cells, plus the number of ticks.
     __slots__ = ("_ticks",)
 
-    def _start(self, family: Family[Any]) -> None:
+    def _start(self, family: Owner) -> None:
         self._family = family
         self._cells = [0.0]
         self._ticks = new_ticks()
@@ -145,7 +159,7 @@ class GaugeSeries(Series):
     # Its value is the sum of its cells. set() replaces the list, so a write that races it came first.
     __slots__ = ("_function", "_stamped")
 
-    def _start(self, family: Family[Any]) -> None:
+    def _start(self, family: Owner) -> None:
         self._family = family
         self._cells = [0.0]
         self._function: Callable[[], SupportsFloat] | None = None
@@ -220,7 +234,7 @@ class _Distribution(Series):
     # The first cell is its row so far, and the others are observations.
     __slots__ = ()
 
-    def _start(self, family: Family[Any]) -> None:
+    def _start(self, family: Owner) -> None:
         self._family = family
         self._cells = [family._empty_row]
         self._exemplars = None
@@ -289,7 +303,7 @@ class HistogramSeries(_Distribution):
 class InfoSeries(Series):
     __slots__ = ()
 
-    def _start(self, family: Family[Any]) -> None:
+    def _start(self, family: Owner) -> None:
         self._family = family
         self._cells = [{}]
         self._time = 0.0
@@ -307,7 +321,7 @@ class InfoSeries(Series):
 class EnumSeries(Series):
     __slots__ = ()
 
-    def _start(self, family: Family[Any]) -> None:
+    def _start(self, family: Owner) -> None:
         self._family = family
         self._cells = [0]
 

@@ -7,7 +7,6 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry.metrics import builtin
-from cortex_telemetry.metrics.collectors import standard
 from tests.support import subjects
 from tests.support.processes import ROOT, run_script
 
@@ -33,7 +32,7 @@ PROMISED = {
 
 
 def built_in():
-    shapes = [table.shape for table in standard.default_tables(set(), set(), None)]
+    shapes = [table.shape for table in builtin.tables(set(), set(), None)]
     return {
         shape.name + "_total" * (shape.type == "counter"): " ".join([shape.type, *shape.labelnames])
         for shape in shapes

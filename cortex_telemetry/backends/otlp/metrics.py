@@ -20,7 +20,7 @@ from ...config.resource import scrubber_for
 from ...config.settings import Settings
 from ...delivery.backend import Backend
 from ...delivery.outbox import Kind, Outbox
-from ...metrics.collectors.standard import GC_COLLECTOR, PROCESS_COLLECTOR
+from ...metrics.collectors.system import GC_COLLECTOR, PROCESS_COLLECTOR
 from ...metrics.model import Table, family_of
 from ...metrics.registry import REGISTRY, read_local
 from ...otlp.schema import Point

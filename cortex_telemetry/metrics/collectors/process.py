@@ -1,4 +1,4 @@
-"""Ask the operating system about a process. A reading that it cannot give is None."""
+"""Ask the operating system about a process. A figure that it cannot give is None."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _BSD_INFO = 3, struct.Struct("=120xQQ")  # start time, in seconds and microsecon
 _WINDOWS_EPOCH_SECONDS = 11_644_473_600
 
 
-class Reading(NamedTuple):
+class ProcessStats(NamedTuple):
     cpu_seconds: float | None = None
     start_time: float | None = None
     resident_bytes: float | None = None
@@ -26,39 +26,39 @@ class Reading(NamedTuple):
     max_fds: float | None = None
 
 
-def read_own(files: bool = True) -> Reading:
+def read_own(files: bool = True) -> ProcessStats:
     """Counting open files takes time in a busy server, so ``files`` can leave them out."""
     if sys.platform == "darwin":
-        reading = _read_macos()
+        stats = _read_macos()
     elif sys.platform == "win32":
-        reading = _read_windows()
+        stats = _read_windows()
     else:
-        reading = read_procfs("self", "/proc", files)
-    return reading._replace(cpu_seconds=time.process_time(), start_time=reading.start_time or _IMPORTED)
+        stats = read_procfs("self", "/proc", files)
+    return stats._replace(cpu_seconds=time.process_time(), start_time=stats.start_time or _IMPORTED)
 
 
-def read_procfs(pid: object, proc: str, files: bool = True) -> Reading:
+def read_procfs(pid: object, proc: str, files: bool = True) -> ProcessStats:
     folder = f"{proc}/{str(pid).strip()}"
     try:
         fields = _stat_fields(folder)
         ticks = os.sysconf("SC_CLK_TCK")
-        reading = Reading(
+        stats = ProcessStats(
             cpu_seconds=(int(fields[11]) + int(fields[12])) / ticks,
             start_time=_boot_time(proc) + int(fields[19]) / ticks,
             resident_bytes=float(fields[21]) * os.sysconf("SC_PAGE_SIZE"),
             virtual_bytes=float(fields[20]),
         )
     except OSError:
-        return Reading()
+        return ProcessStats()
     if not files:
-        return reading
+        return stats
     try:
-        return reading._replace(
+        return stats._replace(
             open_fds=float(len(os.listdir(f"{folder}/fd"))),
             max_fds=_field(f"{folder}/limits", b"Max open files"),
         )
     except OSError:  # Another user's process shows its stat, but not its files.
-        return reading
+        return stats
 
 
 def age(start_time: float) -> float:
@@ -70,7 +70,7 @@ def age(start_time: float) -> float:
 
 
 def birthmark(pid: int) -> str | None:
-    """What tells the running process ``pid`` from all others that ever had its number."""
+    """A mark that tells the running process ``pid`` from all others that ever had its number."""
     if sys.platform == "darwin":
         started = _ask_macos(pid, *_BSD_INFO)
         return started and "{}.{}".format(*started)
@@ -110,13 +110,15 @@ def _field(path: str, title: bytes) -> float:
     return float("inf") if value == b"unlimited" else float(value)
 
 
-def _read_macos() -> Reading:
+def _read_macos() -> ProcessStats:
     import resource
 
     virtual, resident = _ask_macos(os.getpid(), *_TASK_INFO) or (None, None)
     seconds, microseconds = _ask_macos(os.getpid(), *_BSD_INFO) or (0, 0)
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return Reading(None, seconds + microseconds / 1e6, resident, virtual, len(os.listdir("/dev/fd")), limit)
+    return ProcessStats(
+        None, seconds + microseconds / 1e6, resident, virtual, len(os.listdir("/dev/fd")), limit
+    )
 
 
 def _ask_macos(pid: int, flavour: int, layout: struct.Struct) -> Any:
@@ -127,7 +129,7 @@ def _ask_macos(pid: int, flavour: int, layout: struct.Struct) -> Any:
     return layout.unpack(buffer.raw) if size == layout.size else None
 
 
-def _read_windows() -> Reading:
+def _read_windows() -> ProcessStats:
     import ctypes
 
     kernel = ctypes.WinDLL("kernel32")  # type: ignore[attr-defined]
@@ -140,6 +142,6 @@ def _read_windows() -> Reading:
         kernel.K32GetProcessMemoryInfo(own, counters, layout.size)
         and kernel.GetProcessTimes(own, *map(ctypes.byref, times))
     ):
-        return Reading()
+        return ProcessStats()
     sizes = layout.unpack(counters.raw)
-    return Reading(None, times[0].value / 1e7 - _WINDOWS_EPOCH_SECONDS, sizes[3], sizes[8])
+    return ProcessStats(None, times[0].value / 1e7 - _WINDOWS_EPOCH_SECONDS, sizes[3], sizes[8])

@@ -10,11 +10,10 @@ from typing import Any
 from ... import health
 from ...text import encodable
 from ..custom import Metric, metric_of
-from ..model import SUFFIXES, Table, family_of, names_of
-from ..multiprocess import membership
+from ..model import Shape, Table, family_of, names_of
 from ..registry import REGISTRY, read
 from .escaping import ALLOW_UTF8, SCHEMES, UNDERSCORES, escaped_name, is_legacy
-from .family_text import Format, Speller
+from .family_text import FamilyText, Format
 from .samples import write_samples
 from .templates import Template, fits_template
 
@@ -34,8 +33,6 @@ def generate_latest(
 
 def render(collector: Any, style: Format) -> list[bytes]:
     """A scrape, in pieces that each took a short time to make."""
-    if collector is REGISTRY:
-        membership.start_late()
     readings = _without_repeats(read(collector))
     # The names in use. They are listed only if some name needs escaping.
     taken: set[str] = set()
@@ -60,13 +57,13 @@ def _write(reading: Any, style: Format, readings: list[Any], taken: set[str]) ->
         if not taken:
             taken.update(name for each in readings for name in names_of(family_of(each)))
         scheme = _scheme_for(family, scheme, taken)
-    speller = Speller(family, style, scheme)
+    family_text = FamilyText(family, style, scheme)
     if type(reading) is not Table or not fits_template(reading, style):
         metric = metric_of(reading) if type(reading) is Table else reading
-        return [encodable(write_samples(metric, speller)).encode()]
+        return [encodable(write_samples(metric, family_text)).encode()]
     # The spelling of an escaped name depends on the other families, so it is decided at each scrape.
     variant = style if is_plain else (style, scheme)
-    template: Template = family.cache.get(variant) or family.cache.setdefault(variant, Template(speller))
+    template: Template = family.cache.get(variant) or family.cache.setdefault(variant, Template(family_text))
     return template.fill(reading)
 
 
@@ -94,7 +91,7 @@ def _without_repeats(readings: list[Any]) -> list[Any]:
 def _scheme_for(family: Any, scheme: str, taken: set[str]) -> str:
     """``scheme``, unless it would spell this family's name like another's."""
     escaped = escaped_name(family.name, scheme, family.type == "stateset")
-    names = {escaped + suffix for suffix in ("", *SUFFIXES[family.type])}
+    names = names_of(Shape(escaped, "", family.type))
     if not taken.isdisjoint(names) or (family.type == "stateset" and escaped.startswith("__")):
         return "values"
     taken.update(names)

@@ -1,4 +1,4 @@
-"""Spell one family's header, names and labels in one format."""
+"""Write one family's header, names and labels in one text format."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..model import SUFFIXES
-from . import escaping as naming
-from .escaping import UNDERSCORES, escaped_name, escaped_text, is_legacy, number_text, quoted
+from .escaping import UNDERSCORES, escaped_name, escaped_text, is_legacy, label_names, number_text, quoted
 
-# By type: what the text format adds to the family's name, and calls the type.
+# By type: the suffix of the family's name in the text format, and the type's name there.
 _TEXT_TYPES = {
     "counter": ("_total", "counter"),
     "info": ("_info", "gauge"),
@@ -25,7 +24,7 @@ class Format(NamedTuple):
     escaping: str = UNDERSCORES
 
 
-class Speller:
+class FamilyText:
     """``scheme`` escapes the family's own name. It differs from the format's where names would clash."""
 
     def __init__(self, family: Any, style: Format, scheme: str) -> None:
@@ -58,7 +57,7 @@ class Speller:
         return f"# TYPE {name} {self.type}\n{unit_line}# HELP {name} {escaped_text(text)}\n"
 
     def around_labels(self, sample_name: str, has_labels: bool) -> tuple[str, str]:
-        """What a sample's line has before its labels, and between them and its value."""
+        """The text before a sample's labels, and the text between its labels and its value."""
         name = self._name(sample_name)
         if is_legacy(name):
             return (f"{name}{{", "} ") if has_labels else (name, " ")
@@ -68,12 +67,12 @@ class Speller:
         """A pattern for %, which takes the escaped values in the order of their sorted names."""
         own = self.family.name
         fixed = (own, self._name(own)) if self.family.type == "stateset" else None
-        spelled = naming.label_names(names, self.style.escaping, fixed)
+        spelled = label_names(names, self.style.escaping, fixed)
         pairs = [f'{literal(label)}="%s"' for _, label in sorted(zip(names, spelled))]
         return ",".join(pairs)
 
     def exemplar(self, labels: dict[str, str], value: float, timestamp: Any) -> str:
-        names = naming.label_names(tuple(labels), self.style.escaping)
+        names = label_names(tuple(labels), self.style.escaping)
         pairs = ",".join([f"{name}={quoted(str(text))}" for name, text in zip(names, labels.values())])
         at = "" if timestamp is None else f" {float(timestamp)!r}"
         return f" # {{{pairs}}} {number_text(float(value))}{at}"

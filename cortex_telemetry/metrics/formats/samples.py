@@ -8,7 +8,7 @@ from typing import Any
 from ... import health
 from ..custom import Metric
 from .escaping import escaped_text, number_text
-from .family_text import Speller, literal, picker
+from .family_text import FamilyText, literal, picker
 
 # The text format has no such samples, so each becomes a gauge family of its own.
 _TEXT_GAUGES = ("_created", "_gcount", "_gsum")
@@ -17,19 +17,19 @@ _TEXT_GAUGES = ("_created", "_gcount", "_gsum")
 _Form = tuple[str, Callable[[Any], Any], list[str]]
 
 
-def write_samples(metric: Metric, speller: Speller) -> str:
-    openmetrics = speller.style.openmetrics
+def write_samples(metric: Metric, family_text: FamilyText) -> str:
+    openmetrics = family_text.style.openmetrics
     samples = _allowed_in_openmetrics(metric) if openmetrics else metric.samples
     escape = _needs_escaping(samples)
     # The family's own lines, then in the text format those of each gauge family that follows it.
-    blocks = {"": [speller.header()]}
+    blocks = {"": [family_text.header()]}
     forms: dict[tuple[str, ...], _Form] = {}  # by a sample's name and label names
     seen = set()
     for name, labels, value, timestamp, exemplar, native_histogram in samples:
         if native_histogram:
             continue
         names = (name, *labels)
-        pattern, pick, block = forms.get(names) or forms.setdefault(names, _form(names, speller, blocks))
+        pattern, pick, block = forms.get(names) or forms.setdefault(names, _form(names, family_text, blocks))
         identity = series = pattern % (
             tuple(map(escaped_text, map(str, pick(labels)))) if escape else pick(labels)
         )
@@ -42,7 +42,7 @@ def write_samples(metric: Metric, speller: Speller) -> str:
             continue
         seen.add(identity)
         if exemplar and openmetrics and name[len(metric.name) :] in ("_total", "_bucket"):
-            ending += speller.exemplar(*exemplar)
+            ending += family_text.exemplar(*exemplar)
         value = float(value)
         # Only a finite number differs from itself by zero.
         block.append(f"{series}{number_text(value) if value - value else repr(value)}{ending}\n")
@@ -57,15 +57,15 @@ def _needs_escaping(samples: list[Any]) -> bool:
     return escaped_text(everything) is not everything
 
 
-def _form(names: tuple[str, ...], speller: Speller, blocks: dict[str, list[str]]) -> _Form:
+def _form(names: tuple[str, ...], family_text: FamilyText, blocks: dict[str, list[str]]) -> _Form:
     if not all(names):
         raise ValueError("a sample or a label has no name")
     name, labelnames = names[0], names[1:]
     block = blocks[""]
-    if not speller.style.openmetrics and name.removeprefix(speller.family.name) in _TEXT_GAUGES:
-        block = blocks.setdefault(name, [speller.header(name, "gauge")])
-    before, after = speller.around_labels(name, bool(labelnames))
-    return literal(before) + speller.labels_pattern(labelnames) + after, picker(sorted(labelnames)), block
+    if not family_text.style.openmetrics and name.removeprefix(family_text.family.name) in _TEXT_GAUGES:
+        block = blocks.setdefault(name, [family_text.header(name, "gauge")])
+    before, after = family_text.around_labels(name, bool(labelnames))
+    return literal(before) + family_text.labels_pattern(labelnames) + after, picker(sorted(labelnames)), block
 
 
 def _allowed_in_openmetrics(metric: Metric) -> list[Any]:

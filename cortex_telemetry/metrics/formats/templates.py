@@ -12,7 +12,7 @@ from ..custom import exemplar_labels, lines_of
 from ..model import CUMULATIVE, Table
 from ..pacing import chunks
 from .escaping import escaped_text, number_text
-from .family_text import Format, Speller, literal, picker
+from .family_text import FamilyText, Format, literal, picker
 
 # A family of this few samples keeps its whole text. For a larger one that would double a series' memory.
 _FEW_SAMPLES = 128
@@ -30,16 +30,16 @@ def fits_template(table: Table, style: Format) -> bool:
 
 
 class Template:
-    """What stays the same from one scrape of a family to the next, as patterns for the % operator."""
+    """A family's text without its numbers, kept between scrapes as patterns for the % operator."""
 
-    def __init__(self, speller: Speller) -> None:
-        self._speller = speller
-        shape, header = speller.family, speller.header()
+    def __init__(self, family_text: FamilyText) -> None:
+        self._family_text = family_text
+        shape, header = family_text.family, family_text.header()
         # Unless the table has times. OpenMetrics also needs a look at the sums.
-        self.always_fits = not speller.style.openmetrics or shape.type in ("counter", "gauge")
+        self.always_fits = not family_text.style.openmetrics or shape.type in ("counter", "gauge")
         self._header, self._header_pattern = header.encode(), literal(header).encode()
         self._lines = lines_of(shape)
-        self._labels_pattern = speller.labels_pattern(shape.labelnames)
+        self._labels_pattern = family_text.labels_pattern(shape.labelnames)
         self._by_name = picker(sorted(range(len(shape.labelnames)), key=shape.labelnames.__getitem__))
         # From a row to its numbers, in the order of the lines. None where a row is one number.
         self._in_order = itemgetter(*[line[2] for line in self._lines]) if len(self._lines) > 1 else None
@@ -53,7 +53,7 @@ class Template:
         keys, labels, whole = self._known
         if table.keys != keys:
             keys, labels, whole = self._known = self._learn(table.keys)
-        has_exemplars = self._speller.style.openmetrics if table.exemplars else False
+        has_exemplars = self._family_text.style.openmetrics if table.exemplars else False
         if whole and not has_exemplars:
             return [whole % self._numbers(table.rows) if keys else self._header]
         pieces = [self._header]
@@ -97,9 +97,9 @@ class Template:
 
     def _around_labels(self, as_integers: bool, has_exemplars: bool) -> list[bytes]:
         """The pattern of one series, cut at each place where its labels go."""
-        shape, parts = self._speller.family, [b""]
+        shape, parts = self._family_text.family, [b""]
         for suffix, le, _ in self._lines:
-            before, after = self._speller.around_labels(shape.name + suffix, bool(shape.labelnames or le))
+            before, after = self._family_text.around_labels(shape.name + suffix, bool(shape.labelnames or le))
             if le:
                 after = f'{"," if shape.labelnames else ""}le="{le}"{after}'
             number = "%d.0" if as_integers or suffix in ("_bucket", "_count") else "%a"
@@ -130,7 +130,7 @@ class Template:
             for place, exemplar in slots.items() if slots else ():
                 if place in lines_by_place:
                     arguments[2 * (first + lines_by_place[place]) + 1] = _exemplar_text(
-                        exemplar, self._speller
+                        exemplar, self._family_text
                     )
         return tuple(arguments)
 
@@ -149,8 +149,8 @@ def _are_integers(numbers: list[float], signed: bool) -> bool:
     return least > 0 or (least == 0 and min(map(copysign, repeat(1), numbers)) > 0)
 
 
-def _exemplar_text(exemplar: tuple[Any, float, float], speller: Speller) -> bytes:
+def _exemplar_text(exemplar: tuple[Any, float, float], family_text: FamilyText) -> bytes:
     source, value, at = exemplar
-    if type(source) is int and isfinite(value) and speller.style.escaping != "dots":
+    if type(source) is int and isfinite(value) and family_text.style.escaping != "dots":
         return b' # {trace_id="%032x"} %a %d.%03d' % (source, value, at, at % 1 * 1000)
-    return speller.exemplar(exemplar_labels(source), value, at).encode()
+    return family_text.exemplar(exemplar_labels(source), value, at).encode()

@@ -12,7 +12,7 @@ from typing import Any
 from ..model import CUMULATIVE, Shape, Table
 
 
-class Guest:
+class HelperGauges:
     """Hides each gauge series that this process began with, until the process changes it."""
 
     def __init__(self, instruments: list[Any], host: int) -> None:

@@ -2,7 +2,7 @@
 
 There are three kinds of group: the processes that name one folder; a gunicorn, uvicorn or Celery
 master with its workers; and any program that serves its metrics, with the children that it starts.
-The write path knows nothing of this. ``group`` has the machinery, which loads only when needed.
+The write path knows nothing of this. ``member`` and ``folder`` load only when there is a group.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import threading
 import weakref
 from functools import partial
 from itertools import islice
+from traceback import walk_stack
 from typing import TYPE_CHECKING, Any
 
 from ... import health, hooks
@@ -23,7 +24,7 @@ from ..registry import REGISTRY, CollectorRegistry
 from . import fork_baseline, masters
 
 if TYPE_CHECKING:
-    from .helper_gauges import Guest
+    from .helper_gauges import HelperGauges
     from .member import Member
     from .snapshots import Snapshot
 
@@ -32,9 +33,9 @@ _group: str | int | None = None
 _member: Member | None = None
 # A process that comes back to a group must be the same member, or its counts would be added twice.
 _members: dict[str | int, Member] = {}
-# True in the third kind of group. There the main process's gauges get no pid label.
-_informal = False
-_guest: Guest | None = None
+# True in a group of a program and its children. There the main process's gauges get no pid label.
+_led_by_program = False
+_helper_gauges: HelperGauges | None = None
 
 _started = False
 # For a child to know its parent, which may have ended by the time that it looks.
@@ -66,19 +67,12 @@ def start(directory: str | None = _UNCHANGED) -> None:
         if isinstance(_group, str) or (_is_host() and not _servers):
             publish()
             _leave()
-        if (_member is None or _informal) and (master := masters.find()):
+        if (_member is None or _led_by_program) and (master := masters.find()):
             _join(master)
 
 
-def start_late() -> None:
-    """At a scrape through the application's own route."""
+def start_if_grouped() -> None:
     if not _started and (os.environ.get(_VARIABLE) or masters.find()):
-        start()
-
-
-def start_in_a_server() -> None:
-    """At a declaration. A worker's counts must show even if that route never reaches this worker."""
-    if not _started and masters.find():
         start()
 
 
@@ -121,21 +115,21 @@ def serve_on(port: int) -> None:
     """Note a port that this process has opened."""
     ports.add(port)
     # With a port for each process, each is scraped, and merging would count everything several times.
-    if _informal and _parent_ports and port not in _parent_ports:
+    if _led_by_program and _parent_ports and port not in _parent_ports:
         with _lock:
             _leave()
 
 
 def _is_host() -> bool:
-    return _informal and _group == os.getpid()
+    return _led_by_program and _group == os.getpid()
 
 
-def _join(group: str | int, informal: bool = False) -> None:
-    global _group, _member, _informal
-    if not informal:
-        _release_guest()
+def _join(group: str | int, led_by_program: bool = False) -> None:
+    global _group, _member, _led_by_program
+    if not led_by_program:
+        _show_inherited_gauges()
     if group == _group:
-        _informal = _informal and informal
+        _led_by_program = _led_by_program and led_by_program
         return
     try:
         from .folder import Folder, PrivateFolder
@@ -152,7 +146,7 @@ def _join(group: str | int, informal: bool = False) -> None:
         fork_baseline.disown()
     if group not in _members:
         _members[group] = Member(Folder(group) if isinstance(group, str) else PrivateFolder(group), _snapshot)
-    _group, _member, _informal = group, _members[group], informal
+    _group, _member, _led_by_program = group, _members[group], led_by_program
     hooks.on_stop(_stop)
     watching.watch()
     _point_registries()
@@ -161,19 +155,19 @@ def _join(group: str | int, informal: bool = False) -> None:
 
 
 def _leave() -> None:
-    global _group, _member, _informal
+    global _group, _member, _led_by_program
     if _member is not None:
         _member.pause()
-    _group, _member, _informal = None, None, False
-    _release_guest()
+    _group, _member, _led_by_program = None, None, False
+    _show_inherited_gauges()
     _point_registries()
 
 
-def _release_guest() -> None:
-    global _guest
-    if _guest is not None:
-        _guest.release()
-    _guest = None
+def _show_inherited_gauges() -> None:
+    global _helper_gauges
+    if _helper_gauges is not None:
+        _helper_gauges.release()
+    _helper_gauges = None
 
 
 def _point_registries() -> None:
@@ -185,11 +179,13 @@ def _snapshot() -> Snapshot:
     from .snapshots import Entry, Snapshot
 
     def own_part(table: Table) -> Table:
-        return guest.own_part(table) if guest else table
+        return hidden.own_part(table) if hidden else table
 
-    if _guest is not None and _guest.is_orphan():  # The program has become a daemon, and this is it.
-        _release_guest()
-    guest, registries = _guest, list(_registries.items())
+    if (
+        _helper_gauges is not None and _helper_gauges.is_orphan()
+    ):  # The program has become a daemon, and this is it.
+        _show_inherited_gauges()
+    hidden, registries = _helper_gauges, list(_registries.items())
     entries = [
         Entry(slot, False, own_part(table)) for slot, registry in registries for table in registry._tables()
     ]
@@ -208,10 +204,10 @@ def _instruments() -> list[Any]:
 def _expect_child() -> None:
     """A child is about to start. If its counts should show, there must be a group for it."""
     with _lock:
-        if _member is None or _informal:
+        if _member is None or _led_by_program:
             start()
         if _member is None and _servers:
-            _join(os.getpid(), informal=True)
+            _join(os.getpid(), led_by_program=True)
 
 
 def _invite_children() -> None:
@@ -226,34 +222,32 @@ class _Invitation:
 
     def __reduce__(self) -> tuple[Any, ...]:
         _expect_child()
-        return partial, (_accept, _group, _informal, ports | _parent_ports)
+        return partial, (_accept, _group, _led_by_program, ports | _parent_ports)
 
 
-def _accept(group: str | int | None, informal: bool, parent_ports: set[int]) -> None:
+def _accept(group: str | int | None, led_by_program: bool, parent_ports: set[int]) -> None:
     global _directory, _started
     if group is not None and _member is None:
         _started = True
         _directory = group if isinstance(group, str) else None
         _parent_ports.update(parent_ports)
-        if informal:
-            _become_guest(os.getppid())
-        _join(group, informal)
+        if led_by_program:
+            _hide_inherited_gauges(os.getppid())
+        _join(group, led_by_program)
 
 
-def _become_guest(host: int) -> None:
-    global _guest
-    from .helper_gauges import Guest
+def _hide_inherited_gauges(host: int) -> None:
+    global _helper_gauges
+    from .helper_gauges import HelperGauges
 
-    _release_guest()
-    _guest = Guest(_instruments(), host)
+    _show_inherited_gauges()
+    _helper_gauges = HelperGauges(_instruments(), host)
 
 
 def _forks_to_exec() -> bool:
     """The subprocess module runs fork hooks when it is given a preexec_fn, and gevent's always does."""
-    return any(
-        masters.module_of(frame) in ("subprocess", "gevent.subprocess")
-        for frame in islice(masters.stack(sys._getframe()), 8)
-    )
+    callers = islice(walk_stack(sys._getframe()), 8)
+    return any(frame.f_globals.get("__name__") in ("subprocess", "gevent.subprocess") for frame, _ in callers)
 
 
 def _before_fork() -> None:
@@ -277,8 +271,8 @@ def _after_fork() -> None:
         _group = None
     elif parent is not None and _group is not None:
         _start_from_zero(in_group=True)
-        if _informal:
-            _become_guest(_forking_pid)
+        if _led_by_program:
+            _hide_inherited_gauges(_forking_pid)
         _member = _members[_group] = parent.child()
     elif "otlp" in settings.active.backend:  # The collector adds up the processes.
         _start_from_zero(in_group=False)

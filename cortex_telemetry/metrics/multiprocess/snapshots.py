@@ -31,7 +31,7 @@ class DamagedSnapshot(ValueError):
 class Entry(NamedTuple):
     # Which registry the table is from: 0 is REGISTRY.
     slot: int
-    # What removed series had counted. It adds to a series only while some process still has that series.
+    # The counts of removed series. They add to a series only while some process still has that series.
     retired: bool
     table: Table
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
 from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
 from ... import health
+from ...transport import gzipped
 from ..formats.exposition import render
 from ..formats.negotiation import accepts_gzip, choose_format
 from ..multiprocess import membership
@@ -17,11 +18,9 @@ from ..registry import REGISTRY, Restricted
 
 _ALLOW = ("Allow", "OPTIONS,GET,HEAD")
 _PLAIN = ("Content-Type", "text/plain; charset=utf-8")
-# Higher levels take several times as long, and save little on such regular text.
-_GZIP_LEVEL = 1
 
 
-class Request(NamedTuple):
+class ScrapeRequest(NamedTuple):
     method: str
     path: str
     query: str
@@ -35,7 +34,7 @@ class Response(NamedTuple):
     body: bytes
 
 
-def respond(registry: Any, request: Request, compress: bool = True) -> Response:
+def respond(registry: Any, request: ScrapeRequest, compress: bool = True) -> Response:
     """The answer to ``request``. Any path but the favicon's gives the metrics."""
     if request.method == "OPTIONS":
         status, headers, body = HTTPStatus.OK, [_ALLOW, _PLAIN], b""
@@ -53,7 +52,7 @@ def respond(registry: Any, request: Request, compress: bool = True) -> Response:
     return Response(status, headers, b"" if request.method == "HEAD" else body)
 
 
-def _scrape(registry: Any, request: Request, compress: bool) -> Response:
+def _scrape(registry: Any, request: ScrapeRequest, compress: bool) -> Response:
     style, content_type = choose_format(request.accept)
     names = parse_qs(request.query).get("name[]") if request.query else None
     pieces = render(Restricted(registry, names) if names else registry, style)
@@ -66,19 +65,12 @@ def _scrape(registry: Any, request: Request, compress: bool) -> Response:
     return Response(HTTPStatus.OK, headers, b"".join(pieces))
 
 
-def gzipped(pieces: Iterable[bytes]) -> bytes:
-    import zlib
-
-    compressor = zlib.compressobj(_GZIP_LEVEL, wbits=16 + zlib.MAX_WBITS)
-    return b"".join([*map(compressor.compress, pieces), compressor.flush()])
-
-
 def make_wsgi_app(registry: Any = REGISTRY, disable_compression: bool = False) -> Callable[..., list[bytes]]:
     """A WSGI application that serves ``registry``. With several workers, it shows them all."""
 
     def application(environ: dict[str, Any], start_response: Callable[..., object]) -> list[bytes]:
         fields = ("PATH_INFO", "QUERY_STRING", "HTTP_ACCEPT", "HTTP_ACCEPT_ENCODING")
-        request = Request(
+        request = ScrapeRequest(
             environ.get("REQUEST_METHOD", "GET"), *[environ.get(field) or "" for field in fields]
         )
         status, headers, body = respond(registry, request, not disable_compression)
@@ -124,7 +116,7 @@ class AsgiApp:
             return b",".join(values).decode("latin-1")
 
         query = scope.get("query_string", b"").decode("latin-1")
-        request = Request(
+        request = ScrapeRequest(
             scope.get("method", "GET"),
             scope.get("path", ""),
             query,

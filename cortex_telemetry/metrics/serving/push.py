@@ -10,11 +10,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, urlsplit
 
 from ...files import replace_file
 from ...redaction.credentials import printable
 from ...text import encodable
+from ...transport import basic_auth, client_tls, gzipped, login_of
 from ..formats.escaping import UNDERSCORES, escaped_name
 from ..formats.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from ..registry import REGISTRY
@@ -48,7 +49,7 @@ def basic_auth_handler(
     password: str | None = None,
 ) -> Callable[[], None]:
     if username is not None and password is not None:
-        headers = [*headers, _authorization(username, password)]
+        headers = [*headers, ("Authorization", basic_auth(username, password))]
     return _sender(url, method, timeout, headers, data)
 
 
@@ -63,15 +64,8 @@ def tls_auth_handler(
     cafile: str | None = None,
 ) -> Callable[[], None]:
     """Send with a client certificate. ``cafile`` holds the authority of the gateway's own."""
-    import ssl
-
-    context = ssl.create_default_context(cafile=cafile)
-    context.load_cert_chain(certfile, keyfile)
-    return _sender(url, method, timeout, headers, data, urllib.request.HTTPSHandler(context=context))
-
-
-def _authorization(username: str, password: str) -> tuple[str, str]:
-    return "Authorization", "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+    https = urllib.request.HTTPSHandler(context=client_tls(cafile, certfile, keyfile))
+    return _sender(url, method, timeout, headers, data, https)
 
 
 def _sender(
@@ -138,11 +132,7 @@ def _body(registry: Any, compression: str | None) -> tuple[bytes, Headers]:
     if compression not in (None, "gzip"):
         raise ValueError(f"Unknown compression {compression!r}. Use 'gzip' or None.")
     data = generate_latest(REGISTRY if registry is None else registry)
-    if compression is None:
-        return data, []
-    from .apps import gzipped
-
-    return gzipped([data]), [("Content-Encoding", "gzip")]
+    return (gzipped([data]), [("Content-Encoding", "gzip")]) if compression else (data, [])
 
 
 def _call(
@@ -160,9 +150,11 @@ def _call(
         raise ValueError("The gateway must be an http or https address, such as localhost:9091.")
     if not job:
         raise ValueError("A push needs the name of its job, such as job='nightly'.")
-    headers = [("Content-Type", CONTENT_TYPE_PLAIN_0_0_4), *headers]
-    if address.username is not None:
-        headers.append(_authorization(unquote(address.username), unquote(address.password or "")))
+    headers = [
+        ("Content-Type", CONTENT_TYPE_PLAIN_0_0_4),
+        *headers,
+        *login_of(address, "Authorization").items(),
+    ]
     pairs = [("job", job), *sorted((grouping_key or {}).items())]
     path = "".join(_path_segments(str(name), str(value)) for name, value in pairs)
     url = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}/metrics{path}"

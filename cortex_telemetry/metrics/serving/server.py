@@ -16,7 +16,7 @@ from ... import health, hooks
 from ...lifecycle import threads
 from ..multiprocess import membership
 from ..registry import REGISTRY
-from .apps import Request, respond
+from .apps import ScrapeRequest, respond
 
 # One more connection closes the oldest, so slow clients can neither use up threads nor keep others out.
 MAX_CONNECTIONS = 128
@@ -44,7 +44,7 @@ class MetricsHandler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         accepted = [",".join(self.headers.get_all(name, ())) for name in ("Accept", "Accept-Encoding")]
-        status, headers, body = respond(self.registry, Request(self.command, path, query, *accepted))
+        status, headers, body = respond(self.registry, ScrapeRequest(self.command, path, query, *accepted))
         self.send_response(status)
         for name, value in headers:
             self.send_header(name, value)
