@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from ..records import Score, SpanRecord, UsageEvent
+if TYPE_CHECKING:
+    from ..records import Score, SpanRecord, UsageEvent
 
 
 class Backend:

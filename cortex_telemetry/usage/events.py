@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from ..context.stacks import keep_out_of_new_threads
 from ..lifecycle.observers import Observer
-from ..records import Score, UsageEvent, frozen, thawed
+from ..records import UsageEvent, frozen, thawed
 from ..redaction.scrubbing import Scrubber
+
+if TYPE_CHECKING:
+    from ..records import Score
 
 Ledger = Callable[[UsageEvent, int], object]
 
