@@ -1,4 +1,4 @@
-"""What leaves the application: finished spans and usage events.
+"""The records that leave the application: finished spans, usage events and scores.
 
 A backend can trust a record. Credentials are masked, limits are applied, and every value is strict
 JSON: None, a bool, an int64, a finite float, text that encodes as UTF-8, or a list or dict of those.
@@ -8,12 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import datetime, timezone
+from decimal import Context, Decimal
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 # No call comes near this, and millions of them still add up within 64 bits.
 MAX_COUNT = 10**12
 _MAX_TOTAL = 2**63 - 1  # a total is a sum of counts
+# A stated charge is a whole number of 10**-CHARGE_DIGITS dollars, so that a store can add charges exactly.
+CHARGE_DIGITS = 10
+_MAX_CHARGE = 10**6
 
 
 class SpanEvent(NamedTuple):
@@ -80,10 +84,10 @@ class Tokens(NamedTuple):
 
 
 class UsageEvent(NamedTuple):
-    """One model call: facts, and no money."""
+    """One model call, as the provider reported it. Its cost is worked out from a price table."""
 
     event_id: str
-    operation: str  # chat, embeddings, image or audio
+    operation: str  # chat, embeddings, image, audio, video or cache; batch or agent for a sum of requests
     provider: str
     model: str
     requested_model: str
@@ -99,6 +103,10 @@ class UsageEvent(NamedTuple):
     provider_request_id: str | None = None
     # Why the counts may fall short. Such an event reaches the ledger but never the observer.
     incomplete: str | None = None
+    # The names and amounts of usage that has no place in Tokens. Each needs a price of its own.
+    unknown_counts: tuple[tuple[str, int], ...] = ()
+    charged_usd: Decimal | None = None  # the charge that the reply itself states
+    endpoint: str | None = None  # the method and path of a request that may cost money and was not read
 
     def to_dict(self) -> dict[str, Any]:
         """The event as plain JSON values."""
@@ -106,6 +114,8 @@ class UsageEvent(NamedTuple):
         fields["tokens"] = self.tokens and _tokens_to_dict(self.tokens)
         fields["context"] = thawed(self.context)
         fields["time"] = self.time.isoformat()
+        fields["unknown_counts"] = dict(self.unknown_counts)
+        fields["charged_usd"] = None if self.charged_usd is None else f"{self.charged_usd:f}"
         return fields
 
     @classmethod
@@ -129,6 +139,8 @@ class UsageEvent(NamedTuple):
             "context": frozen(thawed(_mapping("Its 'context'", known.get("context") or {}))),
             "streamed": known.get("streamed") in (True, "true"),
             "time": _time_from_json(known.get("time")),
+            "unknown_counts": _unknown_counts_from_dict(known.get("unknown_counts")),
+            "charged_usd": _charge_from_json(known.get("charged_usd")),
         }
         for name in ("operation", "requested_model", "service_tier"):
             if not isinstance(known.get(name, ""), str):
@@ -140,6 +152,30 @@ class UsageEvent(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UsageEvent.from_dict, (self.to_dict(),)
+
+
+class Score(NamedTuple):
+    """A judgement of a trace or of one span in it, such as a user's rating or an evaluator's verdict."""
+
+    score_id: str
+    name: str
+    value: float | bool | str
+    time_ns: int
+    trace_id: str
+    span_id: str | None = None
+    comment: str | None = None
+    context: Mapping[str, Any] | None = None  # the attribution, as plain data, so that prune finds a tenant's
+
+
+def as_charge(value: Any) -> Decimal | None:
+    """An amount of dollars, rounded to CHARGE_DIGITS, or None for anything else."""
+    if type(value) not in (float, int, str, Decimal):
+        return None
+    exact = Context(prec=40, traps=[])
+    amount = exact.create_decimal(str(value))
+    if not amount.is_finite() or not 0 <= amount <= _MAX_CHARGE:
+        return None
+    return exact.quantize(amount, exact.scaleb(1, -CHARGE_DIGITS))
 
 
 def as_count(value: Any) -> int | None:
@@ -197,6 +233,23 @@ def _tokens_from_dict(value: Any, nested: bool = False) -> Tokens:
     others = {} if nested else _mapping("Its 'tokens.other_models'", given.get("other_models") or {})
     counts.append(tuple((model, _tokens_from_dict(part, nested=True)) for model, part in others.items()))
     return Tokens._make(counts)
+
+
+def _unknown_counts_from_dict(value: Any) -> tuple[tuple[str, int], ...]:
+    counts = []
+    for name, given in _mapping("Its 'unknown_counts'", value or {}).items():
+        count = as_count(given)
+        if count is None:
+            raise _not_an_event(f"Its 'unknown_counts.{name}'", "a whole number, not negative", given)
+        counts.append((str(name), count))
+    return tuple(counts)
+
+
+def _charge_from_json(value: Any) -> Decimal | None:
+    charge = as_charge(value)
+    if charge is None and value is not None:
+        raise _not_an_event("Its 'charged_usd'", "an amount of dollars", value)
+    return charge
 
 
 def _time_from_json(value: Any) -> datetime:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime, time
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_HALF_EVEN, Context, Decimal
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...records import Tokens, in_utc
 
@@ -42,7 +42,18 @@ EXACT = Context(prec=100, rounding=ROUND_HALF_EVEN, Emin=MIN_EMIN, Emax=MAX_EMAX
 _fma = EXACT.fma
 _ZERO = Decimal(0)
 _NAN = Decimal("NaN")
+ALONE = -1
+_BITS = [1 << position for position in range(len(Tokens._fields))]
 _ONLY_TEXT = Tokens()[6:]
+
+
+class Cost(NamedTuple):
+    """The known part of a cost, in dollars, and why any rest is unpriced."""
+
+    known: Decimal = _ZERO
+    cache_saved: Decimal = _ZERO  # the discount on cache reads, less the premium on cache writes
+    gaps: tuple[str, ...] = ()  # reasons that usage.reasons explains; none if ``known`` is the whole cost
+    stated: bool = False  # the amount is the reply's own, and not from the table
 
 
 class Rates:
@@ -93,6 +104,17 @@ def is_additive(tokens: Tokens) -> bool:
     audio = tokens.input_audio or tokens.output_audio
     tools = tokens.web_searches or tokens.file_searches or tokens.tool_images
     return not (tokens.other_models or audio or tools) and min(_split(tokens)) >= 0
+
+
+def shape_of(tokens: Tokens) -> int:
+    """A bit for each kind of count that a call has, or ALONE if the call cannot be priced as part of a sum.
+
+    Calls of one shape lack the same prices, and pricing their sum gives the sum of their prices.
+    """
+    counts = _split(tokens)
+    if tokens.other_models or min(counts) < 0:
+        return ALONE
+    return sum(compress(_BITS, counts))
 
 
 def _split(tokens: Tokens) -> tuple[int, ...]:

@@ -19,6 +19,7 @@ class PriceError(ValueError):
 
 class Sheet:
     def __init__(self, heading: Mapping[str, Any], rows: Iterable[Row] = ()) -> None:
+        self.heading = heading
         self.version: str = heading["version"]
         self.as_of = date.fromisoformat(heading["as_of"]) if "as_of" in heading else None
         # The tier of a row that names none. None means that it fits every tier.

@@ -5,17 +5,19 @@ A call that no row fits costs None, never zero.
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator
 from datetime import date, datetime, timezone
 from decimal import Decimal
 from functools import cache
 from operator import sub
+from typing import NamedTuple
 
 from ... import health
 from ...records import Tokens, UsageEvent, in_utc
 from .names import MAX_NAME, STANDARD, is_route_to, model_forms, provider_key, tier_key
-from .rates import EXACT, Rates, Row, is_additive
+from .rates import EXACT, Cost, Rates, Row, is_additive
 from .row_index import BundledSheet, PriceError, Sheet
 
 __all__ = ["PriceError", "PriceTable", "cost_of", "is_additive", "load_prices", "use_file"]
@@ -23,6 +25,14 @@ __all__ = ["PriceError", "PriceTable", "cost_of", "is_additive", "load_prices", 
 _MAX_REMEMBERED = 4096
 _UTC = timezone.utc
 _bundled = cache(BundledSheet)
+
+
+class Boundaries(NamedTuple):
+    """The sorted values at which a model's rate may change. A value on a boundary is in the band above."""
+
+    input_tokens: tuple[int, ...]
+    starts: tuple[datetime, ...]
+    seconds_of_week: tuple[int, ...]  # since Monday 00:00 UTC
 
 
 class PriceTable:
@@ -59,6 +69,40 @@ class PriceTable:
             return self._cost_of_several(event, tokens, moment)
         rates = self._rates(event, event.model, event.requested_model, tokens.input, moment)
         return None if rates is None else rates.charge(tokens, 1)
+
+    def price(self, event: UsageEvent) -> Cost:
+        """The known part of the call's cost, and why any rest is unpriced."""
+        cost = self.cost(event)
+        return Cost(gaps=("no_price",) if event.tokens else ()) if cost is None else Cost(cost)
+
+    def price_group(self, example: UsageEvent, total: Tokens, calls: int, charged: Decimal | None) -> Cost:
+        """The cost of ``calls`` calls whose counts add up to ``total``, and stated charges to ``charged``."""
+        cost = self.cost_of_group(example, total, calls)
+        return Cost(gaps=("no_price",)) if cost is None else Cost(cost)
+
+    def boundaries(self, provider: str, model: str, requested_model: str = "") -> Boundaries:
+        rates = [Rates(row) for _, row, _ in self.matches(provider, model, requested_model)]
+        clocks = {at.hour * 3600 + at.minute * 60 for each in rates for at in each.hours or ()}
+        return Boundaries(
+            tuple(sorted({each.above + 1 for each in rates if each.above >= 0})),
+            tuple(sorted({each.start for each in rates if each.start})),
+            tuple(sorted(day * 86_400 + clock for day in range(7) for clock in clocks)),
+        )
+
+    def to_json(self) -> str:
+        """The user's own rows as the text of a price file, or "" if there are none."""
+        own = self._own
+        if own is None:
+            return ""
+        rows = [row for provider in own.providers() for row in own.rows_of(provider)]
+        return json.dumps({**own.heading, "prices": rows}, default="{:f}".format, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> PriceTable:
+        """The table that ``to_json`` described. Anything else raises PriceError."""
+        from .price_files import parse
+
+        return cls(parse(text.encode(), "the stored prices") if text else None)
 
     def cost_of_group(self, example: UsageEvent, total: Tokens, calls: int) -> Decimal | None:
         """The cost of ``calls`` calls like ``example``, whose counts add up to ``total``.
@@ -172,6 +216,11 @@ def use_file(path: str | None) -> None:
     """Make ``cost_of`` use this price file, or none. A bad file raises PriceError and changes nothing."""
     global _active
     _active = load_prices(path)
+
+
+def active_table() -> PriceTable:
+    """The table that ``configure(prices=...)`` chose."""
+    return _active
 
 
 def cost_of(event: UsageEvent, at: datetime | date | None = None) -> Decimal | None:

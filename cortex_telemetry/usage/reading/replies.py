@@ -5,6 +5,7 @@ Nothing here raises. What cannot be read gives a ``Reading`` without tokens.
 
 from __future__ import annotations
 
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from ... import health
@@ -25,6 +26,10 @@ class Reading(NamedTuple):
     operation: str | None = None  # chat or embeddings
     failed: bool = False  # the stream held an error event
     truncated: bool = False  # the stream gave opening counts, and not yet the closing ones
+    finish_reasons: tuple[str, ...] = ()  # in the provider's own words
+    unknown_counts: tuple[tuple[str, int], ...] = ()
+    charged_usd: Decimal | None = None
+    pending: bool = False  # the work goes on at the provider, and a later reply with this id has its usage
 
 
 _NO_COUNTS = (None, None)
@@ -104,7 +109,8 @@ def _read(body: Fields) -> Reading:
     if request_id is not None:
         request_id = text(request_id)
     return tuple.__new__(
-        Reading, (tokens, model, tier, text(response_id), request_id, operation, False, False)
+        Reading,
+        (tokens, model, tier, text(response_id), request_id, operation, False, False, (), (), None, False),
     )
 
 
