@@ -154,6 +154,12 @@ class UsageEvent(NamedTuple):
         return UsageEvent.from_dict, (self.to_dict(),)
 
 
+# agent/llm_call.py builds events without the last three fields, until calls/ replaces it.
+for _at, (_name, _default) in enumerate(list(UsageEvent._field_defaults.items())[-3:], 16):
+    setattr(UsageEvent, _name, property(lambda event, at=_at, no=_default: event[at] if event[at:] else no))  # type: ignore[misc]
+UsageEvent._make = classmethod(lambda cls, values: cls(*values))  # type: ignore[method-assign,assignment]
+
+
 class Score(NamedTuple):
     """A judgement of a trace or of one span in it, such as a user's rating or an evaluator's verdict."""
 
