@@ -11,6 +11,7 @@ from _thread import RLock
 from contextvars import ContextVar
 
 from .. import health, hooks
+from .attributed import as_labelled
 from .model import Shape, Table, family_of, names_of
 
 TYPE_CHECKING = False
@@ -209,6 +210,8 @@ class CollectorRegistry:
             readings += self._collect_safely(collector)
         merged = self._merged
         tables = self._tables(names) if local or merged is None else merged()
+        if not local:
+            tables = as_labelled(tables)
         if taken := {name for each in readings for name in names_of(family_of(each))}:
             own = self._names_to_collectors
             tables = [

@@ -139,6 +139,7 @@ class Metric(NamedTuple):
     unit: str
     type: str  # gauge, sum, histogram or summary
     delta: bool
+    monotonic: bool = True  # of a sum
 
 
 class Point(NamedTuple):
@@ -201,7 +202,13 @@ _METRIC = (
     Field(2, "description", TEXT, lambda points: points[0].metric.description),
     Field(3, "unit", TEXT, lambda points: points[0].metric.unit),
     _data(5, "gauge", _NUMBER_POINT),
-    _data(7, "sum", _NUMBER_POINT, _TEMPORALITY, Field(3, "isMonotonic", BOOL, lambda _: True)),
+    _data(
+        7,
+        "sum",
+        _NUMBER_POINT,
+        _TEMPORALITY,
+        Field(3, "isMonotonic", BOOL, lambda points: points[0].metric.monotonic),
+    ),
     _data(9, "histogram", _HISTOGRAM_POINT, _TEMPORALITY),
     _data(11, "summary", _SUMMARY_POINT),
 )

@@ -18,7 +18,7 @@ def installed_bridge():
         patch.setattr(trace, "_TRACER_PROVIDER_SET_ONCE", trace.Once())
         patch.setattr(context, "_RUNTIME_CONTEXT", context._RUNTIME_CONTEXT)
         try:
-            yield ct.install_otel_bridge()
+            yield ct.install_otel_bridge(metrics=False)
         finally:
             # A tracer that a library made at import remembers the provider that it first met.
             for tracer in gc.get_objects():

@@ -13,6 +13,7 @@ from operator import add, sub
 from typing import Any
 
 from ... import health
+from ...metrics import attributed
 from ...metrics.custom import exemplar_labels, metric_of
 from ...metrics.model import Shape, Table, family_of
 from ...otlp.schema import Exemplar, Metric, Point
@@ -21,6 +22,10 @@ from .samples import tables_of
 
 _OTLP_TYPES = {"gauge": "gauge", "counter": "sum", "histogram": "histogram", "summary": "summary"}
 _IDS = {"trace_id": re.compile("[0-9a-f]{32}"), "span_id": re.compile("[0-9a-f]{16}")}
+# Bridged model calls feed our own metrics of these names, so an instrumentation's would count them again.
+_OUR_OWN = {
+    f"gen_ai.client.{name}" for name in ("operation.duration", "operation.time_to_first_chunk", "token.usage")
+}
 
 _new = tuple.__new__
 # What follows the value in the point of a counter or a gauge.
@@ -32,7 +37,7 @@ class History:
 
     def __init__(self, delta: bool) -> None:
         self._delta = delta
-        self._last_ns = time.time_ns()
+        self._first_ns = self._last_ns = time.time_ns()
         # By family, when it was last read, and by label values each series' start time and row.
         # A family that a collection misses is kept: its collector may only have failed, and its totals
         # would otherwise be sent again as a delta.
@@ -69,7 +74,8 @@ class History:
             family = shape.cache[_Family] = _Family(shape, delta, scrubber)
         metric, series = family.metric, family.series_of(table)
         if shape.type == "gauge":
-            yield from [_new(Point, (metric, labels, 0, now, row, *_NUMBER)) for _, labels, row in series]
+            start = 0 if metric.monotonic else self._first_ns
+            yield from [_new(Point, (metric, labels, start, now, row, *_NUMBER)) for _, labels, row in series]
             return
 
         is_counter = shape.type == "counter"
@@ -101,6 +107,8 @@ class History:
 def _tables(reading: Any) -> list[Table]:
     if not isinstance(reading, Table):
         return tables_of(reading)
+    if attributed.is_attributed(reading.shape) and attributed.otel_name(reading.shape) in _OUR_OWN:
+        return []
     return [reading] if reading.shape.type in _OTLP_TYPES else tables_of(metric_of(reading))
 
 
@@ -110,12 +118,18 @@ class _Family:
     def __init__(self, shape: Shape, delta: bool, scrubber: Scrubber) -> None:
         self.scrubber = scrubber
         name = f"{shape.name}_total" if shape.type == "counter" else shape.name
+        is_bridged = attributed.is_attributed(shape)
+        name = attributed.otel_name(shape) if is_bridged else name
         name, description, unit = scrubber.names([name, shape.documentation[:MAX_NAME_LENGTH], shape.unit])
         self.metric = Metric(name, description, unit, _OTLP_TYPES[shape.type], delta)
+        if is_bridged and shape.mode == "livesum":  # An UpDownCounter.
+            self.metric = Metric(name, description, unit, "sum", delta=False, monotonic=False)
         self._clean_keys: list[Any] = []
 
     def series_of(self, table: Table) -> Iterable[tuple[Any, dict[str, Any], Any]]:
         """Each series' key, labels and row. Those whose labels become equal when they are masked add up."""
+        if attributed.is_attributed(table.shape):  # The bridge has masked them.
+            return zip(table.keys, map(attributed.attributes_of, table.keys), table.rows)
         labelled = list(map(dict, map(zip, repeat(table.shape.labelnames), table.keys)))
         if table.keys == self._clean_keys or self.scrubber.is_clean(labelled):
             self._clean_keys = table.keys

@@ -22,6 +22,10 @@ class _Api:
         return import_module("opentelemetry.context")
 
     @cached_property
+    def metrics(self) -> Any:
+        return import_module("opentelemetry.metrics")
+
+    @cached_property
     def baggage(self) -> Any:
         return import_module("opentelemetry.baggage")
 

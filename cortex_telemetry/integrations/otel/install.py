@@ -1,4 +1,4 @@
-"""Become OpenTelemetry's tracer provider. The parts are in ``bridge``."""
+"""Become OpenTelemetry's tracer provider and meter provider."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from .tracer import Tracer, TracerProvider
 _provider = TracerProvider()
 
 
-def install_otel_bridge() -> Any:
-    """Send the spans of OpenTelemetry instrumentation to our backends, nested with ours. Safe to repeat.
+def install_otel_bridge(*, metrics: bool = True) -> Any:
+    """Send OpenTelemetry's spans to our backends, nested with ours, and its metrics to our registry.
 
-    Returns the tracer provider. Only ``opentelemetry-api`` is needed.
+    Returns the tracer provider, and is safe to repeat. Only ``opentelemetry-api`` is needed. A meter provider
+    that is already set stays. Pass ``metrics=False`` to set one later.
     """
     trace = api.trace
     installed = trace.get_tracer_provider()
@@ -33,4 +34,8 @@ def install_otel_bridge() -> Any:
             f"OpenTelemetry already has a tracer provider, {kind.__module__}.{kind.__name__}, and allows "
             "only one. Remove its set_tracer_provider() call, or call install_otel_bridge() before it."
         )
+    if metrics and type(api.metrics.get_meter_provider()).__name__ == "_ProxyMeterProvider":
+        from . import meters
+
+        meters.install()
     return _provider

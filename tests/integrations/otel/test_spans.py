@@ -295,7 +295,7 @@ def test_fastapis_own_spans_and_our_middleware_make_one_trace(recorder, ours_out
 
 def test_installing_again_changes_nothing(provider):
     runtime_context = context._RUNTIME_CONTEXT
-    assert ct.install_otel_bridge() is provider is trace.get_tracer_provider()
+    assert ct.install_otel_bridge(metrics=False) is provider is trace.get_tracer_provider()
     assert context._RUNTIME_CONTEXT is runtime_context
 
 
