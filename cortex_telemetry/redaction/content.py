@@ -6,30 +6,35 @@ content, so in the GenAI namespaces all text is content unless its key is known 
 
 from __future__ import annotations
 
-import json
 import re
+import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from ..config import settings
 from . import credentials, cuts
-from .copying import CUT, Copier
+from .copying import Copier
 from .messages import dumped
 from .messages import reply_text as reply_text
 from .scrubbing import Scrubber
+from .shortening import shortened
 
 # Content on a span of any origin.
 _PAYLOAD_KEYS = frozenset(
     "all_messages_events completion final_result input.value messages model_request_parameters output.value "
+    "tool_input tool_args tool_output tool_result kwargs "
     "prompt request_data response_data tool_arguments tool_response transcript".split()
 )
 CONTENT_KEYS = _PAYLOAD_KEYS.union(
-    "system_prompt response input output arguments args params result gen_ai.input.messages "
+    "system_prompt response input output arguments args params parameters result gen_ai.input.messages "
     "gen_ai.output.messages gen_ai.system_instructions gen_ai.tool.call.arguments "
     "gen_ai.tool.call.result".split()
 )
-_FOREIGN_KEYS = _PAYLOAD_KEYS.union("embeddings events inputs transcription_settings url.query".split())
+_FOREIGN_KEYS = _PAYLOAD_KEYS.union(
+    "embeddings events inputs parameters transcription_settings url.query".split()
+)
+_BOUND_VALUES = ("db.query.parameter", "db.operation.parameter", "db.statement.param", "db.params")
 _GENAI_NAMESPACES = tuple(
     f"{name}."
     for name in "ai agno anthropic autogen braintrust crewai embedding gcp.vertex.agent gen_ai haystack "
@@ -45,6 +50,8 @@ _CONTENT_PART = re.compile(
     r"(?:^|\.)(?:arguments?|args|result|content|messages?|prompts?|completions?|(?:input|output)_messages"
     r"|documents|embeddings|parameters|metadata|decision)(?:$|\.)"
 )
+_COUNTS = ("llm.token_count.", "llm.cost.", "llm.usage.", "gen_ai.usage.", "ai.usage.")
+_MASKING_MARGIN = 8192
 _NUMBERS = (int, float, bool)
 
 
@@ -70,7 +77,7 @@ def is_genai(name: object) -> bool:
 
 def is_foreign_content(key: object) -> bool:
     """Whether other instrumentation puts content under ``key``, outside the GenAI namespaces."""
-    return key in _FOREIGN_KEYS
+    return key in _FOREIGN_KEYS or (isinstance(key, str) and key.startswith(_BOUND_VALUES))
 
 
 def is_harmless(key: object, value: object) -> bool:
@@ -80,23 +87,25 @@ def is_harmless(key: object, value: object) -> bool:
 
 @lru_cache(10_000)
 def _is_harmless(key: str, is_number: bool) -> bool:
-    if is_number and key.endswith(("tokens", "count")):
+    if is_number and (key.endswith(("tokens", "count")) or key.startswith(_COUNTS)):
         return True
     return not _CONTENT_PART.search(key) and (is_number or bool(_HARMLESS.search(key)))
 
 
 def captured(value: Any) -> Any:
-    """A copy of ``value``. Past ``maxContentLength`` it becomes text, and is cut."""
+    """A copy of ``value``. Past ``maxContentLength`` it keeps its form and loses its middle."""
     active = settings.active
     limit = active.max_content_length
-    copier = Copier(max(limit, active.max_value_length), active.max_depth)
-    copied = copier.copy(dumped(value))
-    if copier.size <= limit:
+    # A long value is shortened first, since copying would keep only its start. The margin keeps
+    # credentials whole until they are masked: half of one would match no rule.
+    value = dumped(value)
+    rough = shortened(value, 2 * limit + _MASKING_MARGIN)
+    copier = Copier(max(2 * limit + _MASKING_MARGIN, active.max_value_length), active.max_depth)
+    copied = copier.copy(rough)
+    if copier.size <= limit and rough is value:
         return copied
-    # Masked before it is cut: half a credential would match no rule, and JSON text has no keys.
-    masked = Scrubber(credentials.active, limit + 1).scrub(copied)
-    text = masked if type(masked) is str else json.dumps(masked, ensure_ascii=False)
-    if len(text) <= limit:
-        return masked
-    cuts.report("content", "too_long", detail="Raise maxContentLength to keep more.")
-    return (text[: max(limit - len(CUT), 0)] + CUT)[:limit]
+    masked = Scrubber(credentials.active, sys.maxsize).scrub(copied)
+    fitted = shortened(masked, limit)
+    if fitted is not masked or rough is not value:
+        cuts.report("content", "too_long", detail="Raise maxContentLength to keep more.")
+    return fitted

@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import re
 from typing import Any
+from urllib.parse import quote
 
 from ..config import settings
+from ..context.stacks import SPAN, nodes
+from .literals import interpolated, wording
 
 _MAX_FRAMES = 64
 _MAX_CAUSES = 8
@@ -29,8 +32,9 @@ _QUOTING_MESSAGES = (
     ("Failed to invoke function", " with converted arguments"),
     ("Failed to parse parameter", " argument value"),
 )
-# Set on an exception whose text counts as content, for the spans that it has yet to leave.
+# Set on an exception that left a tool or a model call: the content that its message quotes.
 _WITHHELD = "_cortex_telemetry_withheld"
+_STEPS_WITH_CONTENT = ("llm_call", "tool_execution", "mcp_call")
 _HOW_TO_SEE = "(set captureContent to see the message)"
 
 
@@ -39,10 +43,10 @@ def is_failure(error: BaseException) -> bool:
     return isinstance(error, Exception) and type(error).__name__ != "CancelledError"
 
 
-def withhold(error: BaseException | None) -> None:
-    """Count the text of ``error`` as content from now on."""
+def withhold(error: BaseException | None, content: object = None) -> None:
+    """From now on, record ``error`` without the data that it quotes, such as any text in ``content``."""
     for each in _with_related(error):
-        vars(each)[_WITHHELD] = True
+        vars(each)[_WITHHELD] = (*vars(each).get(_WITHHELD, ()), *interpolated(each, content))[:_MAX_RELATED]
 
 
 def is_withheld(error: BaseException | None) -> bool:
@@ -71,12 +75,19 @@ def message_of(error: BaseException) -> str:
         if settings.active.capture_content:
             return str(error)
         if module.startswith(_PROVIDER_SDKS):
-            return _without_quotes(_provider_message(error))
-        if is_withheld(error):
-            return _HOW_TO_SEE
+            message = _without_raw_reply(_provider_message(error))
+            if (
+                _HOW_TO_SEE in message
+                or _status(error) in _STATUSES_WITHOUT_CONTENT
+                or not is_withheld(error)
+            ):
+                return message
+        quoted = [text for each in _with_related(error) for text in vars(each).get(_WITHHELD, ())]
         if module == "subprocess" or module.startswith(_HTTP_LIBRARIES):
-            return _without_arguments(error)
-        return _without_quotes(str(error))
+            return _without_arguments(error, quoted)
+        if is_withheld(error):
+            return wording(error, _without_raw_reply(str(error)), quoted)
+        return _without_raw_reply(str(error))
     except Exception:
         return f"<unprintable {type(error).__name__}>"
 
@@ -87,14 +98,14 @@ def _problem(problem: dict[str, Any]) -> str:
     return f"{'.'.join(map(str, place))}: {problem['type']}".removeprefix(": ")
 
 
-def _without_quotes(message: str) -> str:
+def _without_raw_reply(message: str) -> str:
     for start, marker in _QUOTING_MESSAGES:
         if message.startswith(start) and marker in message:
             return f"{message.partition(marker)[0]} {_HOW_TO_SEE}"
     return message
 
 
-def _without_arguments(error: BaseException) -> str:
+def _without_arguments(error: BaseException, quoted: list[str]) -> str:
     """A failed command keeps only its program, and a failed request its URL up to the query."""
     message, command = str(error), getattr(error, "cmd", None)
     if command:
@@ -103,12 +114,19 @@ def _without_arguments(error: BaseException) -> str:
             words[0] if words and "=" not in words[0] else ""
         )  # A shell's command may start with a value.
         return message.replace(str(command), f"{program} ...")
+    for text in quoted:  # A tool puts its arguments in the path as well.
+        if "/" not in text:
+            message = message.replace(f"/{text}", "/...").replace(f"/{quote(text, errors='replace')}", "/...")
     return re.sub(r"\?\S+?(?=['\"]?(?:\s|$))", "?...", message)
+
+
+def _status(error: BaseException) -> object:
+    return getattr(error, "status_code", None) or getattr(error, "code", None)
 
 
 def _provider_message(error: BaseException) -> str:
     body = getattr(error, "body", None) or getattr(error, "details", None)
-    status = getattr(error, "status_code", None) or getattr(error, "code", None)
+    status = _status(error)
     has_content = body or type(error).__name__.startswith(_CONTENT_ERRORS)
     if not has_content or status in _STATUSES_WITHOUT_CONTENT:
         return str(error)
@@ -122,12 +140,18 @@ def _provider_message(error: BaseException) -> str:
 
 def described(error: BaseException) -> dict[str, str]:
     """The attributes of an ``exception`` event."""
+    if not settings.active.capture_content and any(map(_holds_content, nodes(SPAN))):
+        withhold(error)
     message = message_of(error)
     return {
         "exception.type": type(error).__name__,
         "exception.message": message,
         "exception.stacktrace": _stack_trace(error, message),
     }
+
+
+def _holds_content(span: Any) -> bool:
+    return span.end_ns >= 0 and (span.name in _STEPS_WITH_CONTENT or "gen_ai.tool.name" in span.attributes)
 
 
 def _stack_trace(error: BaseException, message: str) -> str:

@@ -6,43 +6,39 @@ depends on no setting or machine, so any reader can compute it from the original
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from hashlib import sha256
 from operator import attrgetter
 from typing import Any
 
-from ..records import UsageEvent, frozen, thawed
+from ..records import UsageEvent, frozen
 from . import credentials
 from .scrubbing import Scrubber
 
-_TEXT_FIELDS = (
-    "provider",
-    "model",
-    "requested_model",
-    "service_tier",
-    "session_id",
-    "response_id",
-    "provider_request_id",
-)
+_TEXT_FIELDS = [
+    name
+    for name in "provider model requested_model service_tier session_id response_id provider_request_id "
+    "endpoint".split()
+    if name in UsageEvent._fields
+]
 _text_fields = attrgetter(*_TEXT_FIELDS)
+_MAX_LENGTH = 65_536
+_scrubber = Scrubber(credentials.active, _MAX_LENGTH)
 
 
 def stored_forms(value: str) -> tuple[str, str]:
     """The two spellings under which a store may hold ``value``. A query matches either."""
-    return value, fingerprint(value)
-
-
-def fingerprint(value: str) -> str:
-    return f"[masked:{sha256(value.encode('utf-8', 'replace')).hexdigest()[:16]}]"
-
-
-def masked_id(value: str) -> str:
-    """``value``, or its fingerprint if it holds a credential."""
-    return value if credentials.active.text(value) == value else fingerprint(value)
+    return value, credentials.fingerprint(value)
 
 
 def masked_event(event: UsageEvent) -> UsageEvent:
-    """The event as a file or a backend may see it. Any thread may call this."""
-    context: Mapping[str, Any] = Scrubber(credentials.active, 65_536).scrub(thawed(event.context))
-    texts: Any = {name: text and masked_id(text) for name, text in zip(_TEXT_FIELDS, _text_fields(event))}
-    return event._replace(context=frozen(context), **texts)
+    """The event as a file or a backend may see it, which is nearly always the same object."""
+    global _scrubber
+    scrubber = _scrubber
+    if scrubber.redactor is not credentials.active:
+        scrubber = _scrubber = Scrubber(credentials.active, _MAX_LENGTH)
+    plain = scrubber.redactor.plain_ids
+    for text in _text_fields(event):
+        if text not in plain and (masked := scrubber.identifier(text)) is not text:
+            changes: Any = {name: masked for name in _TEXT_FIELDS if getattr(event, name) == text}
+            event = event._replace(**changes)
+    context = scrubber.attribution(event.context)
+    return event if context is event.context else event._replace(context=frozen(context))

@@ -7,16 +7,23 @@ once, and all of the text as one string. ``scrub`` copies only what fails.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+from ..records import thawed
 from ..text import encodable
 from . import cuts
 from .copying import text_of
-from .credentials import MASK, Redactor, is_word, quotable
+from .credentials import MASK, Redactor, fingerprint, is_word, quotable
+from .key_names import PASSWORD, is_random, is_slug, words
 
 MAX_NAME_LENGTH = 1024
+# Spans are grouped and found by these, so masking must keep their values apart.
+_IDENTIFIER_KEYS = frozenset(
+    "tenant_id user_id request_id run_id parent_run_id feature session_id turn_id api_key_id".split()
+)
 _CONTAINERS = (dict, list)
 _MAX_CACHED = 10_000
 _INT64 = range(-(2**63), 2**63)
@@ -31,6 +38,57 @@ class Scrubber:
         # Names that need no change, and those of them that name no credential either.
         self._clean_names: set[str] = set()
         self._clean_keys: set[str] = set()
+
+    def identifier(self, text: Any) -> Any:
+        """A value that the bill is grouped by. It is the same object unless it had to change."""
+        if type(text) is not str:
+            return self.scrub(text)
+        masked = self.redactor.identifier(text)
+        return masked if masked.isascii() or (fit := encodable(masked)) == masked else fit
+
+    def attribution(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A scope's or a call's attribution, with fingerprints for credentials. Any thread may call this.
+
+        It is the same object if nothing had to change.
+        """
+        plain, own = self.redactor.plain_ids, fields.get("attributes")
+        for value in fields.values():
+            if value is not own and not self._is_plain(value, plain):
+                return self._masked_attribution(fields)
+        for key, value in own.items() if own else ():
+            if key not in self._clean_keys or not self._is_plain(value, plain):
+                return self._masked_attribution(fields)
+        return fields
+
+    def _is_plain(self, value: Any, plain: set[object]) -> bool:
+        if type(value) is str:
+            return value in plain or self.identifier(value) is value
+        return type(value) is bool or (type(value) is int and value in _INT64)
+
+    def _masked_attribution(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        given = thawed(dict(fields))
+        own = given.get("attributes") or {}
+        self._keys_are_clean([own])  # Notes the harmless keys, for the next call.
+        hidden = {key: value for key, value in own.items() if self.redactor.is_secret(key, value)}
+        secrets = quotable(hidden)
+        self.redactor.remember(secrets)
+        masked = {
+            key: self._identifier_beside(value, secrets) for key, value in given.items() if value is not own
+        }
+        if own:
+            masked["attributes"] = {
+                self._name(key): _stand_in(key, value)
+                if key in hidden
+                else self._identifier_beside(value, secrets)
+                for key, value in own.items()
+            }
+        return fields if masked == given else masked
+
+    def _identifier_beside(self, value: Any, secrets: Sequence[str]) -> Any:
+        """A tenant's name stays readable where it also stands under a key such as ``account_key``."""
+        if type(value) is str and any(secret in value and _is_unlike_an_id(secret) for secret in secrets):
+            return fingerprint(value)
+        return self.identifier(value)
 
     def is_clean(self, values: list[Any], secrets: Sequence[str] = ()) -> bool:
         """Whether ``scrub`` can be skipped for all of ``values``."""
@@ -63,9 +121,9 @@ class Scrubber:
         if len(self._clean_keys) > _MAX_CACHED:
             self._clean_keys = set()
         for key in unknown:
-            if not self.redactor.is_secret(key):
+            if not self.redactor.verdict(key):
                 self._clean_keys.add(key)
-            elif any(self._hides(key, each[key]) for each in dicts if key in each):
+            elif any(self.redactor.is_secret(key, each[key]) for each in dicts if key in each):
                 return False
         return True
 
@@ -79,12 +137,9 @@ class Scrubber:
             or any(any(map(pattern.search, texts)) for pattern in redactor.patterns)
         )
 
-    def _hides(self, key: str, value: Any) -> bool:
-        return value is not MASK and self.redactor.is_secret(key, value)
-
     def _is_secret_pair(self, items: list[Any]) -> bool:
         """A header as HTTP libraries list it: ``["authorization", "..."]``."""
-        return len(items) == 2 and type(items[0]) is str and self._hides(*items)
+        return len(items) == 2 and type(items[0]) is str and self.redactor.is_secret(*items)
 
     def names(self, names: list[Any]) -> list[str]:
         """Scrub the names of spans or events, or keys. Returns the same list if all are clean."""
@@ -142,7 +197,7 @@ class Scrubber:
     def _mask_by_key(self, value: Any, found: list[str], in_list: bool = False) -> Any:
         if type(value) is list:
             # On its own, ["auth", "login"] is two tags and no header.
-            if self._is_secret_pair(value) and (in_list or not is_word(value[1])):
+            if self._is_secret_pair(value) and (in_list or not _is_tag(*value)):
                 found += quotable(value[1])
                 return [value[0], MASK]
             return [
@@ -152,7 +207,9 @@ class Scrubber:
             return value
         masked = value.copy()
         for key, item in value.items():
-            if key not in self._clean_keys and self._hides(key if type(key) is str else text_of(key), item):
+            if key not in self._clean_keys and self.redactor.is_secret(
+                key if type(key) is str else text_of(key), item
+            ):
                 found += quotable(item)
                 masked[key] = MASK
             elif type(item) in _CONTAINERS:
@@ -164,7 +221,12 @@ class Scrubber:
         if kind is str:
             return self.redactor.text(encodable(value), secrets)[: self._max_length]
         if kind is dict:
-            return {self._name(key): self._fit(item, secrets) for key, item in value.items()}
+            return {
+                self._name(key): self._identifier_beside(item, secrets)[: self._max_length]
+                if key in _IDENTIFIER_KEYS and type(item) is str
+                else self._fit(item, secrets)
+                for key, item in value.items()
+            }
         if kind is list:
             return [self._fit(item, secrets) for item in value]
         if kind is int and value not in _INT64:
@@ -173,6 +235,23 @@ class Scrubber:
         if kind is float and not math.isfinite(value):
             return _NON_FINITE[repr(value)]
         return value
+
+
+def _stand_in(key: str, value: Any) -> str:
+    """A password gets no fingerprint, since guessing could reverse it."""
+    return (
+        fingerprint(str(value)) if type(value) in (str, int) and not re.search(PASSWORD, words(key)) else MASK
+    )
+
+
+def _is_unlike_an_id(secret: str) -> bool:
+    return is_random(secret) and not re.fullmatch(r"(?i)(?:[a-z]{2,8}_\w{1,30}|[0-9a-f-]{36})", secret)
+
+
+def _is_tag(first: str, second: Any) -> bool:
+    return is_word(second) or (
+        first in ("auth", "token", "secret") and type(second) is str and is_slug(second)
+    )
 
 
 def _quotes(value: Any, secrets: list[str]) -> bool:

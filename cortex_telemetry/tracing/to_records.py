@@ -18,13 +18,13 @@ _record = tuple.__new__
 
 def to_records(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str, Any]) -> list[SpanRecord]:
     """``defaults`` is the attribution that every span has unless its scope says otherwise."""
-    base = flattened(defaults)
+    base = flattened(scrubber.attribution(defaults))
     attributes = []
     attribution, labels = None, base
     for span in spans:
         if span.attribution is not attribution:  # Neighbours mostly share theirs.
             attribution = span.attribution
-            labels = base if attribution is None else {**base, **flattened(attribution)}
+            labels = base if attribution is None else {**base, **flattened(scrubber.attribution(attribution))}
         attributes.append({**labels, **span.attributes} if labels else span.attributes.copy())
     attributes, secrets = scrubber.scrub_all(attributes)
     names = scrubber.names([span.name for span in spans])

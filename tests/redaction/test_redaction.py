@@ -99,7 +99,7 @@ def test_harmless_keys(key):
 
 
 def test_no_secret_leaves_by_any_route(recorder, caplog):
-    """B26: not in attributes, events, error text or our logs, while token counts stay readable."""
+    """Not in attributes, events, error text or our logs, while token counts stay readable."""
     headers = {"Authorization": "Bearer other-secret-9", "Accept": "*/*"}
     attributes = {"api_key": "fake-key-4471", "request": {"headers": headers}, "max_tokens": 256}
     with pytest.raises(RuntimeError), ct.span("call", attributes) as span:
@@ -154,7 +154,7 @@ def test_a_named_tuple_is_masked_by_its_names(recorder):
 
 
 def test_validation_and_retry_errors_quote_no_content():
-    """B27: nor the name of an extra field, which the model wrote."""
+    """Nor the name of an extra field, which the model wrote."""
     pydantic, pydantic_ai, fastapi = map(subjects.package, ("pydantic", "pydantic_ai", "fastapi"))
     with pytest.raises(ValueError) as invalid:
         pydantic.create_model("Out", __config__={"extra": "forbid"}, n=(int, ...))(**{"violet-otter": 1})

@@ -9,6 +9,7 @@ from typing import Any
 from ...context.stacks import SPAN, nodes
 from ...redaction import exceptions
 from ...redaction.content import chosen, is_foreign_content, is_genai, is_harmless
+from ...redaction.literals import without_literals, without_tokens
 
 # This library's plug-ins record content in namespaces of their own, and its workspaces in the standard
 # ones for files and processes. So on its spans, every namespace but these two counts as GenAI's.
@@ -16,6 +17,7 @@ STRICT_LIBRARY = "pydantic-ai"
 _NEVER_STRICT = ("app.", "server.")
 ERROR_TEXT = frozenset(("exception.message", "exception.stacktrace"))
 _URL_KEYS = frozenset(("url.full", "url.path", "http.url", "http.target"))
+_STATEMENT_KEYS = frozenset(("db.statement", "db.query.text"))
 _NUMBERS = (int, float, bool)
 _MAX_CACHED_NAMES = 10_000
 _MAX_CACHED_LENGTH = 256
@@ -38,7 +40,9 @@ def sift(attributes: Mapping[str, Any], strict: bool) -> tuple[dict[str, Any], b
             harmless[key] = value
         elif key in _URL_KEYS:
             # A query string may hold a prompt, and a tool puts its arguments in the path as well.
-            harmless[key] = _origin(str(value)) if _is_in_tool() else str(value).partition("?")[0]
+            harmless[key] = _origin(str(value)) if _is_in_tool() else without_tokens(str(value))
+        elif key in _STATEMENT_KEYS:
+            harmless[key] = without_literals(str(value))
         elif is_genai(key) or (strict and _is_strict_key(key)):
             any_genai = True
             if is_harmless(key, value):

@@ -1,0 +1,203 @@
+"""Find credentials inside text, by a vendor's prefix or by the phrase around them.
+
+Every rule takes time linear in the text. A pattern is compiled and run only where a cheap test has
+hit: one combined pattern is several times slower on prose.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from .key_names import is_slug
+
+MASK = "[masked]"
+_compiled = cache(re.compile)
+
+# After one of these, a slug is a name, such as sk-learn-classifier, and anything else is a key.
+_PREFIXES = (
+    "sk- sk_ rk_live_ rk_test_ whsec_ gsk_ xai- pplx- hf_ r8_ tvly- nvapi- csk- pcsk_ lsv2_ jina_ fw_ "
+    "tgp_v1_ esecret_ figd_ pul- "
+    "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- glrt- gldt- glptt- glsa_ glc_ xoxa- xoxb- xoxc- "
+    "xoxe- xoxp- xoxr- xoxs- xapp- npm_ pypi- dckr_pat_ dop_v1_ doo_v1_ shpat_ shpss_ shpca_ sq0atp- sq0csp- "
+    "lin_api_ ntn_ secret_ sbp_ sb_secret_ sntrys_ sntryu_ GOCSPX- PMAK- NRAK- xkeysib- pylf_ phx_ "
+    "pscale_pw_ pscale_tkn_ apify_api_ rubygems_ e2b_ rpa_ wandb_v1_ AGE-SECRET-KEY- bedrock-api-key-"
+)
+# What follows a prefix that ordinary ids have too.
+_BODIES = {
+    **dict.fromkeys(_PREFIXES.split(), r"[\w-]{13,}(?:[\w+/=-]*=)?"),
+    **dict.fromkeys(("fc-", "key-"), r"[0-9a-f]{32}\b"),
+    "re_": r"[A-Za-z0-9]{8}_[A-Za-z0-9]{24}\b",
+    "pa-": r"[\w-]{43}(?![\w-])",
+    "pat-": r"(?:na|eu)\d-[0-9a-f-]{36}",
+}
+# Prefixes with no separator that ends them. Each is followed by a long run of key characters.
+_GLUED_BODIES = {
+    "AIza": r"[\w-]{20,}",
+    "AKIA": r"[A-Z0-9]{16,}",
+    "ASIA": r"(?!PAC|EAST|WEST|NORTH|SOUTH|CENTRAL|MARKET)[A-Z0-9]{16}\b",
+    "ABSK": r"[\w+/=]{20,}",
+    "ATATT": r"[\w=-]{20,}",
+    "dapi": r"[0-9a-f]{32}",
+    "eyJ": r"(?<![_-]eyJ)[\w-]{13,}(?:\.[\w-]*){2,4}",
+    "ya29.": r"[\w.-]{20,}",
+    "SG.": r"[\w-]{16,}\.[\w-]{16,}",
+    "hvs.": r"[\w-]{20,}",
+    "dp.": r"(?:st|pt|sa)\.[\w.-]{30,}",
+    "1//0": r"[\w-]{30,}",
+}
+_ALWAYS_A_KEY = (
+    "sk-ant-",
+    "sk-proj-",
+    "sk-test",
+    "sk-live",
+    "sk_test",
+    "sk_live",
+    "rk_",
+    "xox",
+    "AKIA",
+    "ASIA",
+)
+_PREFIXES_BY_WORD: dict[str, list[str]] = {}
+for _prefix in _BODIES:
+    _PREFIXES_BY_WORD.setdefault(_prefix.replace("_", "-").partition("-")[0], []).append(_prefix)
+
+# Each shape holds 16 key characters in a row, which prose rarely does. One translation shows such runs.
+_RUNS = bytes(ord("k" if bytes([byte]).isalnum() or byte in b"_-" else " ") for byte in range(256))
+_LONG_RUN = b"k" * 16
+_LONGEST_DOTTED_PREFIX = 16
+
+_HEADER = "(?i:(?:proxy-)?authorization|(?:x-(?:goog-)?)?api-key|(?:set-)?cookie)"
+_NEXT_ARGUMENT = r"""(?:['"], ['"]| +['"]?)"""
+_ARGUMENT = r"""(?:(?<=')[^'\n]+|(?<=")[^"\n]+|[^\s'"-][^\s'"]*)"""
+_SAME_COMMAND = r"\b[^\n|;]{0,300}?[ '\"]"
+# A header in a printed list of pairs.
+_HEADER_PAIRS = {"', ": [rf"('{_HEADER}', b?')[^'\n]+"], '", ': [rf'("{_HEADER}", ")[^"\n]+']}
+# Prose has these characters too, so one search rules out all of their substrings.
+_GATES = {"-": r"-(?:(?<=[ '\"]-)[-a-zA-Z]|-[-a-z])", "(": r"\(b?['\"]", "[": r"\[b?['\"]"}
+# By a character and then a substring that the text must hold: patterns whose group 1 stays.
+_PHRASES = {
+    "B": {
+        "Bearer": [
+            r"(Bearer(?: +|%20))(?!(?:[Tt]okens?|auth[a-z]*|header|scheme)(?![\w~+/=-]|\.\w))[\w.~+/=-]{3,}"
+        ],
+        "BEARER ": [r"(BEARER +)[\w.~+/=-]{3,}"],
+        "Basic ": [r"(Basic )(?=[A-Za-z+/]*[0-9=]|[A-Za-z]{0,40}?(?:[a-z][A-Z]{2}))[A-Za-z0-9+/]{12,}={0,2}"],
+    },
+    "b": {"bearer ": [r"(bearer +)(?![a-z]{1,15}(?![\w~+/=-]))[\w.~+/=-]{6,}"]},
+    "@": {
+        "://": [
+            # Digits that end like a port are one. A password with a slash in it ends at the first @.
+            r'(://[^\s/:\["]{0,256}:)(?!\d{1,5}[/?"])(?:[^\s/"]{1,1024}|[^\s@"]{1,128})(?=@)',
+            # A token in the place of the user's name.
+            r"(://)(?:(?<=http://)|(?<=https://)|(?=[\w%-]{20}))[\w%~+=-]{8,512}(?=@)",
+            r"(://)[\w%~+=-]{20,512}(?=:(?:\[masked\])?@)",
+        ]
+    },
+    "/": {
+        "hook": [
+            r"((?:hooks\.[\w.]{1,40}/[a-z]{1,20}|/(?:web)?hooks?(?:b2|-test)?|webhook\.site)/)"
+            r"(?=[\w/@-]{0,200}?(?:[A-Za-z]\d+[A-Za-z]|[a-z][A-Z]{2}|\w{20}))[\w/@-]{16,}"
+        ],
+        "/bot": [r"(/bot)\d{5,}(?::|%3A)[\w-]{16,}"],
+    },
+    ":": {
+        " provided: ": [r"((?:[Kk]ey|[Tt]oken) provided: )[\w*-]+"],
+    },
+    "-": {
+        "--": [
+            rf"(--(?:[a-z]{{1,12}}-){{0,2}}(?:api-?key|(?:access|secret)-key"
+            rf"|password|token|secret){_NEXT_ARGUMENT})" + _ARGUMENT,
+            r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{1,40}-----|\Z)",
+        ],
+        "-u": [
+            rf"(curl{_SAME_COMMAND}(?:-[a-zA-Z]{{0,4}}u|--user|--proxy-user)(?:=|{_NEXT_ARGUMENT})?)"
+            + _ARGUMENT
+        ],
+        "-p": [
+            rf"((?:mysql[a-z]{{0,8}}|mariadb){_SAME_COMMAND}-p(?!', ')['\"]?){_ARGUMENT}",
+            rf"((?:sshpass|docker login|mongo[a-z]{{0,8}}|az login){_SAME_COMMAND}-p{_NEXT_ARGUMENT})"
+            + _ARGUMENT,
+        ],
+        "redis-cli": [rf"(redis-cli{_SAME_COMMAND}(?:-a|--pass){_NEXT_ARGUMENT}){_ARGUMENT}"],
+    },
+    "A": {
+        ":AA": [r"(:)(?<=\d:)AA[\w-]{30,}"],
+        "API key": [r"(API key:? (?:is )?)(?=[A-Za-z_-]*\d)[\w-]{8,}"],
+    },
+    "H": {
+        "AUTH ": [
+            r"(AUTH )(?<!\wAUTH )(?!(?i:fail|error|ok\b|command|required|called|\?))\S+(?: \S+(?![^\r\n]))?"
+        ]
+    },
+    "Y": {"IDENTIFIED BY '": [r"(IDENTIFIED BY ')[^'\n]+"]},
+    "O": {"PASSWORD '": [r"(PASSWORD ')[^'\n]+"]},
+    "<": {"</": [r"(?i)(<(?:password|secret|api_?key|token)>)[^<\n]{1,1024}(?=</)"]},
+    "(": _HEADER_PAIRS,
+    "[": _HEADER_PAIRS,
+    "=": {
+        "=": [
+            r"([?&](?:key|sig|appid|[\w-]{0,12}[Ss]ignature)=)[^\s&\"']+",
+            # A short code is a country's, a product's or an error's.
+            r"([?&#](?:code|code_verifier|ticket|client_assertion)=)"
+            r"(?![A-Z_-]+\d{0,4}(?![^\s&\"'])|[a-z_]+(?![^\s&\"']))[^\s&\"']{6,}",
+        ]
+    },
+}
+
+
+# The ids that are new for every call: a UUID, a hex number, or a provider's id. No rule can match one.
+is_plain_id = re.compile(
+    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]*"
+    rf"|(?:chatcmpl-|(?:msg|resp|req|run|call)[_-])(?!{'|'.join(map(re.escape, _GLUED_BODIES))})[A-Za-z0-9]*"
+).fullmatch
+
+
+def mask_phrases(text: str) -> str:
+    for character, by_substring in _PHRASES.items():
+        if character in text and (character not in _GATES or _compiled(_GATES[character]).search(text)):
+            for substring, patterns in by_substring.items():
+                if substring in text:
+                    for pattern in patterns:
+                        text = _compiled(pattern).sub(rf"\1{MASK}", text)
+    return text
+
+
+def mask_vendor_keys(text: str) -> str:
+    runs = _long_runs(text)
+    if not runs:
+        return text
+    known = _PREFIXES_BY_WORD.keys() & runs.replace("_", " ").replace("-", " ").split()
+    prefixes = [prefix for word in sorted(known) for prefix in _PREFIXES_BY_WORD[word]]
+    for prefix in (*prefixes, *filter(runs.__contains__, _GLUED_BODIES)):
+        text = _shape(prefix).sub(_mask_unless_slug, text)
+    return text
+
+
+def _long_runs(text: str) -> str:
+    """The long runs of key characters: each alone, after the few characters that lead up to it."""
+    find = text.encode("ascii", "replace").translate(_RUNS).find
+    runs = []
+    start = find(_LONG_RUN)
+    while start >= 0:
+        end = find(b" ", start)
+        if end < 0:
+            end = len(text)
+        if start and text[start - 1] in "./":
+            runs.append(text[max(start - _LONGEST_DOTTED_PREFIX, 0) : start + 1])
+        runs.append(text[start:end])
+        start = find(_LONG_RUN, end)
+    return " ".join(runs)
+
+
+@cache
+def _shape(prefix: str) -> re.Pattern[str]:
+    literal, body = re.escape(prefix), _BODIES.get(prefix) or _GLUED_BODIES[prefix]
+    # The literal comes first, which makes the search fast.
+    return re.compile(rf"{literal}(?<![A-Za-z0-9]{literal})({body})", re.ASCII)
+
+
+def _mask_unless_slug(found: re.Match[str]) -> str:
+    whole, body = found[0], found[1]
+    is_name = is_slug(body) and (len(body) < 16 or not body.isalpha()) and not whole.startswith(_ALWAYS_A_KEY)
+    return whole if is_name else MASK
