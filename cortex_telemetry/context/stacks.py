@@ -14,12 +14,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .scopes import Scope
-
     Tops = tuple[Any, Any, Any]
 
 SPAN: ContextVar[Any] = ContextVar("cortex_telemetry.span", default=None)
-SCOPE: ContextVar[Scope | None] = ContextVar("cortex_telemetry.scope", default=None)
+SCOPE: ContextVar[Any] = ContextVar("cortex_telemetry.scope", default=None)
 FRAME: ContextVar[Any] = ContextVar("cortex_telemetry.frame", default=None)
 # True while a backend works. Instrumented HTTP clients then make no spans, or exporting would never end.
 # Spans of our own API still count: the garbage collector runs the application's finalizers on any thread.
@@ -43,7 +41,7 @@ def leave(stack: ContextVar[Any], node: Any) -> None:
     below = token.old_value
     try:
         if below is None or below is _MISSING:
-            # Resetting to "unset" can leave a dangling cache on CPython 3.11; see gc_guard.
+            # Resetting to "unset" can leave a dangling cache on CPython 3.11; see interpreter_fixes.
             stack.set(None)
         else:
             stack.reset(token)

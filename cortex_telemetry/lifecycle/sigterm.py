@@ -29,8 +29,11 @@ _main_thread_has_it = False
 
 
 def install() -> None:
-    if "uvicorn" in sys.modules:  # Its worker may replace our handler before we can put it back.
-        _watch_raise_signal()
+    # Under gunicorn, uvicorn's worker may replace our handler before we can put it back.
+    may_be_replaced = "gunicorn" in sys.modules and "uvicorn" in sys.modules
+    needs_patch = may_be_replaced or getattr(_applications_handler(), "__module__", None) == "uvicorn.server"
+    if needs_patch and not isinstance(signal.raise_signal, _RaiseAfterStopping):
+        signal.raise_signal = _RaiseAfterStopping(signal.raise_signal)
     previous = signal.getsignal(signal.SIGTERM)
     # None is a handler set outside Python, which we could not pass the signal on to.
     if previous is None or previous == signal.SIG_IGN or isinstance(previous, _SigtermHandler):
@@ -58,9 +61,8 @@ class _SigtermHandler:
         if is_wanted:
             stopping.stop()
         if self.previous:
-            _watch_raise_signal()
             self.previous(number, frame)
-        elif _stands_for_the_default():
+        elif _applications_handler() is None:
             # Otherwise the application's handler chained to us, and it would not have called the default.
             installed = signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
@@ -68,21 +70,16 @@ class _SigtermHandler:
             signal.signal(number, installed)
 
 
-def _stands_for_the_default() -> bool:
-    """Whether SIGTERM would have its default action but for us, and for other copies of this package."""
+def _applications_handler() -> object:
+    """SIGTERM's handler, beneath ours and those of other copies of this package. None if only ours is set."""
     handler: object = signal.getsignal(signal.SIGTERM)
     while type(handler).__name__ == _SigtermHandler.__name__:
         handler = vars(handler)["previous"]
-    return handler is None
-
-
-def _watch_raise_signal() -> None:
-    if is_wanted and not isinstance(signal.raise_signal, _RaiseAfterStopping):
-        signal.raise_signal = _RaiseAfterStopping(signal.raise_signal)
+    return handler
 
 
 class _RaiseAfterStopping:
-    """Stands in for ``signal.raise_signal`` where SIGTERM goes to a server's own handler.
+    """Stands in for ``signal.raise_signal`` where SIGTERM goes to uvicorn's handler.
 
     uvicorn finishes its requests, puts the default action back and raises the signal again. No handler
     of ours would see that, and no exit hook runs after it.
@@ -92,7 +89,7 @@ class _RaiseAfterStopping:
         self._raise_signal = raise_signal
 
     def __call__(self, number: int, /) -> None:
-        if number == signal.SIGTERM and signal.getsignal(number) == signal.SIG_DFL:
+        if is_wanted and number == signal.SIGTERM and signal.getsignal(number) == signal.SIG_DFL:
             stopping.stop()
         self._raise_signal(number)
 
@@ -101,7 +98,7 @@ def start_backstop() -> None:
     global _backstop_pipe
     is_main = threading.current_thread() is threading.main_thread()
     is_possible = os.name == "posix" and is_main and not threads.threads_are_greenlets()
-    if _backstop_pipe or not is_possible or not _stands_for_the_default():
+    if _backstop_pipe or not is_possible or _applications_handler() is not None:
         return
     _backstop_pipe = reader, writer = os.pipe()
     os.set_blocking(writer, False)
@@ -114,10 +111,10 @@ def start_backstop() -> None:
 
 def _backstop(reader: int) -> None:
     while numbers := os.read(reader, 64):
-        if signal.SIGTERM not in numbers or not _stands_for_the_default():
+        if signal.SIGTERM not in numbers or _applications_handler() is not None:
             continue
         time.sleep(_BACKSTOP_SECONDS)
-        if _main_thread_has_it or not _stands_for_the_default():
+        if _main_thread_has_it or _applications_handler() is not None:
             continue
         process = sys.modules.get("multiprocessing.process")
         if process is not None and process.current_process().daemon:

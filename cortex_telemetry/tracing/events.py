@@ -1,4 +1,4 @@
-"""What most spans never need: a status, events, links and large values, each within its limit."""
+"""A span's status, events, links and large values, each within its limit. Made on first use."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from ..config.settings import Settings
 from ..context.stacks import SPAN, nodes
 from ..redaction import exceptions
 from ..redaction.copying import Copier
-from .remote import SpanContext
-from .span import ATTRIBUTE_BYTES, SCALARS, SHORT, SPAN_BYTES, Span, unwrap
+from .remote import SpanContext, unwrap
+from .sizes import ATTRIBUTE_BYTES, SCALARS, SHORT, SPAN_BYTES
 
 # Each has the members of its record, with ids as numbers.
 Event = tuple[str, int, dict[str, Any], int]
@@ -94,11 +94,10 @@ class Details:
             attributes = None
             if type(target) is tuple:
                 target, attributes = target
-            if type(target) is SpanContext:
-                trace: Any = target
-            else:
-                target = target if type(target) is Span else unwrap(target, "A link")
-                trace = target.trace
+            trace = target  # A SpanContext holds its own trace's state and flags.
+            if type(target) is not SpanContext:
+                target = unwrap(target, "A link")
+                trace = getattr(target, "trace", target)
             if not target.trace_number:
                 continue
             if len(kept) >= room:

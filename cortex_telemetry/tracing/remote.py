@@ -54,5 +54,15 @@ class SpanContext(Identified):
         return f"<SpanContext {self.trace_id}-{self.span_id}-{self.flags:02x}>"
 
 
+def unwrap(target: Any, role: str) -> Any:
+    """``target`` as a Span or a SpanContext. An agent span gives the Span that it wraps."""
+    inner = getattr(target, "span", target)
+    if not isinstance(inner, Identified):
+        raise TypeError(
+            f"{role} must be a span or the result of ct.extract(headers), not {type(target).__name__}."
+        )
+    return inner
+
+
 # As a parent, this starts a new trace whatever span is current.
 NO_PARENT = SpanContext()

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from .remote import SpanContext
-    from .span import Span
 
 SAMPLED = 0x01
 RANDOM = 0x02
@@ -16,7 +17,7 @@ MAX_HELD_SPANS = 10_000
 
 
 class Trace:
-    """What the local spans of one trace share. Traces that began here share a few instances."""
+    """One trace's sampling decision and headers. Traces that began here share a few instances."""
 
     __slots__ = ("baggage", "exported", "flags", "holdback", "recorded", "remote_parent", "state")
 
@@ -83,10 +84,10 @@ class Holdback:
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler = sampler
-        self._held: list[Span] = []
+        self._held: list[Any] = []
         self._keeping = False
 
-    def offer(self, span: Span) -> list[Span]:
+    def offer(self, span: Any) -> list[Any]:
         """Take a finished span, and return those to deliver now."""
         sampler, held = self._sampler, self._held
         held.append(span)

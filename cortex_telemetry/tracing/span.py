@@ -12,8 +12,9 @@ from time import time_ns
 
 from .. import health, hooks
 from ..context.stacks import SCOPE, SPAN, leave, nodes
-from .remote import Identified, SpanContext
+from .remote import Identified, SpanContext, unwrap
 from .sampling import Trace
+from .sizes import ATTRIBUTE_BYTES, SCALARS, SHORT, SPAN_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,11 +36,6 @@ PROTECTED_KEYS = frozenset(
     "tenant_id user_id request_id run_id parent_run_id feature error.type gen_ai.provider.name "
     "gen_ai.request.model gen_ai.response.model gen_ai.usage.input_tokens gen_ai.usage.output_tokens".split()
 )
-SCALARS = frozenset((int, float, bool, type(None)))
-# Estimates for the queue's limit in bytes. Text longer than SHORT is measured.
-SPAN_BYTES = 400
-ATTRIBUTE_BYTES = 120
-SHORT = 128
 _FEW = 8
 # The most that a small span holds. Such spans are not weighed: the limit on their number bounds them.
 SMALL_SPAN_BYTES = SPAN_BYTES + _FEW * ATTRIBUTE_BYTES
@@ -82,14 +78,10 @@ hooks.on_fork(child=_after_fork)
 
 def install(sink: Sink | None, sampler: Sampler, limits: Settings) -> None:
     """Send each finished span and its size to ``sink``; None turns tracing off."""
-    # Not at the top: a program that never configures tracing should not pay for these imports.
-    from functools import partial
-
-    from .events import Details
+    from .events import Details  # A program that never configures tracing should not pay for this import.
 
     global _off, _sink, _sampler, _every_root, _new_details, _max_attributes, _short
-    _sampler, _every_root = sampler, sampler.constant
-    _new_details = partial(Details, limits)
+    _sampler, _every_root, _new_details = sampler, sampler.constant, lambda: Details(limits)
     _max_attributes, _short = limits.max_attributes, min(SHORT, limits.max_value_length)
     _sink, _off = sink or _too_late, sink is None
 
@@ -166,7 +158,7 @@ class Span(Identified):
         """Point to a related span: one of ours, or what ``extract`` returned."""
         if not self.end_ns:
             self._details().add_links([(target, attributes)])
-        elif type(target) is not SpanContext:
+        else:
             unwrap(target, "A link")  # A mistake shows whether or not this trace is recorded.
 
     def set_status(self, status: str, message: str = "") -> None:
@@ -246,7 +238,7 @@ class _Off(Span):
 
 
 class _StandIn(Span):
-    """Its children treat it as a remote parent."""
+    """A span in another process. A class of its own, so that ``span`` joins its trace as a remote one."""
 
     __slots__ = ()
 
@@ -349,16 +341,6 @@ def _checked_time(at_ns: float) -> int:
     if not 1 <= at_ns < 2**63:
         raise ValueError(f"at_ns must be nanoseconds since 1970, as from time.time_ns(), not {at_ns!r}.")
     return int(at_ns)
-
-
-def unwrap(target: Any, role: str) -> Span:
-    # The agent's spans each wrap one of ours.
-    inner = getattr(target, "span", target)
-    if not isinstance(inner, Span):
-        raise TypeError(
-            f"{role} must be a span or the result of ct.extract(headers), not {type(target).__name__}."
-        )
-    return inner
 
 
 def current_span() -> Span:
