@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..redaction.copying import Copier
-from .scopes import ATTRIBUTION_FIELDS, Scope, add_late, merge
-from .stacks import SCOPE
+from .scopes import ATTRIBUTION_FIELDS, Scope, merge
+from .stacks import capture
 
 _FIELDS = frozenset(ATTRIBUTION_FIELDS)
 _MAX_LENGTH = 1024
@@ -25,14 +25,17 @@ def usage_context(**fields: Any) -> Scope:
 
 
 def set_usage_context(**fields: Any) -> None:
-    """Add to the innermost open ``usage_context``, for code that learns the tenant late."""
-    scope = SCOPE.get()
-    if scope is None or not scope.is_open:
+    """Set fields for the calling task or thread and all it starts, until its ``usage_context`` block ends.
+
+    Other tasks in that block see a value only where they have none, and only while no two values differ.
+    """
+    scope = capture()[1]
+    if scope is None or scope.is_only_turns():
         raise RuntimeError(
             "set_usage_context() needs an open scope, or this request's tenant would linger for the next. "
             "Call it inside `with ct.usage_context():`, or add the ASGI or WSGI middleware."
         )
-    add_late(scope, checked(fields))
+    scope.add_late(checked(fields))
 
 
 def checked(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,3 +81,8 @@ def resolve(
     if scope is not None:
         fields = merge(fields, scope.fields) if fields else scope.fields
     return merge(fields, call) if call else fields
+
+
+def filled(fields: dict[str, Any], scope: Scope | None) -> dict[str, Any]:
+    """``fields``, as fixed when a call opened in ``scope``, with their blanks filled from later values."""
+    return merge(scope.fields, fields) if scope is not None and scope.late else fields

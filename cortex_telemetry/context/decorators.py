@@ -11,7 +11,7 @@ import inspect
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, TypeVar, cast
 
 from . import stacks
@@ -21,19 +21,20 @@ Opener = Callable[[], AbstractContextManager[Any]]
 _LAZY = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
-def wrap(function: Function, open_block: Opener) -> Function:
+def wrap(function: Function, open_block: Opener, where_called: bool = False) -> Function:
     """``function``, with each call inside a fresh ``open_block()``. Its kind and signature stay.
 
-    The block must not swallow exceptions.
+    The block must not swallow exceptions. With ``where_called``, a generator runs under the stacks of the
+    code that called ``function``, and not those of its first consumer.
     """
     if isinstance(function, (staticmethod, classmethod)):
-        return cast(Function, type(function)(wrap(function.__func__, open_block)))
+        return cast(Function, type(function)(wrap(function.__func__, open_block, where_called)))
     flags = _code_flags(function)
-    if flags & inspect.CO_ASYNC_GENERATOR:
-        wrapper: Any = _wrap_async_generator(function, open_block)
-    elif flags & inspect.CO_GENERATOR:
-        wrapper = _wrap_generator(function, open_block)
-    elif flags & inspect.CO_COROUTINE:
+    if flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
+        isolate = _wrap_generator if flags & inspect.CO_GENERATOR else _wrap_async_generator
+        generator = functools.wraps(function)(isolate(function, open_block))
+        return cast(Function, _GeneratorFunction(generator, where_called))
+    if flags & inspect.CO_COROUTINE:
 
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
             with open_block():
@@ -55,6 +56,34 @@ def wrap(function: Function, open_block: Opener) -> Function:
     return cast(Function, functools.wraps(function)(wrapper))
 
 
+class _GeneratorFunction:
+    """A generator function that can note the stacks as it is called, which a real one has no code to do.
+
+    It passes for a real one, because frameworks ask ``inspect`` how to run a function.
+    """
+
+    def __init__(self, isolated: Callable[..., Any], where_called: bool) -> None:
+        functools.update_wrapper(self, isolated)
+        self.__wrapped__ = isolated.__wrapped__  # type: ignore[attr-defined]
+        self._start = lambda *call: isolated(stacks.capture() if where_called else None, *call)
+        self.__code__, self.__globals__, self.__closure__ = isolated.__code__, isolated.__globals__, None
+        self.__defaults__ = self.__kwdefaults__ = None
+        self.__annotations__ = getattr(isolated, "__annotations__", {})
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return FunctionType
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._start(args, kwargs)
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return str(vars(self)["__qualname__"])
+
+
 def is_lazy(function: Callable[..., Any]) -> bool:
     """Whether calling ``function`` only makes a coroutine or a generator, whose work comes later."""
     return _code_flags(function) & _LAZY != 0
@@ -71,8 +100,9 @@ def _code_flags(function: Any) -> int:
 
 
 def _wrap_generator(function: Callable[..., Any], open_block: Opener) -> Callable[..., Any]:
-    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        consumer = stacks.capture()
+    # ``generators`` knows these two wrappers by their name.
+    def isolated_generator(tops: stacks.Tops | None, args: Any, kwargs: Any) -> Generator[Any, Any, Any]:
+        consumer = stacks.swap(tops or stacks.capture())
         try:
             with open_block():
                 generator = function(*args, **kwargs)
@@ -96,12 +126,14 @@ def _wrap_generator(function: Callable[..., Any], open_block: Opener) -> Callabl
         finally:
             stacks.swap(consumer)
 
-    return wrapper
+    return isolated_generator
 
 
 def _wrap_async_generator(function: Callable[..., Any], open_block: Opener) -> Callable[..., Any]:
-    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        consumer = stacks.capture()
+    async def isolated_generator(
+        tops: stacks.Tops | None, args: Any, kwargs: Any
+    ) -> AsyncGenerator[Any, Any]:
+        consumer = stacks.swap(tops or stacks.capture())
         try:
             with open_block():
                 generator = function(*args, **kwargs)
@@ -125,7 +157,7 @@ def _wrap_async_generator(function: Callable[..., Any], open_block: Opener) -> C
         finally:
             stacks.swap(consumer)
 
-    return wrapper
+    return isolated_generator
 
 
 def _first_step(generator: AsyncGenerator[Any, Any]) -> Any:

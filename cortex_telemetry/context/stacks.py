@@ -1,30 +1,54 @@
 """The context variables: the current span, the attribution scope and the agent's frame.
 
-Each variable holds the innermost node of a stack. A node enters with ``node._token = stack.set(node)``
-and leaves with ``leave``. An asyncio task inherits the stacks as they were when it was created.
-A thread-pool job does not: wrap it in ``bind``.
+Each variable holds the innermost node of a stack. A node enters with ``push`` and leaves with ``leave``.
+
+A generator has no context of its own, and Python does not announce a ``yield``. So a generator that
+opens a block gets a ``Hold``, which keeps its stacks, and ``settle`` later makes the swaps that its yields
+and resumptions called for. Code that reads a variable directly begins with ``if unsettled: settle()``.
 """
 
 from __future__ import annotations
 
 import sys
+from _weakref import ref
 from contextvars import ContextVar, Token
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
-    Tops = tuple[Any, Any, Any]
+    # The generator whose stacks a context has, the stacks that they displaced, and the ``_runner`` then.
+    Loan = tuple["Hold", "Tops", int]
 
+Tops = tuple["Any", "Any", "Any"]
 SPAN: ContextVar[Any] = ContextVar("cortex_telemetry.span", default=None)
 SCOPE: ContextVar[Any] = ContextVar("cortex_telemetry.scope", default=None)
 FRAME: ContextVar[Any] = ContextVar("cortex_telemetry.frame", default=None)
+LOAN: ContextVar[Loan | None] = ContextVar("cortex_telemetry.loan", default=None)
 # True while a backend works. Instrumented HTTP clients then make no spans, or exporting would never end.
 # Spans of our own API still count: the garbage collector runs the application's finalizers on any thread.
 EXPORTING: ContextVar[bool] = ContextVar("cortex_telemetry.exporting", default=False)
+EMPTY: Tops = None, None, None
 
+# The generators that have a block open, by their frames.
+holds: dict[FrameType, Hold] = {}
+# Every Hold still in memory. One outlives its block while any context has a loan from it.
+unsettled: set[ref[Hold]] = set()
+
+_ASYNC = 0x80 | 0x200  # inspect.CO_COROUTINE and CO_ASYNC_GENERATOR
 _MISSING = Token.MISSING
-_guards_threads = False
+# Bound once: Python would build a bound method for each call on an imported name.
+_span, _scope, _frame = SPAN.get, SCOPE.get, FRAME.get
+
+
+def push(stack: ContextVar[Any], node: Any) -> None:
+    if unsettled:
+        settle()
+        node._token = stack.set(node)
+        _save()
+    else:
+        node._token = stack.set(node)
 
 
 def leave(stack: ContextVar[Any], node: Any) -> None:
@@ -33,6 +57,8 @@ def leave(stack: ContextVar[Any], node: Any) -> None:
     A context that does not hold the node is left alone: the garbage collector closes generators
     in the middle of unrelated work.
     """
+    if unsettled:
+        settle()
     if stack.get() is not node and node not in nodes(stack):
         return
     token = node._token
@@ -50,6 +76,8 @@ def leave(stack: ContextVar[Any], node: Any) -> None:
     else:
         # Without this, a task that respawns itself would keep all its ancestors alive.
         node._token = None
+    if unsettled:
+        _save()
 
 
 def nodes(stack: ContextVar[Any]) -> list[Any]:
@@ -64,12 +92,29 @@ def nodes(stack: ContextVar[Any]) -> list[Any]:
 
 def capture() -> Tops:
     """The tops of the three stacks, for ``swap``."""
-    return SPAN.get(), SCOPE.get(), FRAME.get()
+    if unsettled:
+        settle()
+    return _span(), _scope(), _frame()
 
 
 def swap(tops: Tops) -> Tops:
     """Make ``tops`` current and return what was. The application's own variables are untouched."""
-    span, scope, frame = previous = SPAN.get(), SCOPE.get(), FRAME.get()
+    if unsettled:
+        settle()
+        previous = _install(tops)
+        _save()
+        return previous
+    return _install(tops)
+
+
+def begin(tops: Tops) -> None:
+    """Start a new task's or thread's context with ``tops``, whichever generator it was copied from."""
+    LOAN.set(None)
+    _install(tops)
+
+
+def _install(tops: Tops) -> Tops:
+    span, scope, frame = previous = _span(), _scope(), _frame()
     if tops[0] is not span:
         SPAN.set(tops[0])
     if tops[1] is not scope:
@@ -79,27 +124,88 @@ def swap(tops: Tops) -> Tops:
     return previous
 
 
-def keep_out_of_new_threads() -> None:
-    """Have a new thread start with empty stacks, on every interpreter. Safe to repeat.
+class Hold:
+    """The stacks of one generator, from when its outermost block opens until that block closes."""
 
-    Free-threaded Python gives it a copy of its starter's. A pool's thread would keep those for life, and
-    bill every later job to the tenant of the first.
-    """
-    global _guards_threads
-    if _guards_threads or not getattr(sys.flags, "thread_inherit_context", False):
+    __slots__ = ("__weakref__", "blocks", "frame", "loan", "tops")
+
+    def __init__(self, frame: FrameType) -> None:
+        self.tops = capture()
+        self.frame: Any = frame
+        self.blocks = 0
+        # The latest loan. A context with an earlier one has an outdated copy of ``tops``.
+        self.loan: Loan | None = None
+        unsettled.add(ref(self, unsettled.discard))
+        holds[frame] = self
+
+    def release(self) -> None:
+        """Call this as a block of the generator closes."""
+        self.blocks -= 1
+        if not self.blocks:
+            del holds[self.frame]
+            self.frame = self.loan = None
+            self.tops = EMPTY
+            settle()
+
+
+def settle() -> None:
+    """Give this context the stacks of the generator that is running, or else its own stacks back."""
+    running, loan = _running_generator() if holds else None, LOAN.get()
+    if loan is None:
+        if running is None:
+            return
+        own, runner = (_span(), _scope(), _frame()), _runner()
+    elif running is not None and running.loan is loan:
         return
-    _guards_threads = True
-    from functools import wraps
-    from threading import Thread
+    else:
+        (lender, own, borrower), runner = loan, _runner()
+        if borrower == runner:
+            _save()
+        elif lender is not running and _scope() is not None:
+            # Another task or thread has a copy of the borrower's context, by a way that ``handoffs`` does
+            # not watch. Either the generator or its consumer may have started it.
+            own = own[0], _scope().agreed_with(own[1]), own[2]
+    if running is None:
+        begin(own)
+    else:
+        _install(running.tops)
+        running.loan = running, own, runner
+        LOAN.set(running.loan)
 
-    start_thread = Thread.start
 
-    @wraps(start_thread)
-    def start(thread: Thread) -> None:
-        own = swap((None, None, None))
+def _save() -> None:
+    """Keep the generator's stacks in its Hold. Its next step may run in another context."""
+    loan = LOAN.get()
+    if loan is not None and loan[0].loan is loan:
+        loan[0].tops = _span(), _scope(), _frame()
+
+
+def _running_generator() -> Hold | None:
+    """The innermost held generator on the call stack of this task."""
+    innermost: Any = sys._getframe(2)
+    frame = innermost
+    while frame not in holds:
+        frame = frame.f_back
+        if frame is None:
+            return None
+    while innermost is not frame:
+        callee, innermost = innermost.f_code, innermost.f_back
+        caller = innermost.f_code
+        # A task's first frame: the generator beyond it only runs the event loop.
+        if callee.co_flags & _ASYNC and not caller.co_flags & _ASYNC and caller.co_name != "__await__":
+            return None
+    return holds.get(frame)
+
+
+def _runner() -> int:
+    """A number for the current task, or else the current thread."""
+    for library in ("asyncio", "trio.lowlevel"):
         try:
-            start_thread(thread)
-        finally:
-            swap(own)
+            return id(sys.modules[library].current_task())
+        except (KeyError, AttributeError, RuntimeError):
+            pass
+    return int(sys.modules["_thread"].get_ident())
 
-    Thread.start = start  # type: ignore[method-assign, assignment]
+
+def keep_out_of_new_threads() -> None:
+    __import__("tracing.pools", globals(), None, ["install"], 2).install()

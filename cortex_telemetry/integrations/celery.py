@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from .. import health
 from ..context.attribution import checked
-from ..context.scopes import Scope
-from ..context.stacks import SCOPE
+from ..context.scopes import RequestScope, Scope
+from ..context.stacks import capture
 from ..metrics import builtin
 from ..metrics.multiprocess import membership
 from ..tracing.propagation import extract, inject
@@ -45,7 +45,7 @@ def instrument_celery() -> None:
 
 def _publish(headers: dict[str, Any], **_: object) -> None:
     inject(headers)
-    scope = SCOPE.get()
+    scope = capture()[1]
     if scope is not None and scope.fields:
         headers[_ATTRIBUTION_HEADER] = json.dumps(scope.fields)
 
@@ -53,8 +53,8 @@ def _publish(headers: dict[str, Any], **_: object) -> None:
 def _start(task: Any, **_: object) -> None:
     request = task.request
     headers = request.headers or {}
-    scope = Scope(_attribution(headers))
-    scope.__enter__()
+    scope = RequestScope(_attribution(headers))
+    scope.open()
     attributes = {
         "messaging.system": "celery",
         "messaging.message.id": request.id,

@@ -6,7 +6,7 @@ import functools
 import logging
 from typing import Any
 
-from ..context.stacks import SPAN
+from ..context.stacks import SPAN, settle, unsettled
 
 _installed = False
 
@@ -23,6 +23,8 @@ def instrument_logging() -> None:
     @functools.wraps(make_record)
     def make_record_with_ids(*arguments: Any, **options: Any) -> logging.LogRecord:
         record = make_record(*arguments, **options)
+        if unsettled:
+            settle()
         span = SPAN.get()
         traced = span is not None and span.trace_number
         fields = record.__dict__

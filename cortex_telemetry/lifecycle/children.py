@@ -24,12 +24,14 @@ class _RunWhenUnpickled:
         self._function = function
 
     def __reduce__(self) -> tuple[object, ...]:
-        from importlib.machinery import PathFinder
+        return (_run_in_child, (self._function,)) if children_can_import_us() else (bool, ())
 
-        # A copy that was loaded from a path of its own could not be imported there, and would kill the child.
-        if PathFinder.find_spec(__name__.partition(".")[0]) is None:
-            return bool, ()
-        return _run_in_child, (self._function,)
+
+def children_can_import_us() -> bool:
+    """False for a copy that was loaded from a path of its own. Unpickling its objects would kill a child."""
+    from importlib.machinery import PathFinder
+
+    return PathFinder.find_spec(__name__.partition(".")[0]) is not None
 
 
 def _run_in_child(function: Callable[[], object]) -> _RunWhenUnpickled:

@@ -59,7 +59,7 @@ class _SigtermHandler:
 
     def _stop_and_pass_on(self, number: int, frame: FrameType | None) -> None:
         if is_wanted:
-            stopping.stop()
+            stopping.stop(fatal=_applications_handler() is None)
         if self.previous:
             self.previous(number, frame)
         elif _applications_handler() is None:
@@ -90,7 +90,7 @@ class _RaiseAfterStopping:
 
     def __call__(self, number: int, /) -> None:
         if is_wanted and number == signal.SIGTERM and signal.getsignal(number) == signal.SIG_DFL:
-            stopping.stop()
+            stopping.stop(fatal=True)
         self._raise_signal(number)
 
 
@@ -120,7 +120,7 @@ def _backstop(reader: int) -> None:
         if process is not None and process.current_process().daemon:
             # A pool's worker may be deep in C code, and its pool is waiting. Only the main thread may
             # put the default action back, so exit with that action's customary status.
-            stopping.stop()
+            stopping.stop(fatal=True)
             os._exit(128 + signal.SIGTERM)
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 

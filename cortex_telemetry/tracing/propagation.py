@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 
 from .. import health
 from ..context.scopes import ATTRIBUTION_FIELDS
-from ..context.stacks import SCOPE, SPAN
+from ..context.stacks import SCOPE, SPAN, capture, settle, unsettled
 from .remote import SpanContext
 
 Headers = TypeVar("Headers", bound=MutableMapping[str, Any])
@@ -58,6 +58,8 @@ def inject(
 
     ``baggage`` adds members to those that arrived. ``attribution`` sends the current usage context too.
     """
+    if unsettled:
+        settle()
     span = _current_span()
     carried = ""
     if span is not None:
@@ -175,8 +177,9 @@ def _read_state(header: str) -> str:
     by_key: dict[str, str] = {}
     for member in members:
         match = _STATE_MEMBER.fullmatch(member)
-        if match:
-            by_key.setdefault(match[1], member)
+        if match is None:  # As the W3C's test harness expects, one bad member voids the header.
+            return ""
+        by_key.setdefault(match[1], member)
     return ",".join(by_key.values())
 
 
@@ -229,5 +232,5 @@ def baggage_values(header: str) -> dict[str, str]:
 
 def current_baggage() -> dict[str, str]:
     """The baggage that came with the current trace."""
-    span = SPAN.get()
+    span = capture()[0]
     return {} if span is None else baggage_values(span.trace.baggage)

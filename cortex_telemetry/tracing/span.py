@@ -11,7 +11,7 @@ from _random import Random
 from time import time_ns
 
 from .. import health, hooks
-from ..context.stacks import SCOPE, SPAN, leave, nodes
+from ..context.stacks import SCOPE, SPAN, leave, nodes, push, settle, unsettled
 from .remote import Identified, SpanContext, unwrap
 from .sampling import Trace
 from .sizes import ATTRIBUTE_BYTES, SCALARS, SHORT, SPAN_BYTES
@@ -189,12 +189,15 @@ class Span(Identified):
             _sink(self, size_of(self))
 
     def __enter__(self) -> Span:
-        self._token = _make_current(self)
+        if unsettled:
+            push(SPAN, self)
+        else:
+            self._token = _make_current(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         token = self._token
-        if token is not None and token.old_value is None and _current() is self:
+        if token is not None and token.old_value is None and _current() is self and not unsettled:
             self._token = None  # leave(), spelled out for a root
             _make_current(None)
         else:
@@ -203,9 +206,10 @@ class Span(Identified):
             self.record_exception(error)
         if self.end_ns:
             return
-        is_plain = self.details is None and self.attribution is None and self.trace.holdback is None
-        if is_plain and len(self.attributes) <= _FEW:
+        if self.details is None and self.trace.holdback is None and len(self.attributes) <= _FEW:
             self.end_ns = time_ns()  # end(), spelled out for a plain span
+            if (scope := self.attribution) is not None:
+                self.attribution = scope.fields if scope.late else scope.first
             _sink(self, 0)
         else:
             self.end()
@@ -269,6 +273,8 @@ def span(
     """
     if kind != "internal" and kind not in KINDS:
         raise ValueError(f"Unknown span kind {kind!r}. Use one of {', '.join(KINDS)}.")
+    if unsettled:
+        settle()
     if parent is None:
         if _off:
             return OFF
@@ -345,6 +351,8 @@ def _checked_time(at_ns: float) -> int:
 
 def current_span() -> Span:
     """The innermost open span. With none, one that ignores everything, so no check is needed."""
+    if unsettled:
+        settle()
     return _current() or OFF
 
 

@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import contextvars
-import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +17,10 @@ def events():
     received = []
     ct.set_usage_observer(received.append)
     return received
+
+
+def tenants(events):
+    return [event.context.get("tenant_id") for event in events]
 
 
 def test_context_merges_from_defaults_through_the_client_and_scopes_to_the_call():
@@ -66,12 +69,18 @@ def test_a_tenant_learnt_late_in_a_copied_context_reaches_the_whole_scope(record
     assert recorder.one("request").attributes["tenant_id"] == "north"
 
 
-def test_set_usage_context_needs_an_open_scope():
+def test_set_usage_context_needs_a_scope():
+    with pytest.raises(RuntimeError, match="open scope"):
+        ct.set_usage_context(tenant_id="north")
+
+
+def test_a_task_that_outlives_its_scope_can_still_set_its_tenant(events):
     with ct.usage_context():
         left_over = contextvars.copy_context()
-    for run in (contextvars.Context().run, left_over.run):
-        with pytest.raises(RuntimeError, match="open scope"):
-            run(ct.set_usage_context, tenant_id="north")
+    left_over.run(ct.set_usage_context, tenant_id="north")
+    left_over.run(acme_call)
+    acme_call()
+    assert tenants(events) == ["north", None]
 
 
 def test_a_wrong_field_names_the_fix():
@@ -82,7 +91,7 @@ def test_a_wrong_field_names_the_fix():
 
 
 def test_concurrent_requests_keep_their_own_tenants(events):
-    """B40: each of 50 interleaved requests is billed to its own tenant, from a task of its own."""
+    """Each of 50 interleaved requests is billed to its own tenant, from a task of its own."""
 
     async def call(number):
         await asyncio.sleep(0)
@@ -124,57 +133,77 @@ def test_tasks_under_one_scope_each_keep_the_tenant_that_they_set(events, own_tu
     }
 
 
-def test_a_copied_context_can_correct_what_its_owner_set(events):
-    with ct.usage_context():
-        ct.set_usage_context(tenant_id="unknown")
-        with ct.usage_context(feature="inner"):
-            acme_call()
-        contextvars.copy_context().run(ct.set_usage_context, tenant_id="north")
+def test_tasks_and_jobs_keep_the_tenant_that_was_set_when_they_were_started(events):
+    async def call():
         acme_call()
-    acme_call()
-    assert [event.context.get("tenant_id") for event in events] == ["unknown", "north", None]
+
+    async def main():
+        with ct.usage_context(), ThreadPoolExecutor(1) as pool:
+            tasks, jobs = [], []
+            for tenant in "abc":
+                ct.set_usage_context(tenant_id=tenant)
+                tasks.append(asyncio.create_task(call()))
+                jobs.append(ct.bind(acme_call))
+            await asyncio.gather(*tasks)
+            for job in jobs:
+                pool.submit(job).result()
+
+    asyncio.run(main())
+    assert tenants(events) == list("abcabc")
 
 
-def test_a_pools_thread_keeps_nothing_from_the_request_that_started_it(events):
-    with ThreadPoolExecutor(1) as pool:
+def test_a_child_that_sets_another_tenant_moves_nobody_else(events):
+    with ct.usage_context(tenant_id="north"):
+        sibling = contextvars.copy_context()
+        with ct.llm_call("acme", "acme-1") as call:
+            contextvars.copy_context().run(ct.set_usage_context, tenant_id="south", user_id="u1")
+            call.record_usage(input=1, output=1)
+        acme_call()
+        sibling.run(acme_call)
+    assert [dict(event.context) for event in events] == [{"tenant_id": "north", "user_id": "u1"}] * 3
+
+
+def test_late_values_that_disagree_fill_no_blank(events):
+    with ct.usage_context():
         for tenant in ("north", "south"):
-            with ct.usage_context(tenant_id=tenant):
-                pool.submit(acme_call).result()
-    assert [dict(event.context) for event in events] == [{}, {}]
-
-
-@pytest.mark.parametrize("traced", [False, True])
-def test_generators_that_cross_their_scopes_are_reported_unless_they_are_traced(traced):
-    def answer(tenant):
-        with ct.usage_context(tenant_id=tenant):
-            yield
-            acme_call(len(tenant))
-
-    with ct.testing.capture() as seen:
-        answers = list(map(ct.traced(answer) if traced else answer, ["north", "southwest"]))
-        list(itertools.zip_longest(*answers))
-    is_right = all(len(event.context.get("tenant_id", "")) == event.tokens.input for event in seen.usage)
-    assert is_right == traced == (seen.metric("cortex_telemetry_dropped_total", kind="attribution") == 0)
-
-
-def test_the_latest_of_several_late_additions_wins(events):
-    def dependency():
-        ct.set_usage_context(user_id="u1")
-        ct.set_usage_context(tenant_id="north")
-
-    with ct.usage_context():
-        ct.set_usage_context(tenant_id="unknown")
-        started_earlier = contextvars.copy_context()
-        contextvars.copy_context().run(dependency)
-        acme_call()
-        ct.set_usage_context(user_id="u2")
-        ct.set_usage_context(tenant_id="south")
-        started_earlier.run(acme_call)
-        with ct.agent_turn() as turn:
-            ct.set_usage_context(tenant_id="unknown")
-            turn.set("tenant_id", "east")
+            attributes = {"plan": "pro", "team": tenant}
+            contextvars.copy_context().run(ct.set_usage_context, tenant_id=tenant, attributes=attributes)
             acme_call()
-    assert [event.context["tenant_id"] for event in events] == ["north", "south", "east"]
+    assert [event.to_dict()["context"] for event in events] == [
+        {"tenant_id": "north", "attributes": {"plan": "pro", "team": "north"}},
+        {"attributes": {"plan": "pro"}},
+    ]
+
+
+def test_a_field_set_on_a_turn_wins_over_an_earlier_late_value(events):
+    with ct.usage_context(), ct.agent_turn() as turn:
+        ct.set_usage_context(tenant_id="unknown", user_id="u1")
+        turn.set("tenant_id", "east")
+        acme_call()
+    assert dict(events[0].context) == {"tenant_id": "east", "user_id": "u1"}
+
+
+def test_a_block_that_is_used_again_leaves_its_earlier_tasks_alone(events):
+    block, tasks = ct.usage_context(feature="chat"), []
+    for tenant in ("north", "south"):
+        with ct.usage_context(tenant_id=tenant), block:
+            tasks.append(contextvars.copy_context())
+            with pytest.raises(RuntimeError, match="already open"), block:
+                pass
+    for task in tasks:
+        task.run(acme_call)
+    assert tenants(events) == ["north", "south"]
+
+
+def test_a_late_value_ends_with_its_block_at_any_depth(events):
+    with contextlib.ExitStack() as blocks:
+        for depth in range(70):
+            blocks.enter_context(ct.usage_context(run_id=depth))
+            with ct.usage_context():
+                ct.set_usage_context(tenant_id="north")
+                ct.set_usage_context(user_id="u1")
+            acme_call()
+    assert [dict(event.context) for event in events] == [{"run_id": depth} for depth in range(70)]
 
 
 def test_a_call_that_a_generator_holds_across_contexts_keeps_its_tenant_with_no_warning():

@@ -53,7 +53,7 @@ def test_a_coroutine_is_traced_until_it_returns(recorder):
 
 
 def test_a_generator_owns_its_children_and_not_its_consumers(recorder):
-    """B14: the generator's span lasts to the end and has only its own 3 children."""
+    """The generator's span lasts to the end and has only its own 3 children."""
 
     @ct.traced
     def produce():
@@ -72,7 +72,7 @@ def test_a_generator_owns_its_children_and_not_its_consumers(recorder):
 
 
 def test_an_async_generator_closes_from_another_task(recorder, caplog):
-    """B14: the same for an async generator, with a span and a tenant held across its yields."""
+    """The same for an async generator, with a span and a tenant held across its yields."""
 
     @ct.traced
     async def produce():

@@ -82,7 +82,7 @@ def test_the_callers_flags_are_passed_on_and_obeyed(recorder, flags):
     [
         (["a=1 , ,\tb= 2 ", "", "c@d=3"], "a=1,b= 2,c@d=3"),
         (["a=1,a=2"], "a=1"),
-        (["BAD=1,@x=1,a=,b=x=y,ok=1", f"{'k' * 257}=1"], "ok=1"),
+        *[(["ok=1", bad], None) for bad in ("BAD=1", "@x=1", "a=", "b=x=y", f"{'k' * 257}=1")],
         ([",".join(f"k{n}=v" for n in range(32))], ",".join(f"k{n}=v" for n in range(32))),
         ([",".join(f"k{n}=v" for n in range(33))], None),
         ([""], None),

@@ -63,7 +63,7 @@ class ASGIMiddleware(Middleware):
             if self._context_hook:
                 try:
                     fields = self._context_hook(scope)
-                    usage.add(checked((await fields if isawaitable(fields) else fields) or {}))
+                    usage.set(checked((await fields if isawaitable(fields) else fields) or {}))
                 except Exception as error:
                     hook_failed("context", error)
             if counted:

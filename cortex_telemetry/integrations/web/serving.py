@@ -10,7 +10,7 @@ from typing import Any
 
 from ... import health
 from ...context.attribution import checked
-from ...context.scopes import Scope, merge
+from ...context.scopes import RequestScope, Scope, merge
 from ...context.stacks import SPAN, leave
 from ...metrics import builtin
 from ...redaction import exceptions
@@ -68,8 +68,8 @@ class Middleware:
 
     def _scope_for(self, caller: SpanContext) -> Scope:
         if self._trusts_attribution and caller.attribution:
-            return Scope(merge(checked(caller.attribution), self._fields))
-        return Scope(self._fields)
+            return RequestScope(merge(checked(caller.attribution), self._fields))
+        return RequestScope(self._fields)
 
     def _route_of(self, request: Any, recognise: Callable[[Any], str | None]) -> str | None:
         try:

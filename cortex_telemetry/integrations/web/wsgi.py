@@ -36,7 +36,7 @@ class WSGIMiddleware(Middleware):
         caller = extract([(name, environ[key]) for name, key in _HEADER_KEYS if key in environ])
         outer, earlier = stacks.capture(), REQUEST.get()
         usage = self._scope_for(caller)
-        usage.__enter__()
+        usage.open()
         request = None
         if SEEN not in environ and environ.get("PATH_INFO") not in self._excluded:
             method, scheme = environ.get("REQUEST_METHOD", ""), environ.get("wsgi.url_scheme", "http")
@@ -47,7 +47,7 @@ class WSGIMiddleware(Middleware):
         try:
             if self._context_hook:
                 try:
-                    usage.add(checked(self._context_hook(environ) or {}))
+                    usage.set(checked(self._context_hook(environ) or {}))
                 except Exception as error:
                     hook_failed("context", error)
             return response.take(self.app(environ, watch_start), environ.get("wsgi.file_wrapper"))
@@ -67,6 +67,7 @@ class _Response:
     """The application's iterable, with the request's context around each call into it."""
 
     tops: stacks.Tops
+    _has_ended = False
 
     def __init__(self, request: Request | None, usage: Scope) -> None:
         self._request = request
@@ -121,13 +122,14 @@ class _Response:
             self._request.finish(error)
 
     def end(self) -> None:
+        self._has_ended = True
         if self._request is not None:
             self._request.finish()
             self._request.leave()
         self._usage.close()
 
     def _abandon(self) -> None:
-        if self._usage.is_open:
+        if not self._has_ended:
             if self._request is not None and not self._request.status:
                 self._request.status = CLIENT_LEFT
             self.end()

@@ -1,0 +1,106 @@
+"""Run a pool's job under the span, scope and agent frame that submitted it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from ..context import handoffs
+from ..context.scopes import Scope
+from ..context.stacks import EMPTY, Tops, capture, swap, unsettled
+from ..lifecycle.children import children_can_import_us
+from .remote import SpanContext
+from .span import continued
+
+_is_installed = False
+
+
+class Bound:
+    """A function with the stacks to run it under. An object and not a closure, so that it pickles."""
+
+    __slots__ = ("__wrapped__", "_tops")
+
+    def __init__(self, function: Callable[..., Any], tops: Tops) -> None:
+        self.__wrapped__ = function
+        self._tops = tops
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        outer = swap(self._tops)
+        try:
+            return self.__wrapped__(*args, **kwargs)
+        finally:
+            swap(outer)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parent, scope, _ = self._tops
+        return _rebind, (self.__wrapped__, parent and parent.context, scope and scope.fields)
+
+
+def _rebind(function: Callable[..., Any], parent: SpanContext | None, fields: dict[str, Any] | None) -> Bound:
+    scope = None if fields is None else Scope(fields)
+    return Bound(function, (None if parent is None else continued(parent), scope, None))
+
+
+def install() -> None:
+    """Patch the pools of ``concurrent.futures``, and keep plain threads from inheriting. Safe to repeat."""
+    global _is_installed
+    if _is_installed:
+        return
+    _is_installed = True
+    from concurrent.futures import Executor
+
+    # Another copy of this package may have a hook there already.
+    earlier = vars(Executor).get("__init_subclass__")
+
+    def on_subclass(pool: Any, /, **options: Any) -> None:
+        (earlier.__get__(None, pool) if earlier else super(Executor, pool).__init_subclass__)(**options)
+        _patch(pool)
+
+    # Each pool's module loads on first use, and the process pool's is slow to load.
+    Executor.__init_subclass__ = classmethod(on_subclass)  # type: ignore[method-assign, assignment]
+    for pool in Executor.__subclasses__():
+        _patch(pool)
+    if getattr(sys.flags, "thread_inherit_context", False):
+        handoffs.install_for_threads()
+
+
+def _patch(pool: Any) -> None:
+    wrap = _WRAPPERS.get(pool.__module__)
+    if wrap is not None:
+        pool.submit = wraps(pool.submit)(wrap(pool.submit))
+
+
+def _for_threads(submit: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(pool: Any, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if unsettled:
+            handoffs.settle_context_of(job)
+        tops = capture()
+        # A pool of subinterpreters shares this method, and its workers may be unable to import us.
+        if tops != EMPTY and type(pool).__name__ != "InterpreterPoolExecutor":
+            job = Bound(job, tops)
+        return submit(pool, job, *args, **kwargs)
+
+    return wrapper
+
+
+def _for_processes(submit: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(pool: Any, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        # The first job forks the workers, which must not keep its stacks for later jobs.
+        tops = swap(EMPTY)
+        try:
+            is_forked = pool._mp_context.get_start_method() == "fork"
+            if tops != EMPTY and (is_forked or children_can_import_us()):
+                job = Bound(job, tops)
+            return submit(pool, job, *args, **kwargs)
+        finally:
+            swap(tops)
+
+    return wrapper
+
+
+_WRAPPERS = {"concurrent.futures.thread": _for_threads, "concurrent.futures.process": _for_processes}
