@@ -1,118 +1,92 @@
-"""Add OpenTelemetry's GenAI and MCP attributes beside our own, when a record is encoded.
-
-Those conventions are not stable, so every one of their names is in this file's table.
-"""
+"""Add OpenTelemetry's GenAI and MCP attributes beside our own, when a record is encoded."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache
 from itertools import compress
 from operator import attrgetter
 from typing import Any, Optional
 
 from ..context.scopes import flattened
-from ..records import SpanRecord, Tokens, UsageEvent, thawed
+from ..records import Score, SpanRecord, Tokens, UsageEvent, thawed
+from ..redaction.messages import as_chat
+from ..usage.reading.genai import NAMES, REQUEST_PARAMETERS, provider_name
 
 USAGE_EVENT = "cortex_telemetry.usage"
+SCORE_EVENT = "gen_ai.evaluation.result"
+_OPERATION = NAMES["operation"][0]
 
-# Only the providers that the conventions spell differently.
-_PROVIDERS = {
-    "google": "gcp.gen_ai",
-    "gemini": "gcp.gemini",
-    "vertex": "gcp.vertex_ai",
-    "vertex_ai": "gcp.vertex_ai",
-    "aws": "aws.bedrock",
-    "bedrock": "aws.bedrock",
-    "azure": "azure.ai.openai",
-    "mistral": "mistral_ai",
-    "xai": "x_ai",
-}
-_OPERATION = "gen_ai.operation.name"
+# By our attribute: the conventions' name, and a function of all our attributes that gives its value.
+# A plain tuple unpacks several times faster than a named one.
+_Names = dict[str, tuple[str, Optional[Callable[[dict[str, Any]], Any]]]]
+_provider_name = lru_cache(256)(provider_name)
 
 
-# A plain tuple, which unpacks several times faster than a named one.
-_Name = tuple[str, str, Optional[Callable[[Any], Any]]]
+def _names(*same: str, **renamed: str) -> _Names:
+    """``renamed`` gives the key in ``NAMES`` of an attribute that this kind of record calls otherwise."""
+    return {ours: (NAMES[key][0], _CONVERTED.get(ours)) for ours, key in (*zip(same, same), *renamed.items())}
 
 
-def _name(theirs: str, ours: str, convert: Callable[[Any], Any] | None = None) -> _Name:
-    return theirs, ours, convert
+def _provider(own: dict[str, Any]) -> str | None:
+    return _provider_name(own["provider"]) if type(own["provider"]) is str else None
 
 
-def _provider(name: Any) -> Any:
-    return _PROVIDERS.get(name, name) if type(name) is str else None
-
-
-def _seconds(milliseconds: Any) -> float | None:
+def _seconds_to_first_token(own: dict[str, Any]) -> float | None:
+    milliseconds = own["time_to_first_token_ms"]
     return milliseconds / 1000 if type(milliseconds) in (int, float) else None
 
 
-def _messages(role: str, content: Any) -> str:
-    """Text, or a provider's list of messages, as the conventions' JSON of roles and parts."""
-    messages = []
-    for item in content if type(content) is list else [content]:
-        message = item if type(item) is dict else {}
-        body = message.get("content") or item
-        text = body if type(body) is str else json.dumps(body, ensure_ascii=False)
-        messages.append({"role": message.get("role", role), "parts": [{"type": "text", "content": text}]})
-    return json.dumps(messages, ensure_ascii=False)
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
-_MODEL = (
-    _name("gen_ai.provider.name", "provider", _provider),
-    _name("gen_ai.conversation.id", "session_id"),
+def _output_messages(own: dict[str, Any]) -> str:
+    messages, reasons = as_chat(own["completion"], "assistant"), own.get("finish_reasons")
+    for message, reason in zip(messages, reasons if type(reasons) is list else ()):
+        message["finish_reason"] = reason
+    return _json(messages)
+
+
+def _instructions(own: dict[str, Any]) -> str:
+    return _json([part for message in as_chat(own["system_prompt"], "system") for part in message["parts"]])
+
+
+_CONVERTED: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "provider": _provider,
+    "time_to_first_token_ms": _seconds_to_first_token,
+    "prompt": lambda own: _json(as_chat(own["prompt"], "user")),
+    "system_prompt": _instructions,
+    "completion": _output_messages,
+}
+# Content is large, so it goes only under the conventions' name.
+_MOVED = frozenset(("prompt", "system_prompt", "completion", "arguments", "result"))
+_RESPONSE = _names(
+    *("provider", "session_id", "operation", "streamed", "response_id"),
+    *("tokens_in", "tokens_out", "tokens_cache_read", "tokens_cache_write", "tokens_reasoning"),
+    *(f"tokens_{part}_{kind}" for part in ("input", "cache_read", "output") for kind in ("audio", "image")),
 )
-_REQUESTED = _name("gen_ai.request.model", "model")
-_RESPONSE = (
-    _name(_OPERATION, "operation"),
-    _name("gen_ai.request.stream", "streamed"),
-    _name("gen_ai.response.id", "response_id"),
-    _name("gen_ai.usage.input_tokens", "tokens_in"),
-    _name("gen_ai.usage.output_tokens", "tokens_out"),
-    _name("gen_ai.usage.cache_read.input_tokens", "tokens_cache_read"),
-    _name("gen_ai.usage.cache_creation.input_tokens", "tokens_cache_write"),
-    _name("gen_ai.usage.reasoning.output_tokens", "tokens_reasoning"),
+_CALL = _RESPONSE | _names(
+    *("model", "response_model", "finish_reasons", "prompt", "system_prompt", "completion"),
+    *REQUEST_PARAMETERS,
+    time_to_first_token_ms="time_to_first_token",
 )
-_CALL = (
-    *_MODEL,
-    *_RESPONSE,
-    _REQUESTED,
-    *(_name(f"gen_ai.request.{name}", name) for name in ("max_tokens", "temperature", "top_p", "seed")),
-    _name("gen_ai.response.model", "response_model"),
-    _name("gen_ai.response.time_to_first_chunk", "time_to_first_token_ms", _seconds),
-    _name("gen_ai.input.messages", "prompt", partial(_messages, "user")),
-    _name("gen_ai.output.messages", "completion", partial(_messages, "assistant")),
-)
-_USAGE = (
-    *_MODEL,
-    *_RESPONSE,
-    _name("gen_ai.request.model", "requested_model"),
-    _name("gen_ai.response.model", "model"),
-)
-_TOOL_NAME = _name("gen_ai.tool.name", "tool_name")
-_TOOL = (
-    _TOOL_NAME,
-    _name("gen_ai.tool.call.arguments", "arguments"),
-    _name("gen_ai.tool.call.result", "result"),
-)
-_MCP = (
-    _TOOL_NAME,
-    _name("mcp.method.name", "method"),
-    _name(_OPERATION, "method", lambda method: "execute_tool" if method == "tools/call" else None),
-)
+_USAGE = _RESPONSE | _names(requested_model="model", model="response_model")
+_MCP = _names("tool_name", "method")
 # By the name of our span: its operation, and the names to add. The sums on a turn get no
 # gen_ai.usage names, or a backend that adds up a trace would count each call twice.
-_SPANS: dict[str, tuple[str | None, tuple[_Name, ...]]] = {
+_SPANS: dict[str, tuple[str | None, _Names]] = {
     "llm_call": ("chat", _CALL),
-    "agent_turn": ("invoke_agent", (*_MODEL, _REQUESTED)),
-    "delegation": ("invoke_agent", (_name("gen_ai.agent.name", "agent"),)),
-    "tool_execution": ("execute_tool", _TOOL),
-    "memory_retrieval": ("retrieval", (_name("gen_ai.data_source.id", "tier"),)),
-    "generation": ("invoke_workflow", (_name("gen_ai.workflow.name", "name"),)),
+    "agent_turn": ("invoke_agent", _names("provider", "session_id", "model", "agent")),
+    "delegation": ("invoke_agent", _names("agent")),
+    "tool_execution": ("execute_tool", _names("tool_name", "arguments", "result")),
+    "memory_retrieval": ("retrieval", _names(tier="data_source")),
+    "generation": ("invoke_workflow", _names(name="workflow")),
     "mcp_call": (None, _MCP),
 }
-_PLACED_ELSEWHERE = ("tokens", "context", "time", "trace_id", "span_id")
+_SCORE = _names("score_name", "score_value", "score_label", "score_comment")
+_PLACED_ELSEWHERE = ("tokens", "context", "time", "trace_id", "span_id", "unknown_counts", "charged_usd")
 _USAGE_FIELDS = [name for name in UsageEvent._fields if name not in _PLACED_ELSEWHERE]
 _usage_values = attrgetter(*_USAGE_FIELDS)
 _PARTS = [f"tokens_{name}" for name in Tokens._fields[2:-1]]
@@ -121,7 +95,10 @@ _PARTS = [f"tokens_{name}" for name in Tokens._fields[2:-1]]
 def span_attributes(span: SpanRecord) -> dict[str, Any]:
     if span.name not in _SPANS:
         return span.attributes
-    return _with_conventions(span.attributes, *_SPANS[span.name])
+    operation, names = _SPANS[span.name]
+    if names is _MCP and span.attributes.get("method") == "tools/call":
+        operation = "execute_tool"
+    return _with_conventions(span.attributes, operation, names)
 
 
 def usage_attributes(event: UsageEvent) -> dict[str, Any]:
@@ -132,7 +109,24 @@ def usage_attributes(event: UsageEvent) -> dict[str, Any]:
             attributes[name] = value
     if event.tokens is not None:
         attributes.update(_counts(event.tokens))
+    if event.unknown_counts:
+        attributes["unknown_counts"] = dict(event.unknown_counts)
+    if event.charged_usd is not None:
+        attributes["charged_usd"] = f"{event.charged_usd:f}"
     return _with_conventions(attributes, None, _USAGE)
+
+
+def score_attributes(score: Score) -> dict[str, Any]:
+    """A score as the attributes of an evaluation event. A bool is 1 or 0, and also a label."""
+    value = score.value
+    label = value if isinstance(value, str) else str(value).lower() if type(value) is bool else None
+    values = (score.name, None if isinstance(value, str) else float(value), label, score.comment)
+    return {
+        **flattened(thawed(score.context or {})),
+        "event.name": SCORE_EVENT,
+        "score_id": score.score_id,
+        **{name: each for (name, _), each in zip(_SCORE.values(), values) if each is not None},
+    }
 
 
 def _counts(tokens: Tokens) -> dict[str, Any]:
@@ -144,10 +138,13 @@ def _counts(tokens: Tokens) -> dict[str, Any]:
     return counts
 
 
-def _with_conventions(own: dict[str, Any], operation: str | None, names: tuple[_Name, ...]) -> dict[str, Any]:
-    added = {_OPERATION: operation}
-    for theirs, ours, convert in names:
-        if (value := own.get(ours)) is not None:
-            added[theirs] = convert(value) if convert else value
-    added.update(own)  # What the application set itself wins.
-    return added
+def _with_conventions(own: dict[str, Any], operation: str | None, names: _Names) -> dict[str, Any]:
+    written = {_OPERATION: operation, **own}
+    for ours, value in own.items():
+        if ours in names and value is not None:
+            theirs, convert = names[ours]
+            if theirs not in own:  # An attribute that the application set itself wins.
+                written[theirs] = convert(own) if convert else value
+                if ours in _MOVED:
+                    del written[ours]
+    return written

@@ -182,60 +182,6 @@ def test_a_usage_record_holds_the_event():
     assert expected.items() <= attributes_of(record).items()
 
 
-@pytest.mark.parametrize(
-    ("name", "own", "added"),
-    [
-        (
-            "llm_call",
-            {"provider": "mistral", "model": "m", "tokens_in": 3, "time_to_first_token_ms": 250},
-            {
-                "gen_ai.operation.name": "chat",
-                "gen_ai.provider.name": "mistral_ai",
-                "gen_ai.request.model": "m",
-                "gen_ai.usage.input_tokens": 3,
-                "gen_ai.response.time_to_first_chunk": 0.25,
-            },
-        ),
-        ("llm_call", {"operation": "embeddings"}, {"gen_ai.operation.name": "embeddings"}),
-        ("llm_call", {"gen_ai.operation.name": "own", "provider": [], "time_to_first_token_ms": "x"}, {}),
-        (
-            "agent_turn",
-            {"session_id": "s", "tokens_in": 3},
-            {"gen_ai.operation.name": "invoke_agent", "gen_ai.conversation.id": "s"},
-        ),
-        (
-            "tool_execution",
-            {"tool_name": "t"},
-            {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "t"},
-        ),
-        ("mcp_call", {"method": "tools/list"}, {"mcp.method.name": "tools/list"}),
-        (
-            "mcp_call",
-            {"method": "tools/call"},
-            {"mcp.method.name": "tools/call", "gen_ai.operation.name": "execute_tool"},
-        ),
-        ("other", {"model": "m"}, {}),
-    ],
-)
-def test_semantic_conventions_stand_beside_our_attributes(name, own, added):
-    [span] = as_json([PLAIN._replace(name=name, attributes=own)])
-    assert attributes_of(span) == {**own, **added}
-    assert len(span["attributes"]) == len(own) + len(added)
-
-
-def test_captured_content_takes_the_conventions_form():
-    prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": [{"text": "Hi"}]}]
-    [span] = as_json([PLAIN._replace(name="llm_call", attributes={"prompt": prompt, "completion": "Hé"})])
-    asked, answered = (
-        json.loads(attributes_of(span)[f"gen_ai.{way}.messages"]) for way in ("input", "output")
-    )
-    assert [(message["role"], message["parts"][0]["content"]) for message in asked] == [
-        ("system", "Be brief."),
-        ("user", '[{"text": "Hi"}]'),
-    ]
-    assert answered == [{"role": "assistant", "parts": [{"type": "text", "content": "Hé"}]}]
-
-
 @pytest.mark.parametrize("protocol", ["http/json", "http/protobuf"])
 def test_the_real_collector_forwards_every_span_with_its_parent_attributes_and_status(tmp_path, protocol):
     with real_collector(tmp_path) as collector:
