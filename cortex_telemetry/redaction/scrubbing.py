@@ -1,7 +1,7 @@
 """Make copied values fit to leave the process: masked, within the length limit, and strict JSON.
 
 Nearly every value is fit already, so ``is_clean`` checks a whole batch at once: each distinct key
-once, and all of the text as one string. ``scrub`` copies only what fails.
+once, and the text as a few long strings. ``scrub`` copies only what fails.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ _IDENTIFIER_KEYS = frozenset(
     "tenant_id user_id request_id run_id parent_run_id feature session_id turn_id api_key_id".split()
 )
 _CONTAINERS = (dict, list)
+# Text is searched in pieces that stay in the processor's cache.
+_JOINED_LENGTH = 24_000
 _MAX_CACHED = 10_000
 _INT64 = range(-(2**63), 2**63)
 _MAX_PRINTED_BITS = 4096
@@ -128,14 +130,18 @@ class Scrubber:
         return True
 
     def _texts_are_clean(self, texts: Collection[str], secrets: Sequence[str], limit: int) -> bool:
-        joined = "\n".join(texts)
-        redactor = self.redactor
-        return not (
-            (len(joined) > limit and max(map(len, texts)) > limit)
-            or redactor.apply_built_in_rules(encodable(joined)) != joined
-            or any(map(joined.__contains__, secrets))
-            or any(any(map(pattern.search, texts)) for pattern in redactor.patterns)
-        )
+        total = sum(map(len, texts))
+        if total > limit and max(map(len, texts)) > limit:
+            return False
+        redactor, ordered = self.redactor, list(texts)
+        step = len(ordered) // (total // _JOINED_LENGTH + 1) + 1
+        for start in range(0, len(ordered), step):
+            joined = "\n".join(ordered[start : start + step])
+            if redactor.apply_built_in_rules(encodable(joined)) != joined or any(
+                map(joined.__contains__, secrets)
+            ):
+                return False
+        return not any(any(map(pattern.search, texts)) for pattern in redactor.patterns)
 
     def _is_secret_pair(self, items: list[Any]) -> bool:
         """A header as HTTP libraries list it: ``["authorization", "..."]``."""

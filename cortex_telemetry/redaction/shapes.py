@@ -73,8 +73,14 @@ _ARGUMENT = r"""(?:(?<=')[^'\n]+|(?<=")[^"\n]+|[^\s'"-][^\s'"]*)"""
 _SAME_COMMAND = r"\b[^\n|;]{0,300}?[ '\"]"
 # A header in a printed list of pairs.
 _HEADER_PAIRS = {"', ": [rf"('{_HEADER}', b?')[^'\n]+"], '", ': [rf'("{_HEADER}", ")[^"\n]+']}
-# Prose has these characters too, so one search rules out all of their substrings.
-_GATES = {"-": r"-(?:(?<=[ '\"]-)[-a-zA-Z]|-[-a-z])", "(": r"\(b?['\"]", "[": r"\[b?['\"]"}
+# Prose has these characters too. One search from the character is faster than those for its substrings.
+_GATES = {
+    "b": "b(?=earer )",
+    ":": ":(?<=provided:)",
+    "-": r"-(?:(?<=[ '\"]-)[-a-zA-Z]|-[-a-z])",
+    "(": r"\(b?['\"]",
+    "[": r"\[b?['\"]",
+}
 # By a character and then a substring that the text must hold: patterns whose group 1 stays.
 _PHRASES = {
     "B": {
@@ -176,7 +182,8 @@ def mask_vendor_keys(text: str) -> str:
 
 def _long_runs(text: str) -> str:
     """The long runs of key characters: each alone, after the few characters that lead up to it."""
-    find = text.encode("ascii", "replace").translate(_RUNS).find
+    # A bytearray translates twice as fast as bytes do.
+    find = bytearray(text, "ascii", "replace").translate(_RUNS).find
     runs = []
     start = find(_LONG_RUN)
     while start >= 0:
