@@ -45,19 +45,7 @@ _DETAILS = (
 _NO_COUNTS = (None,) * len(COUNTS)
 _tariff_of = attrgetter(*TARIFF_FIELDS)
 _plain_fields_of = attrgetter(*_AS_THEY_ARE)
-_encode_on_lines = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",\n", ":")).encode
 to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-
-
-def each_to_json(values: Sequence[Any]) -> list[str]:
-    """``to_json`` of each value, at half the cost, by running the encoder once.
-
-    A NaN on a line of its own parts the values. No record holds a NaN, and no JSON string a raw newline.
-    """
-    parted = [float("nan")] * (2 * len(values) - 1)
-    parted[::2] = values
-    text = _encode_on_lines(parted)[1:-1]
-    return text.replace(",\nNaN,\n", "\0").replace("\n", "").split("\0") if values else []
 
 
 def as_text(value: Any) -> str | None:
@@ -82,12 +70,11 @@ def _tariff_id(tariff: tuple[str | None, ...]) -> int:
 
 def from_spans(spans: Sequence[SpanRecord], resource: int) -> list[Row]:
     """Empty text stands for NULL in ``parent_id`` and ``details``, since sqlite3 is slow to bind None."""
-    encoded = each_to_json([span.attributes for span in spans])
     rows: list[Row] = []
-    for span, attributes in zip(spans, encoded):
+    for span in spans:
         # Unpacking is twice as fast as reading the fields by name.
         (
-            name, trace_id, span_id, parent_id, start, end, _, kind, status,
+            name, trace_id, span_id, parent_id, start, end, attributes, kind, status,
             message, events, links, state, flags, lost_attributes, lost_events, lost_links,
         ) = span  # fmt: skip
         has_details = message or events or links or state or lost_attributes or lost_events or lost_links
@@ -101,7 +88,7 @@ def from_spans(spans: Sequence[SpanRecord], resource: int) -> list[Row]:
                 parent_id or "",
                 start,
                 end,
-                attributes,
+                to_json(attributes),
                 kind,
                 status,
                 flags,

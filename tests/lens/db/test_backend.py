@@ -6,8 +6,6 @@ import stat
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import cortex_telemetry as ct
 from cortex_telemetry.lens.db import appending, rows, schema
@@ -69,19 +67,6 @@ def test_every_field_of_a_record_comes_back_as_it_was():
     lens = ct.Lens(store(spans, calls))
     assert [stored.record for stored in lens.read_spans()] == spans
     assert [stored.record for stored in lens.read_usage()] == calls
-
-
-json_values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.text() | st.sampled_from(["NaN", ",\nNaN,\n", ",NaN,"]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
-    max_leaves=6,
-)
-
-
-@settings(max_examples=50)
-@given(st.lists(json_values, max_size=4))
-def test_encoding_a_batch_at_once_gives_each_value_its_own_json(values):
-    assert rows.each_to_json(values) == list(map(rows.to_json, values))
 
 
 def test_an_old_sqlite_with_999_variables_gets_every_row(monkeypatch):
