@@ -5,14 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import shlex
 import sys
 import time
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-from ..lens.errors import StoreError
 from ..lens.views.text import padded, paint, width_of
 from ..redaction.credentials import printable
 
@@ -23,6 +21,7 @@ if TYPE_CHECKING:
 DEFAULT_STORE = "./lens.db"
 # One very long value overflows its own row, and does not widen all the others.
 _MOST_PADDING = 120
+_ROWS_TO_MEASURE = 5000
 
 
 class CommandError(Exception):
@@ -35,7 +34,10 @@ class CommandError(Exception):
 
 def add_db_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--db", action="append", metavar="PATH", help=f"the store (default {DEFAULT_STORE}); may be repeated"
+        "--db",
+        action="append",
+        metavar="PATH",
+        help=f"the store (default {DEFAULT_STORE}), or for the bill postgresql://...; may be repeated",
     )
 
 
@@ -44,7 +46,7 @@ def add_json_option(parser: argparse._ActionsContainer) -> None:
 
 
 def add_prices_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--prices", metavar="FILE", help="your own price file, CSV or JSON")
+    parser.add_argument("--prices", metavar="FILE", help="a price file, CSV or JSON, over the stored prices")
 
 
 def db_paths(args: argparse.Namespace) -> list[str]:
@@ -66,12 +68,7 @@ def open_lens(args: argparse.Namespace) -> Lens:
     from ..lens.store import Lens
 
     prices = price_table(args) if getattr(args, "prices", None) else None
-    lens = Lens(*db_paths(args), prices=prices)
-    if prices is None and "prices" in args:
-        with suppress(StoreError):  # The command itself says what is wrong, or waits for the store.
-            for path in lens.price_files():
-                note(f"This leaves out the application's own prices. Add --prices {shlex.quote(path)}")
-    return lens
+    return Lens(*db_paths(args), prices=prices)
 
 
 def use_colour() -> bool:
@@ -85,16 +82,36 @@ def note(message: str) -> None:
 
 def print_json(value: object) -> None:
     """Indented on a terminal, and one line in a pipe. Only ASCII, so no terminal acts on it."""
-    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None).replace("\x7f", "\\u007f"))
+    print(_to_json(value, 2 if sys.stdout.isatty() else None))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[str] = ()) -> None:
+def print_json_rows(heading: Mapping[str, object], name: str, rows: Iterable[object]) -> None:
+    """As ``print_json`` of ``heading`` with the rows under ``name``, without holding them all."""
+    separator = "\n  " if sys.stdout.isatty() else ""
+    sys.stdout.write(_to_json({**heading, name: []}).removesuffix("]}"))
+    sys.stdout.writelines(f"{', ' if n else ''}{separator}{_to_json(row)}" for n, row in enumerate(rows))
+    print("]}")
+
+
+def _to_json(value: object, indent: int | None = None) -> str:
+    return json.dumps(value, indent=indent).replace("\x7f", "\\u007f")
+
+
+def print_table(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    right: Collection[str] = (),
+    footer: Sequence[str] = (),
+) -> None:
     """Print aligned columns of plain text. ``right`` names those that hold figures."""
-    table = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [min(max(map(width_of, column)), _MOST_PADDING) for column in zip(*table)]
+    footers = [footer] if footer else []
+    lines = ([printable(str(cell)) for cell in row] for row in chain([header], rows, footers))
+    first = list(islice(lines, _ROWS_TO_MEASURE))
+    widths = [min(max(map(width_of, column)), _MOST_PADDING) for column in zip(*first, *footers)]
     to_the_right = [title in right for title in header]
-    titles, *lines = ["  ".join(map(padded, row, widths, to_the_right)).rstrip() for row in table]
-    print("\n".join([paint(titles, "bold", use_colour()), *lines]))
+    texts = ("  ".join(map(padded, row, widths, to_the_right)).rstrip() + "\n" for row in chain(first, lines))
+    print(paint(next(texts).rstrip(), "bold", use_colour()))
+    sys.stdout.writelines(texts)
 
 
 class Progress:

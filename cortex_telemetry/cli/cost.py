@@ -1,78 +1,137 @@
-"""``cost``: the bill, grouped by any fields."""
+"""``cost``: the bill, grouped by any fields, or call by call."""
 
 from __future__ import annotations
 
 import argparse
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
+from ..lens import spreadsheets
+from ..lens.queries.calls import Call
 from ..lens.queries.costs import FIELDS, TIME_FORMATS
-from ..lens.queries.spend import Spend, describe_drops
-from ..lens.views.report import CostReport
+from ..lens.queries.report import CostReport
+from ..lens.queries.spend import Spend
+from ..lens.spreadsheets import Cell
+from ..lens.wording import dollars
 from ..redaction.credentials import printable
 from . import common, selection
 
 EXAMPLE = """
 cortex-telemetry cost --by tenant_id,model --since 7d
-cortex-telemetry cost --by day --since 2026-03-01 --until 2026-03-31 --csv
-cortex-telemetry cost --by feature --db web.db --db worker.db
+cortex-telemetry cost --by week --where "plan!=free" --xlsx bill.xlsx
+cortex-telemetry cost --calls --provider openai --since 2026-03 --until 2026-03 --csv
+cortex-telemetry cost --by service.version --db postgresql://billing@db/ledger
 """
-_FIGURES = ("calls", "tokens in", "tokens out", "cost", "unpriced", "incomplete")
+# By field of Spend, its title in the table. The optional columns show only if their total is not zero.
+_TITLES = {
+    "calls": "calls",
+    "tokens_in": "tokens in",
+    "tokens_cache_read": "cache read",
+    "tokens_cache_write": "cache write",
+    "tokens_out": "tokens out",
+    "tokens_reasoning": "reasoning",
+    "cost_usd": "cost",
+    "cache_saved_usd": "cache saved",
+    "unpriced_calls": "unpriced",
+    "incomplete_calls": "incomplete",
+}
+_OPTIONAL = ("tokens_cache_read", "tokens_cache_write", "tokens_reasoning", "cache_saved_usd")
+_MOST_FOOTNOTES = 24
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    grouping = parser.add_mutually_exclusive_group()
+    grouping.add_argument(
         "--by",
         action="extend",
         nargs="+",
         metavar="FIELDS",
         help=f"comma-separated, from {', '.join(FIELDS)} and your attributes (default provider,model)",
     )
+    grouping.add_argument(
+        "--calls", action="store_true", help="one row for each call, with the provider's ids"
+    )
     common.add_db_option(parser)
     formats = parser.add_mutually_exclusive_group()
     common.add_json_option(formats)
-    formats.add_argument("--csv", action="store_true", help="print CSV")
+    formats.add_argument("--csv", action="store_true", help="print CSV, for programs")
+    formats.add_argument("--xlsx", type=Path, metavar="FILE", help="write a workbook, for spreadsheets")
     common.add_prices_option(parser)
     selection.add_period_options(parser)
     selection.add_field_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    by = ",".join(args.by or ["provider", "model"])
-    report = common.open_lens(args).cost(by, args.since, args.until, selection.chosen_fields(args), args.tz)
-    tz = args.tz if args.since or args.until or set(report.by) & set(TIME_FORMATS) else None
+    lens = common.open_lens(args)
+    chosen = args.since, args.until, selection.chosen_fields(args), args.tz
+    report = lens.cost(() if args.calls else ",".join(args.by or ["provider", "model"]), *chosen)
+    calls = lens.calls(*chosen)
+    cells = Call.table(calls) if args.calls else report.cells()
+    notes = report.footnotes()
+    if args.since or args.until or set(report.by) & set(TIME_FORMATS):
+        notes[0] += f" Dates are in {args.tz} time."
     if args.json:
-        common.print_json(report.to_dict())
-    elif args.csv:
-        print(report.to_csv(), end="")
-        for footnote in _footnotes(report, tz):
+        name, lines = ("calls", map(Call.to_dict, calls)) if args.calls else ("rows", report.lines())
+        common.print_json_rows(report.heading(), name, lines)
+    elif args.csv or args.xlsx:
+        if args.csv:
+            sys.stdout.writelines(spreadsheets.csv_lines(cells))
+        else:
+            _write_workbook(args.xlsx, cells, notes)
+        for footnote in _shortened(notes):
             common.note(footnote)
     else:
-        print_report(report, tz)
+        _print_calls(calls, report.total) if args.calls else _print_report(report)
+        print("", *map(printable, _shortened(notes)), sep="\n")
     return 0
 
 
-def print_report(report: CostReport, tz: str | None = None) -> None:
-    lines = [
-        [*("(none)" if value is None else value for value in row.key), *_figures(row.spend)]
-        for row in report.rows
-    ]
-    if report.by:
-        lines.append(["total", *[""] * (len(report.by) - 1), *_figures(report.total)])
-    common.print_table([*report.by, *_FIGURES], lines or [_figures(report.total)], _FIGURES)
-    print("", *_footnotes(report, tz), sep="\n")
+def _write_workbook(path: Path, cells: Iterable[Sequence[Cell]], notes: list[str]) -> None:
+    if path.suffix.lower() != ".xlsx":  # This also keeps a slip from overwriting the store.
+        raise common.CommandError(f"--xlsx takes a name that ends in .xlsx, not {path}.", 2)
+    content = spreadsheets.workbook(cells, notes)
+    path.touch(0o600)
+    path.write_bytes(content)
 
 
-def _figures(spend: Spend) -> list[str]:
-    calls, tokens_in, tokens_out, _, unpriced, incomplete = (f"{figure:,}" for figure in spend)
-    return [calls, tokens_in, tokens_out, spend.describe_amount(), unpriced, incomplete]
+def _print_report(report: CostReport) -> None:
+    columns = [field for field in _TITLES if field not in _OPTIONAL or getattr(report.total, field)]
+    titles = [_TITLES[field] for field in columns]
+    lines = (
+        [*("(none)" if value is None else value for value in key), *_figures(spend, columns)]
+        for key, spend in (report.rows if report.by else ())
+    )
+    label = ["total", *[""] * len(report.by)][: len(report.by)]
+    common.print_table([*report.by, *titles], lines, titles, [*label, *_figures(report.total, columns)])
 
 
-def _footnotes(report: CostReport, tz: str | None) -> list[str]:
-    dates = f" Dates are in {tz} time." if tz else ""
-    notes = [printable(f"US dollars, by price table {report.prices}.{dates}")]
-    if report.total.unpriced_calls:
-        notes.append("The cost leaves out the unpriced calls. Give their models' prices with --prices FILE.")
-    if report.total.incomplete_calls:
-        notes.append("An incomplete call counts only the tokens that its provider reported.")
-    if report.dropped_calls:
-        notes.append(describe_drops({"usage": report.dropped_calls}))
-    return notes
+def _print_calls(calls: Iterator[Call], total: Spend) -> None:
+    columns = [field for field in _TITLES if field not in (*_OPTIONAL, "calls")]
+    titles = [_TITLES[field] for field in columns]
+    lines = (
+        [
+            f"{event.time:%Y-%m-%d %H:%M:%S}",
+            event.context.get("tenant_id", "(none)"),
+            event.model,
+            event.provider_request_id or event.response_id or "",
+            *_figures(spend, columns),
+        ]
+        for event, spend, _ in calls
+    )
+    header = ["time (UTC)", "tenant_id", "model", "provider's id", *titles]
+    common.print_table(header, lines, titles, ["total", "", "", "", *_figures(total, columns)])
+
+
+def _figures(spend: Spend, columns: Sequence[str]) -> list[str]:
+    saved = spend.cache_saved_usd
+    amounts = {
+        "cost_usd": spend.describe_amount(),
+        "cache_saved_usd": f"{'-' if saved < 0 else ''}{dollars(saved.copy_abs())}",
+    }
+    return [amounts.get(field) or f"{getattr(spend, field):,}" for field in columns]
+
+
+def _shortened(notes: list[str]) -> list[str]:
+    more = len(notes) - _MOST_FOOTNOTES
+    return notes if more <= 0 else [*notes[:_MOST_FOOTNOTES], f"--json gives {more:,} more reasons."]

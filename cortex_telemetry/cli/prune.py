@@ -1,4 +1,4 @@
-"""``prune``: delete traces, and the ledger's calls only on request."""
+"""``prune``: delete traces. The ledger's calls are deleted or anonymized only on request."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import argparse
 
 from ..lens.db.pruning import Pruned
 from ..lens.store import Lens
-from ..lens.views.text import counted
+from ..lens.wording import counted
 from ..redaction.credentials import printable
 from . import common, selection
 
 EXAMPLE = """
 cortex-telemetry prune --older-than 30d --dry-run
 cortex-telemetry prune --before 2026-01-01 --usage --vacuum
-cortex-telemetry prune --tenant-id acme
+cortex-telemetry prune --user-id u-7 --anonymize
 """
 
 
@@ -23,8 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     cutoff.add_argument("--older-than", dest="before", type=_age, metavar="AGE", help="likewise, such as 30d")
     selection.add_zone_option(parser)
     selection.add_field_options(parser)
-    parser.add_argument(
+    calls = parser.add_mutually_exclusive_group()
+    calls.add_argument(
         "--usage", "--ledger", action="store_true", help="delete the matching calls from the bill too"
+    )
+    calls.add_argument(
+        "--anonymize",
+        action="store_true",
+        help="keep those calls' tokens, tenant and feature, and erase the rest",
     )
     parser.add_argument("--dry-run", action="store_true", help="count, and delete nothing")
     parser.add_argument("--vacuum", action="store_true", help="then give the free space back to the disk")
@@ -41,7 +47,7 @@ def _age(text: str) -> str:
 
 def run(args: argparse.Namespace) -> int:
     where = selection.chosen_fields(args)
-    if args.before is None and not where and (args.usage or not args.vacuum):
+    if args.before is None and not where and (args.usage or args.anonymize or not args.vacuum):
         raise common.CommandError(
             "Say what to delete, such as --older-than 30d. Nothing was deleted.", exit_code=2
         )
@@ -55,10 +61,18 @@ def run(args: argparse.Namespace) -> int:
                     args.before,
                     where=where,
                     usage=args.usage,
+                    anonymize=args.anonymize,
                     dry_run=args.dry_run,
                     tz=args.tz,
                     progress=progress.update,
                 )
+        if args.usage or args.anonymize:
+            with lens.billing() as bill:
+                if bill.waiting:
+                    common.note(
+                        f"The spool holds {counted(bill.waiting, 'call')} that the store lacks. Run prune "
+                        "again once the application has run and stored them."
+                    )
         if args.vacuum and not args.dry_run:
             lens.vacuum()
         total = total.plus(pruned)
@@ -70,8 +84,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _describe(pruned: Pruned, args: argparse.Namespace) -> str:
-    ledger = (
-        f", and {counted(pruned.calls, 'call')} from the ledger." if args.usage else ". The ledger stays."
-    )
+    calls = counted(pruned.calls, "call")
+    ledger = f", and {calls} from the ledger." if args.usage else ". The ledger stays."
+    if args.anonymize:
+        ledger = f", and {'would anonymize' if args.dry_run else 'anonymized'} {calls}."
     verb = "would delete" if args.dry_run else "deleted"
     return f"{verb} {counted(pruned.traces, 'trace')} with {counted(pruned.spans, 'span')}{ledger}"

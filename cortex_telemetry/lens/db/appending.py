@@ -1,4 +1,4 @@
-"""Add rows to a store, and keep the two derived tables in step. Call these inside a transaction.
+"""Add rows to a store, and keep the derived tables in step. Call these inside a transaction.
 
 A batch takes only a few statements, none of which returns more than one row. sqlite3 gives up the GIL
 for each row that it writes or reads, and a busy application then keeps it for 5 ms.
@@ -6,22 +6,34 @@ for each row that it writes or reads, and a busy application then keeps it for 5
 
 from __future__ import annotations
 
+import json
 import sqlite3
-from collections.abc import Sequence
-from functools import lru_cache
-from itertools import chain
-from operator import itemgetter
+import time
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from itertools import chain, islice, repeat
 from typing import Any
 
-from .rows import DROP_COLUMNS, SPAN_COLUMNS, TARIFF_FIELDS, USAGE_COLUMNS, Row
-from .schema import TRACE_KEY, trace_keys
+from ...context.scopes import ATTRIBUTION_FIELDS
+from .conditions import Database, marks
+from .rows import SPAN_COLUMNS, TARIFF_COLUMNS, USAGE_COLUMNS, Row, to_json
+from .schema import LABELLED, TRACE_KEY, trace_keys
+from .writers import Writer
 
 MAX_VARIABLES = 32_766 if sqlite3.sqlite_version_info >= (3, 32) else 999
+# A longer statement takes more time to compile, and to pad, than it saves.
+_MOST_ROWS = 512
 _EMPTY_IS_NULL = ("parent_id", "details")
-_summarised = itemgetter(*map(SPAN_COLUMNS.index, ("trace_id", "start_ns", "end_ns", "status")))
+LABEL_COLUMNS = ("field", "value", "start_ns", "trace")
+_EVENT_ID, _INCOMPLETE = map(USAGE_COLUMNS.index, ("event_id", "incomplete"))
+_ATTRIBUTION = [USAGE_COLUMNS.index(name) for name in (*ATTRIBUTION_FIELDS, "attributes", "typed_fields")]
+_ORIGIN = [USAGE_COLUMNS.index(name) for name in ("session_id", "trace_id", "span_id")]
+# Under the 999 variables of an old SQLite.
+_LOOKUP_SIZE = 512
 
 
-def _insert_into(table: str, columns: Sequence[str]) -> str:
+@cache
+def _insert_into(table: str, columns: tuple[str, ...]) -> str:
     """A statement that skips the rows that are already there. ``{}`` stands for the rows."""
     selected = ", ".join(
         f"nullif(column{number}, '')" if name in _EMPTY_IS_NULL else f"column{number}"
@@ -30,13 +42,6 @@ def _insert_into(table: str, columns: Sequence[str]) -> str:
     return f"INSERT OR IGNORE INTO {table} ({', '.join(columns)}) SELECT {selected} FROM {{}}"
 
 
-_ADD_SPANS = _insert_into("spans", (*SPAN_COLUMNS, "trace"))
-_ADD_USAGE = _insert_into("usage", USAGE_COLUMNS)
-_ADD_DROPS = _insert_into("drops", DROP_COLUMNS)
-_ADD_RESOURCES = _insert_into("resources", ("id", "attributes"))
-_ADD_TARIFFS = f"""
-INSERT OR IGNORE INTO tariffs SELECT tariff, {", ".join(TARIFF_FIELDS)} FROM usage NOT INDEXED WHERE id > ?
-"""
 _FIND_TRACES = f"""
 SELECT group_concat(trace_id || ' ' || id) FROM {{}} CROSS JOIN traces WHERE {TRACE_KEY} = column1
 """
@@ -45,62 +50,166 @@ INSERT INTO traces SELECT * FROM {} WHERE 1 ON CONFLICT (id) DO UPDATE SET
     start_ns = min(start_ns, excluded.start_ns), end_ns = max(end_ns, excluded.end_ns),
     span_count = span_count + excluded.span_count, error_count = error_count + excluded.error_count
 """
+_ADD_TO_SEEN = """
+INSERT INTO seen SELECT * FROM {} WHERE 1 ON CONFLICT (field, value) DO UPDATE SET
+    first_ns = min(first_ns, excluded.first_ns), last_ns = max(last_ns, excluded.last_ns)
+"""
 
 
-def add_spans(connection: sqlite3.Connection, spans: Sequence[Row]) -> None:
-    facts = list(map(_summarised, spans))
-    numbers = _numbers_of_traces(connection, {fact[0] for fact in facts})
+def add_rows(
+    connection: sqlite3.Connection, table: str, columns: tuple[str, ...], rows: Iterable[Row]
+) -> None:
+    """Add the rows whose keys are new."""
+    execute_on(connection, _insert_into(table, columns), rows, len(columns))
+
+
+def add_writer(database: Database, writer: Writer) -> None:
+    database.execute("INSERT INTO resources VALUES (?, ?) ON CONFLICT DO NOTHING", writer[:2])
+    if writer.prices:
+        database.execute(
+            "INSERT INTO price_tables VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            (writer.price_table, time.time_ns(), writer.prices),
+        )
+
+
+def add_spans(
+    connection: sqlite3.Connection, columns: Sequence[Row], attributes: Sequence[dict[str, Any]]
+) -> None:
+    """``columns`` has one sequence for each of SPAN_COLUMNS, and ``attributes`` is that column decoded."""
+    resources, names, trace_ids, _, _, starts, ends, _, _, statuses, _, _ = columns
+    known = _numbers_of_traces(connection, trace_ids)
     last = last_id(connection, "traces")
     # By trace id, its row in the traces table, as far as this batch goes.
     traces: dict[str, list[Any]] = {}
-    for trace_id, start, end, status in facts:
-        trace = traces.get(trace_id)
-        if trace is None:
-            number = numbers.get(trace_id) or (last := last + 1)
-            trace = traces[trace_id] = [number, trace_id, start, end, 1, 0]
+    numbers = []
+    for trace_id, start, end, status in zip(trace_ids, starts, ends, statuses):
+        if trace_id in traces:
+            trace = traces[trace_id]
+            trace[4] += 1
+            if start < trace[2]:
+                trace[2] = start
+            if end > trace[3]:
+                trace[3] = end
         else:
-            trace[2:5] = min(trace[2], start), max(trace[3], end), trace[4] + 1
+            number = known[trace_id] if trace_id in known else (last := last + 1)
+            trace = traces[trace_id] = [number, trace_id, start, end, 1, 0]
         if status == "error":
             trace[5] += 1
-    _execute(connection, _ADD_TO_TRACES, list(traces.values()))
-    _execute(connection, _ADD_SPANS, [(*span, traces[fact[0]][0]) for span, fact in zip(spans, facts)])
+        numbers.append(trace[0])
+    execute_on(connection, _ADD_TO_TRACES, traces.values(), 6)
+    add_rows(connection, "spans", (*SPAN_COLUMNS, "trace"), zip(*columns, numbers))
+    _index(connection, resources, names, numbers, starts, ends, attributes)
 
 
-def add_usage(connection: sqlite3.Connection, calls: Sequence[Row]) -> None:
-    last = last_id(connection, "usage")
-    _execute(connection, _ADD_USAGE, calls)
-    connection.execute(_ADD_TARIFFS, (last,))
+def index_stored_spans(connection: sqlite3.Connection) -> None:
+    """Fill ``labels`` and ``seen`` for the spans of a store that had neither."""
+    stored = connection.execute("SELECT resource, name, trace, start_ns, end_ns, attributes FROM spans")
+    while batch := stored.fetchmany(4096):
+        resources, names, numbers, starts, ends, attributes = zip(*batch)
+        _index(connection, resources, names, numbers, starts, ends, json.loads(f"[{','.join(attributes)}]"))
 
 
-def add_drops(connection: sqlite3.Connection, drops: Sequence[Row]) -> None:
-    _execute(connection, _ADD_DROPS, drops)
+def _index(
+    connection: sqlite3.Connection,
+    resources: Row,
+    names: Row,
+    numbers: Row,
+    starts: Row,
+    ends: Row,
+    attributes: Sequence[dict[str, Any]],
+) -> None:
+    keys: set[str] = set().union(*attributes)
+    labels: list[Row] = []
+    for field in keys.intersection(LABELLED):
+        found = {
+            (value if type(value) is str else to_json(value), number): start
+            for value, number, start in zip(map(dict.get, attributes, repeat(field)), numbers, starts)
+            if value is not None
+        }
+        labels += [(field, value, start, number) for (value, number), start in found.items()]
+    add_rows(connection, "labels", LABEL_COLUMNS, labels)
+    period = min(starts), max(ends)
+    seen = {"key": keys, "name": set(names), "resource": set(resources)}
+    found_now = [(field, str(value), *period) for field, values in seen.items() for value in values]
+    execute_on(connection, _ADD_TO_SEEN, found_now, 4)
 
 
-def add_resources(connection: sqlite3.Connection, resources: Sequence[Row]) -> None:
-    _execute(connection, _ADD_RESOURCES, resources)
+def add_usage(connection: sqlite3.Connection, calls: Sequence[Row], tariffs: Sequence[Row]) -> None:
+    add_rows(connection, "tariffs", TARIFF_COLUMNS, tariffs)
+    before = connection.total_changes
+    add_rows(connection, "usage", USAGE_COLUMNS, calls)
+    if connection.total_changes - before < len(calls):  # Some of these event ids were known.
+        completions, outdated = reconcile(connection, calls)
+        remove_outdated(connection, outdated)
+        add_rows(connection, "usage", USAGE_COLUMNS, completions)
 
 
-def last_id(connection: sqlite3.Connection, table: str) -> int:
-    [(last,)] = connection.execute(f"SELECT max(id) FROM {table}")
+def reconcile(database: Database, calls: Sequence[Row]) -> tuple[list[Row], list[int]]:
+    """The rows that the ledger lacks, and the ids of the stored rows that those replace.
+
+    An event id is stored once. Only a complete call replaces an incomplete one, as when the result of
+    a background request is fetched later, perhaps by a process that does not know who asked for it.
+    """
+    new: dict[str, Row] = {}
+    for call in calls:
+        earlier = new.get(call[_EVENT_ID])
+        new[call[_EVENT_ID]] = call if earlier is None else _completion(earlier, call) or earlier
+    ids, outdated = list(new), []
+    for start in range(0, len(ids), _LOOKUP_SIZE):
+        chunk = ids[start : start + _LOOKUP_SIZE]
+        query = f"SELECT id, event_id, incomplete FROM usage WHERE event_id IN ({marks(chunk)})"
+        for number, event_id, incomplete in list(database.execute(query, chunk)):
+            call = new.pop(event_id)
+            if incomplete is not None and call[_INCOMPLETE] is None:
+                query = f"SELECT {', '.join(USAGE_COLUMNS)} FROM usage WHERE id = ?"
+                [stored] = database.execute(query, (number,))
+                new[event_id] = _completion(stored, call) or stored
+                outdated.append(number)
+    return list(new.values()), outdated
+
+
+def remove_outdated(database: Database, ids: Sequence[int]) -> None:
+    """A replacement gets a new id, so that whoever reads on from a cursor sees it."""
+    for number in ids:
+        # A call with no counts added nothing to any sum that a reader has kept.
+        database.execute(
+            "UPDATE store SET ledger_edits = ledger_edits + 1 "
+            "WHERE EXISTS (SELECT 1 FROM usage WHERE id = ? AND coalesce(input, charged) IS NOT NULL)",
+            (number,),
+        )
+        database.execute("DELETE FROM usage WHERE id = ?", (number,))
+
+
+def _completion(earlier: Row, later: Row) -> Row | None:
+    if earlier[_INCOMPLETE] is None or later[_INCOMPLETE] is not None:
+        return None
+    if all(earlier[column] is None for column in _ATTRIBUTION):
+        return later
+    kept = (*_ATTRIBUTION, *_ORIGIN)
+    return [earlier[column] if column in kept else value for column, value in enumerate(later)]
+
+
+def last_id(database: Database, table: str) -> int:
+    [(last,)] = database.execute(f"SELECT max(id) FROM {table}")
     return last or 0
 
 
-def _numbers_of_traces(connection: sqlite3.Connection, trace_ids: set[str]) -> dict[str, int]:
-    found = _execute(connection, _FIND_TRACES, list(zip(set(trace_keys(trace_ids)))))
+def _numbers_of_traces(connection: sqlite3.Connection, trace_ids: Iterable[str]) -> dict[str, int]:
+    found = execute_on(connection, _FIND_TRACES, zip(trace_keys(set(trace_ids))), 1)
     pairs = [pair.split() for (text,) in found if text for pair in text.split(",")]
     return {trace_id: int(number) for trace_id, number in pairs}
 
 
-def _execute(connection: sqlite3.Connection, statement: str, rows: Sequence[Row]) -> list[Row]:
+def execute_on(connection: sqlite3.Connection, statement: str, rows: Iterable[Row], width: int) -> list[Row]:
     """Run ``statement`` on as many of ``rows`` at a time as SQLite takes, and return the results."""
     results: list[Row] = []
-    width = len(rows[0]) if rows else 1
-    most = 1 << ((MAX_VARIABLES - 1) // width).bit_length() - 1
-    for start in range(0, len(rows), most):
-        chunk = rows[start : start + most]
+    most = min(1 << ((MAX_VARIABLES - 1) // width).bit_length() - 1, _MOST_ROWS)
+    remaining = iter(rows)
+    while parameters := [*chain.from_iterable(islice(remaining, most))]:
+        length = len(parameters) // width
         # Padding to a power of two lets a few prepared statements serve every size.
-        size = 1 << (len(chunk) - 1).bit_length()
-        parameters = [*chain.from_iterable(chunk), *[0] * ((size - len(chunk)) * width), len(chunk)]
+        size = 1 << (length - 1).bit_length()
+        parameters += [*[0] * ((size - length) * width), length]
         results += connection.execute(_sized(statement, width, size), parameters)
     return results
 

@@ -1,4 +1,4 @@
-"""The ``lens`` backend: append spans and usage to an SQLite file that many processes share."""
+"""The ``lens`` backend: append spans, usage and scores to an SQLite file that many processes share."""
 
 from __future__ import annotations
 
@@ -7,18 +7,19 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 from ... import health
-from ...config.resource import resource_of
 from ...config.settings import Settings
 from ...delivery.backend import Backend, Rejected, RetryLater, TooLarge
-from ...records import SpanRecord, UsageEvent
-from ...text import encodable
+from ...records import Score, SpanRecord, UsageEvent
 from ..errors import StoreError
-from ..times import DAY_NS, SECOND_NS
+from ..times import DAY_NS
 from . import appending, forking, pending_drops, pruning, rows
-from .connections import open_for_writing, transaction, using
-from .filters import ALWAYS
+from .conditions import ALWAYS
+from .connections import Writing, transaction, using
+from .writers import Writer, own_writer, writer_for
 
 # Waiting for another writer is routine, so only a longer wait is reported, as RetryLater.
 LOCK_PATIENCE_SECONDS = 3.0
@@ -29,8 +30,10 @@ _DROPS_PATIENCE_SECONDS = 0.25
 _IDLE_SECONDS = 1.0
 _RETENTION_INTERVAL_SECONDS = 60.0
 _RETENTION_SLICE_SECONDS = 0.25
-# A record that is dropped may be older than the drop, by the time that it spent in the queue.
-_QUEUE_TIME_NS = 5 * SECOND_NS
+_CHECKPOINT_INTERVAL_SECONDS = 1.0
+# Usage and scores wait for as long as a fault lasts. Spans do so for a lock, and this long for a disk.
+SPAN_PATIENCE_SECONDS = 10.0
+_DISK_FAULTS = ("disk_full", "disk_error", "read_only", "cannot_open")
 
 
 class LensBackend(Backend):
@@ -38,99 +41,146 @@ class LensBackend(Backend):
 
     name = "lens"
     batch_size = 4096
+    kinds = ("span", "usage", "score")
 
     def __init__(self, settings: Settings) -> None:
         self._path = os.path.realpath(settings.lens_path)
         self._retention_days = settings.retention_days
-        # So that export can send each span under its own service, and a report can name the price file.
-        prices = {rows.PRICE_FILE: encodable(settings.prices)} if settings.prices else {}
-        self._resource_json = rows.to_json({**resource_of(settings), **prices})
-        self._resource = rows.content_id(self._resource_json)
+        self._writer = self._own_writer = own_writer(settings)
+        self._introduced: Writer | None = None  # the writer that the open store knows
         # A fork closes the connection from another thread, so touch it only inside using().
-        self._connection: sqlite3.Connection | None = None
-        self._inodes: list[int] | None = []
+        self._writing: Writing | None = None
+        self._spool_elsewhere: list[tuple[str, str]] = []
         self._next_retention = 0.0
         pending_drops.expect(self._path)  # An earlier process may have left some.
         self.after_fork()
 
     def after_fork(self) -> None:
-        self._last_write = self._last_flush = -math.inf
+        self._last_write = self._last_flush = self._last_checkpoint = -math.inf
         # Whether the write-ahead log holds rows of ours that the main file lacks.
         self._needs_checkpoint = False
-        self._failing = False
+        # Whether we have set store.busy_inode since the last flush. A report on a copy, which has
+        # another inode, learns from that mark that the copy may lack the latest calls.
+        self._marked_busy = False
+        self._failing_since = 0.0
         # No record from before this moment can still be dropped, but for its time in the queue.
         self._drops_noted_ns = time.time_ns()
 
+    def write_as(self, resource: Mapping[str, Any] | None, prices: str | None) -> None:
+        """Store the next rows as another process's, which left them in the spool. None ends that."""
+        self._writer = self._own_writer if resource is None else writer_for(resource, prices)
+
     def write_spans(self, spans: Sequence[SpanRecord]) -> None:
-        self._append(appending.add_spans, rows.from_spans(spans, self._resource))
+        if not spans:
+            return
+        batch = rows.from_spans(spans, self._writer.resource), [span[6] for span in spans]
+        self._append(lambda writing: appending.add_spans(writing.connection, *batch), may_drop=True)
 
     def write_usage(self, events: Sequence[UsageEvent]) -> None:
-        self._append(appending.add_usage, rows.from_usage(events, self._resource))
+        batch = rows.from_usage(events, self._writer.resource, self._writer.price_table)
+
+        def add(writing: Writing) -> None:
+            appending.add_usage(writing.connection, *batch)
+            mark = "UPDATE store SET busy_inode = ? WHERE busy_inode IS NOT ?"
+            if writing.connection.execute(mark, (writing.inode, writing.inode)).rowcount:
+                self._last_checkpoint = -math.inf  # The mark has to be in the main file.
+            self._marked_busy = True
+
+        self._append(add)
+
+    def write_scores(self, scores: Sequence[Score]) -> None:
+        batch = rows.from_scores(scores, self._writer.resource)
+        self._append(
+            lambda writing: appending.add_rows(writing.connection, "scores", rows.SCORE_COLUMNS, batch)
+        )
 
     def write_drops(self, drops: Mapping[tuple[str, str], int]) -> None:
-        period = (self._drops_noted_ns - _QUEUE_TIME_NS, time.time_ns(), os.getpid())
+        period = (self._drops_noted_ns - pending_drops.QUEUE_TIME_NS, time.time_ns(), os.getpid())
         self._store_drops([pending_drops.Drop(*period, *key, count) for key, count in drops.items()])
 
     def tick(self, flushing: bool) -> None:
         if pending_drops.are_waiting(self._path):
             self._store_drops([])
-        if not self._failing:
+        if not self._failing_since:
             self._drops_noted_ns = time.time_ns()
         if self._retention_days is not None and time.monotonic() >= self._next_retention:
             self._apply_retention(self._retention_days)
         now = time.monotonic()
-        if now - self._last_write > _IDLE_SECONDS or (flushing and now - self._last_flush > _IDLE_SECONDS):
-            self.close()
-        elif flushing:  # An application that flushes often keeps its connection and prepared statements.
+        if flushing:
             self._complete_main_file()
+        else:
+            self._checkpoint(0)
+        # An application that flushes often keeps its connection and prepared statements.
+        if now - (self._last_flush if flushing else self._last_write) > _IDLE_SECONDS:
+            self._release()
         if flushing:
             self._last_flush = now
 
     def close(self) -> None:
         self._complete_main_file()
-        if self._connection is not None:
+        self._release()
+
+    def _release(self) -> None:
+        if self._writing is not None:
             with using(self._path):
                 self._disconnect()
 
     def _complete_main_file(self) -> None:
         """Leave everything in the main file, so that a copy of it alone is complete."""
-        if self._needs_checkpoint and os.path.exists(self._path):
-            self._needs_checkpoint = False
-            try:
-                self._patiently(_Checkpoint(), _CHECKPOINT_PATIENCE_SECONDS)
-            except StoreError as error:
-                # The rows are safe in the log. A long reader is holding them there.
-                self._needs_checkpoint = error.reason == "locked"
+        self._checkpoint(_CHECKPOINT_PATIENCE_SECONDS)
+        if self._marked_busy and not self._needs_checkpoint and os.path.exists(self._path):
+            with suppress(StoreError):
+                unmark = "UPDATE store SET busy_inode = NULL"
+                self._write(lambda writing: writing.connection.execute(unmark), _CHECKPOINT_PATIENCE_SECONDS)
+                self._marked_busy = False
+            self._checkpoint(0)
 
-    def _append(
-        self, add: Callable[[sqlite3.Connection, Sequence[rows.Row]], None], batch: list[rows.Row]
-    ) -> None:
-        self._failing = True
+    def _checkpoint(self, patience: float) -> None:
+        def copy_log(writing: Writing) -> None:
+            if not writing.checkpoint():
+                raise sqlite3.OperationalError("database is locked")
+
+        if self._needs_checkpoint and (self._writing or os.path.exists(self._path)):
+            self._last_checkpoint = time.monotonic()
+            with suppress(StoreError):  # The rows are safe in the log, and the next tick tries again.
+                self._patiently(copy_log, patience, follow_path=False)
+                self._needs_checkpoint = False
+
+    def _append(self, add: Callable[[Writing], object], may_drop: bool = False) -> None:
+        self._failing_since = self._failing_since or time.monotonic()
         try:
-            self._write(lambda connection: add(connection, batch), LOCK_PATIENCE_SECONDS)
+            self._write(add, LOCK_PATIENCE_SECONDS)
         except StoreError as error:
-            if error.reason == "locked":
-                raise RetryLater(str(error)) from None
-            raise Rejected(str(error), reason=error.reason) from None
+            is_recent = time.monotonic() - self._failing_since < SPAN_PATIENCE_SECONDS
+            if may_drop and error.reason != "locked" and not (is_recent and error.reason in _DISK_FAULTS):
+                raise Rejected(str(error), reason=error.reason) from None
+            raise RetryLater(str(error)) from None
         except OverflowError as error:  # Splitting the batch finds the one record.
             raise TooLarge(f"{error}.") from None
-        self._failing = False
+        self._failing_since = 0.0
+        if time.monotonic() - self._last_checkpoint > _CHECKPOINT_INTERVAL_SECONDS:
+            self._checkpoint(0)
 
     def _store_drops(self, due: list[pending_drops.Drop]) -> None:
-        def add(connection: sqlite3.Connection) -> None:
+        def add(writing: Writing) -> None:
             # Only now, with the lock held, since no reader sees a count between its note and its row.
             due[:] = pending_drops.take(self._path, due)
-            appending.add_drops(connection, due)
+            appending.add_rows(writing.connection, "drops", rows.DROP_COLUMNS, due)
 
         try:
             self._write(add, _DROPS_PATIENCE_SECONDS)
         except StoreError as error:
             pending_drops.keep(self._path, pending_drops.take(self._path, due), error.reason)
 
-    def _write(self, add: Callable[[sqlite3.Connection], None], patience: float) -> None:
-        def write(connection: sqlite3.Connection) -> None:
-            with transaction(connection):
-                add(connection)
+    def _write(self, add: Callable[[Writing], object], patience: float) -> None:
+        def write(writing: Writing) -> None:
+            with transaction(writing.connection):
+                if self._introduced != self._writer:
+                    appending.add_writer(writing.connection, self._writer)
+                    note = "INSERT OR IGNORE INTO spools VALUES (?, ?)"
+                    writing.connection.executemany(note, self._spool_elsewhere)
+                add(writing)
+            self._introduced = self._writer
 
         self._patiently(write, patience)
         self._needs_checkpoint = True
@@ -142,8 +192,8 @@ class LensBackend(Backend):
         deadline = time.monotonic() + _RETENTION_SLICE_SECONDS
         self._next_retention = time.monotonic() + _RETENTION_INTERVAL_SECONDS
 
-        def prune(connection: sqlite3.Connection) -> None:
-            for _ in pruning.delete_traces(connection, cutoff, ALWAYS):
+        def prune(writing: Writing) -> None:
+            for _ in pruning.delete_traces(writing.connection, cutoff, ALWAYS):
                 self._needs_checkpoint = True
                 if time.monotonic() > deadline:
                     self._next_retention = 0.0
@@ -156,14 +206,14 @@ class LensBackend(Backend):
             if error.reason != "locked":
                 health.fail(self.name, "retention", f"Old traces were not deleted. {error}")
 
-    def _patiently(self, action: Callable[[sqlite3.Connection], None], seconds: float) -> None:
+    def _patiently(self, action: Callable[[Writing], None], seconds: float, follow_path: bool = True) -> None:
         """Run ``action``, and again for up to ``seconds`` while the store is locked."""
         deadline = time.monotonic() + seconds
         while True:
             try:
                 with using(self._path):
                     try:
-                        return action(self._connect())
+                        return action(self._connect(follow_path))
                     except sqlite3.Error as error:
                         if "locked" not in str(error):  # The next write starts afresh.
                             self._disconnect()
@@ -173,42 +223,26 @@ class LensBackend(Backend):
                     raise
             time.sleep(_BUSY_SECONDS / 2)
 
-    def _connect(self) -> sqlite3.Connection:
-        if self._connection is not None and _inodes_of(self._path) != self._inodes:
-            # The file or its log was deleted or moved. Whatever we added to it now would never be seen.
+    def _connect(self, follow_path: bool) -> Writing:
+        if follow_path and self._writing is not None and self._writing.was_moved():
             self._disconnect()
-        if self._connection is None:
-            self._connection = open_for_writing(self._path, _BUSY_SECONDS)
+        if self._writing is None:
+            self._writing, self._introduced = Writing(self._path, _BUSY_SECONDS), None
             forking.closers.add(self._disconnect)
             # Otherwise each statement saves the pages that it changes in a temporary file.
-            self._connection.execute("PRAGMA temp_store = MEMORY")
-            with transaction(self._connection):
-                appending.add_resources(self._connection, [(self._resource, self._resource_json)])
-            self._inodes = _inodes_of(self._path)
-        return self._connection
+            self._writing.connection.execute("PRAGMA temp_store = MEMORY")
+        return self._writing
 
     def _disconnect(self) -> None:
-        connection, self._connection, self._inodes = self._connection, None, []
+        writing, self._writing = self._writing, None
         forking.closers.discard(self._disconnect)
-        if connection is not None:
-            connection.close()
-
-
-class _Checkpoint:
-    """Copies the log into the main file, as far as the log reached at the first try. It blocks nobody."""
-
-    _goal = math.inf
-
-    def __call__(self, connection: sqlite3.Connection) -> None:
-        [(blocked, length, copied)] = connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
-        if not blocked:
-            self._goal = min(self._goal, length)
-        if blocked or copied < self._goal:
-            raise sqlite3.OperationalError("database is locked")
-
-
-def _inodes_of(path: str) -> list[int] | None:
-    try:
-        return [os.stat(file).st_ino for file in (path, f"{path}-wal")]
-    except FileNotFoundError:
-        return None
+        if writing is None:
+            return
+        # A file that was moved left its log behind, and SQLite does not copy that log in when it closes.
+        deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+        while writing.was_moved() and time.monotonic() < deadline:
+            with suppress(sqlite3.Error):
+                if writing.checkpoint():
+                    break
+            time.sleep(_BUSY_SECONDS)
+        writing.close()

@@ -7,11 +7,11 @@ import shutil
 import sqlite3
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from ..errors import StoreError
-from . import rows, schema
+from . import appending, rows, schema
 from .forking import no_fork
 
 OLDEST_SQLITE = (3, 24)  # for ON CONFLICT DO UPDATE
@@ -80,28 +80,59 @@ def reading(path: str) -> Iterator[sqlite3.Connection]:
                     yield empty
                 return
             if version < len(schema.MIGRATIONS):
-                raise StoreError(
-                    f"{path} has the older schema version {version}. Upgrade it with: prune --vacuum",
-                    "older_store",
-                )
+                schema.show_as_current(connection)
             yield connection
         if unlocked and os.stat(path).st_mtime_ns != modified:
             raise StoreError(f"{path} changed while it was being read. Try again.", "locked")
 
 
+class Writing:
+    """A writable connection, and the checkpoints that copy its log into the main file.
+
+    Before SQLite 3.51.3, a checkpoint that races with another connection's commit can lose transactions
+    (the "WAL-reset" bug). So automatic checkpoints are off, and ours run while a second connection holds
+    the write lock. SQLite's own checkpoint at the last close holds an exclusive lock.
+    """
+
+    def __init__(self, path: str, patience: float) -> None:
+        self._path = path
+        with ExitStack() as opened:
+            self.connection = opened.enter_context(closing(open_for_writing(path, patience)))
+            self._lock_holder = opened.enter_context(closing(_connect(path, "mode=rw", patience)))
+            for connection in self.connection, self._lock_holder:
+                schema.version_of(connection, path)  # Opens the log now: the file may be moved later.
+            self._inodes = _inodes_of(path)
+            self.inode = str(os.stat(path).st_ino)
+            self.close = opened.pop_all().close
+
+    def was_moved(self) -> bool:
+        """Whether the file or its log was moved or deleted, so that no reader would see further rows."""
+        return _inodes_of(self._path) != self._inodes
+
+    def checkpoint(self) -> bool:
+        """Whether the main file now has every row. An open query can hold some back."""
+        self._lock_holder.execute("BEGIN IMMEDIATE")
+        try:
+            [(blocked, length, copied)] = self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        finally:
+            self._lock_holder.rollback()
+        return bool(not blocked and copied >= length)
+
+
 @contextmanager
-def changing(path: str) -> Iterator[sqlite3.Connection]:
-    """A writable connection to a store that exists. What it deletes leaves the log too."""
+def changing(path: str) -> Iterator[Writing]:
+    """Write to a store that exists. Deleted rows leave the log too."""
     require_file(path)
-    with using(path), closing(open_for_writing(path, PATIENCE_SECONDS)) as connection:
-        yield connection
-        # Closing would do this only if no writer had the store open. Writers wait while it waits.
-        connection.execute(f"PRAGMA busy_timeout = {_LOG_PATIENCE_MS}").fetchall()
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    with using(path), closing(Writing(path, PATIENCE_SECONDS)) as writing:
+        writing.connection.execute("PRAGMA secure_delete = ON").fetchall()
+        yield writing
+        # Closing would do this only if no writer had the store open. This mode takes the write lock itself.
+        writing.connection.execute(f"PRAGMA busy_timeout = {_LOG_PATIENCE_MS}").fetchall()
+        writing.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
 
 def temporary_store() -> sqlite3.Connection:
-    """An empty store. What outgrows memory goes to a file with no name, which no kill leaves behind."""
+    """An empty store. Past its cache it uses a file with no name, which no kill leaves behind."""
     connection = _connect("", "")
     schema.migrate(connection, "")
     return connection
@@ -163,12 +194,18 @@ def open_for_writing(path: str, patience: float) -> sqlite3.Connection:
         if version < len(schema.MIGRATIONS):
             connection.execute("PRAGMA page_size = 8192")
             with transaction(connection):
+                if os.path.getsize(path) == 0:
+                    # The writers of a store that was moved from here still use its index of the log.
+                    Path(f"{path}-shm").unlink(missing_ok=True)
+                was_indexed = schema.is_indexed(connection)
                 schema.migrate(connection, path)
+                if not was_indexed:
+                    appending.index_stored_spans(connection)
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
-        # With WAL, a commit then survives the death of the process, and a checkpoint that of the machine.
-        connection.execute("PRAGMA synchronous = NORMAL")
+        # The spool lets a row go once it is committed, so a commit has to survive a power cut.
+        connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA cache_size = -16384")
-        connection.execute("PRAGMA wal_autocheckpoint = 4096").fetchall()
+        connection.execute("PRAGMA wal_autocheckpoint = 0").fetchall()
     except BaseException:
         connection.close()
         raise
@@ -200,6 +237,13 @@ def _refuse_if_not_ours(path: str, patience: float) -> None:
                 raise
 
 
+def _inodes_of(path: str) -> list[int] | None:
+    try:
+        return [os.stat(file).st_ino for file in (path, f"{path}-wal")]
+    except FileNotFoundError:
+        return None
+
+
 def _can_lock(path: str) -> bool:
     """A reader of a WAL database locks it through a file beside it, which it may have to make."""
     with suppress(FileNotFoundError):
@@ -227,4 +271,5 @@ def _connect(path: str, options: str, patience: float = PATIENCE_SECONDS) -> sql
         cached_statements=_CACHED_STATEMENTS,
     )
     connection.create_function("attribute", 2, rows.attribute)
+    connection.create_function("number", 1, rows.number)
     return connection

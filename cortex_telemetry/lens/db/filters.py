@@ -4,43 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from ...context.scopes import ATTRIBUTION_FIELDS
-from ..errors import QueryError
-from .rows import TARIFF_FIELDS, as_text, to_json
+from .conditions import ALWAYS, LEDGER_FIELDS, Sql, attribute_key, checked_text, joined
+from .rows import as_text, to_json
 
-LEDGER_FIELDS = (*ATTRIBUTION_FIELDS, *TARIFF_FIELDS, "session_id", "trace_id")
-_ATTRIBUTE_PREFIXES = ("attributes.", "attribute.", "attr.")
+__all__ = ["ALWAYS", "LEDGER_FIELDS", "Sql", "checked_text", "joined"]
+
 # How the JSON of a value that is no string starts.
 _NOT_TEXT = re.compile(r"[-0-9[{]|true|false")
-
-
-class Sql(NamedTuple):
-    text: str
-    parameters: tuple[Any, ...] = ()
-
-
-ALWAYS = Sql("1")
-
-
-def joined(operator: str, parts: list[Sql]) -> Sql:
-    text = f" {operator} ".join(f"({part.text})" for part in parts or [ALWAYS])
-    return Sql(text, tuple(parameter for part in parts for parameter in part.parameters))
-
-
-def checked_text(text: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise QueryError(f"{text!a} is not valid text. Check the terminal's encoding.") from None
-    return text
-
-
-def attribute_key(field: str) -> str:
-    """``attributes.plan`` names the attribute ``plan``, even where that is also the name of a field."""
-    prefix = next((prefix for prefix in _ATTRIBUTE_PREFIXES if field.startswith(prefix)), "")
-    return checked_text(field[len(prefix) :])
 
 
 def ledger_value(field: str) -> Sql:

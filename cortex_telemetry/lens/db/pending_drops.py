@@ -28,6 +28,8 @@ class Drop(NamedTuple):
     records: int
 
 
+# A record that is dropped may be older than the drop, by the time that it spent in the queue.
+QUEUE_TIME_NS = 5 * 10**9
 _NOTE = r"-dropped-([0-8]?[0-9]{1,18})-([0-8]?[0-9]{1,18})-([0-9]{1,10})-([a-z_]+)-([a-z_]+)-([0-9]{1,15})"
 # After any other failure, the folder is not ours to write in.
 _WORTH_A_NOTE = ("locked", "disk_full", "disk_error", "damaged", "forked_while_busy")

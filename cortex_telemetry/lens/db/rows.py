@@ -3,49 +3,75 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import lru_cache
 from hashlib import sha256
-from operator import attrgetter
+from itertools import compress, count
 from typing import Any
 
-from ...context.scopes import ATTRIBUTION_FIELDS
-from ...records import SpanEvent, SpanLink, SpanRecord, Tokens, UsageEvent, frozen, thawed
-from ...usage.prices.rates import is_additive
+from ...context.scopes import ATTRIBUTION_FIELDS, flattened
+from ...records import (
+    CHARGE_DIGITS,
+    Score,
+    SpanEvent,
+    SpanLink,
+    SpanRecord,
+    Tokens,
+    UsageEvent,
+    frozen,
+    thawed,
+)
+from ...usage.prices.rates import ALONE, EXACT, shape_of
 from .. import times
 
 Row = Sequence[Any]
 
 COUNTS = Tokens._fields[:-1]
-# What a price depends on, besides the time and the counts.
+# The fields that a price depends on, besides the time and the counts.
 TARIFF_FIELDS = ("provider", "model", "requested_model", "service_tier", "operation")
-_AS_THEY_ARE = (
-    *TARIFF_FIELDS,
-    *("event_id", "trace_id", "span_id", "session_id", "response_id", "provider_request_id", "incomplete"),
-)
+TARIFF_COLUMNS = ("id", *TARIFF_FIELDS, "price_table")
+_OPTIONAL_TEXT = ("trace_id", "span_id", "session_id", "response_id", "provider_request_id", "incomplete")
 SPAN_COLUMNS = (
     *("resource", "name", "trace_id", "span_id", "parent_id", "start_ns", "end_ns"),
     *("attributes", "kind", "status", "flags", "details"),
 )
 USAGE_COLUMNS = (
-    *("resource", "tariff", "additive", "time_ns", "streamed", "other_models", "attributes", "typed_fields"),
+    *("resource", "tariff", "additive", "shape", "time_ns", "streamed", "event_id"),
+    *("other_models", "unknown_counts", "charged", "endpoint", "attributes", "typed_fields"),
     *COUNTS,
     *ATTRIBUTION_FIELDS,
-    *_AS_THEY_ARE,
+    *TARIFF_FIELDS,
+    *_OPTIONAL_TEXT,
+)
+SCORE_COLUMNS = (
+    *("resource", "score_id", "time_ns", "trace_id", "span_id", "name"),
+    *("value", "label", "comment", "attributes"),
 )
 DROP_COLUMNS = ("since_ns", "until_ns", "pid", "kind", "reason", "count")
 REMOTE_PARENT = 0x200
-# Among the attributes of a resource, though it is no part of what export sends.
-PRICE_FILE = "cortex_telemetry.prices"
+# Attributes of a resource that are for reports, and that export leaves out.
+PRICE_FILE = "cortex_telemetry.prices"  # the path of the writer's prices, where the store lacks their rows
+SAMPLE_RATIO = "cortex_telemetry.sample_ratio"  # only if it is under 1
+DEMO = "cortex_telemetry.demo"
+
+# A call's ``shape`` has a bit for each kind of count in it. Calls of one shape can be priced as one sum.
+# Most calls have only the first six counts, and so a shape under 64. These two bits mark the other cases.
+_FLAGGED = 1 << 24  # incomplete, or with a stated charge or an unknown endpoint
+PRICED_ALONE = 1 << 25
 
 _DETAILS = (
     *("status_message", "events", "links", "trace_state"),
     *("dropped_attributes", "dropped_events", "dropped_links"),
 )
+_TEXT_OR_NONE = frozenset((str, type(None)))
 _NO_COUNTS = (None,) * len(COUNTS)
-_tariff_of = attrgetter(*TARIFF_FIELDS)
-_plain_fields_of = attrgetter(*_AS_THEY_ARE)
 to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+# A query asks for several keys of one row in turn, and neighbouring rows often repeat.
+_decoded = lru_cache(maxsize=16)(json.loads)
+NUMBER_PATTERN = "-?[0-9]{1,99}([.][0-9]{1,99})?([eE][-+]?[0-9]{1,2})?"
+_NUMBER = re.compile(NUMBER_PATTERN).fullmatch
 
 
 def as_text(value: Any) -> str | None:
@@ -55,7 +81,12 @@ def as_text(value: Any) -> str | None:
 
 def attribute(attributes: str | None, key: str) -> str | None:
     """The SQL function ``attribute(attributes, key)``. Not every SQLite has the JSON functions."""
-    return attributes and as_text(json.loads(attributes).get(key))
+    return attributes and as_text(_decoded(attributes).get(key))
+
+
+def number(text: str | None) -> float | None:
+    """The SQL function ``number(text)``: None for text that is no number."""
+    return float(text) if text and _NUMBER(text) else None
 
 
 def content_id(text: str) -> int:
@@ -64,38 +95,27 @@ def content_id(text: str) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _tariff_id(tariff: tuple[str | None, ...]) -> int:
-    return content_id(to_json(tariff))
+def _tariff_id(*fields: str | int | None) -> int:
+    return content_id(to_json(fields))
 
 
 def from_spans(spans: Sequence[SpanRecord], resource: int) -> list[Row]:
-    """Empty text stands for NULL in ``parent_id`` and ``details``, since sqlite3 is slow to bind None."""
-    rows: list[Row] = []
-    for span in spans:
-        # Unpacking is twice as fast as reading the fields by name.
-        (
-            name, trace_id, span_id, parent_id, start, end, attributes, kind, status,
-            message, events, links, state, flags, lost_attributes, lost_events, lost_links,
-        ) = span  # fmt: skip
-        has_details = message or events or links or state or lost_attributes or lost_events or lost_links
-        details = _details_to_json(span) if has_details else ""
-        rows.append(
-            (
-                resource,
-                name,
-                trace_id,
-                span_id,
-                parent_id or "",
-                start,
-                end,
-                to_json(attributes),
-                kind,
-                status,
-                flags,
-                details,
-            )
-        )
-    return rows
+    """The spans as SPAN_COLUMNS, one sequence for each column, so that the loops run in C.
+
+    Empty text stands for NULL in ``parent_id`` and ``details``, since sqlite3 is slow to bind None.
+    """
+    (
+        names, trace_ids, span_ids, parents, starts, ends, attributes, kinds, statuses,
+        messages, events, links, states, flags, *losses,
+    ) = zip(*spans)  # fmt: skip
+    details = [""] * len(spans)
+    for column in filter(any, (messages, events, links, states, *losses)):
+        for position in compress(count(), column):
+            details[position] = details[position] or _details_to_json(spans[position])
+    return [
+        [resource] * len(spans), names, trace_ids, span_ids, [parent or "" for parent in parents],
+        starts, ends, list(map(to_json, attributes)), kinds, statuses, flags, details,
+    ]  # fmt: skip
 
 
 def _details_to_json(span: SpanRecord) -> str:
@@ -127,58 +147,87 @@ def to_span(row: Row) -> SpanRecord:
     )
 
 
-def from_usage(events: Sequence[UsageEvent], resource: int) -> list[Row]:
-    rows: list[Row] = []
+def from_usage(
+    events: Sequence[UsageEvent], resource: int, price_table: int | None
+) -> tuple[list[Row], list[Row]]:
+    """The rows of ``usage``, and those of ``tariffs`` that they refer to."""
+    calls: list[Row] = []
+    tariffs: dict[int, Row] = {}
     for event in events:
-        tokens, context = event.tokens, event.context
-        fields = list(map(context.get, ATTRIBUTION_FIELDS))
-        typed = {
-            name: thawed(value)
-            for name, value in zip(ATTRIBUTION_FIELDS, fields)
-            if value is not None and type(value) is not str
-        }
-        if typed:
+        tokens, context, charged = event.tokens, event.context, event.charged_usd
+        fields = [*map(context.get, ATTRIBUTION_FIELDS)]
+        typed = None
+        if not _TEXT_OR_NONE.issuperset(map(type, fields)):
+            values = zip(ATTRIBUTION_FIELDS, map(thawed, fields))
+            typed = to_json({name: value for name, value in values if type(value) not in _TEXT_OR_NONE})
             fields = [as_text(thawed(value)) for value in fields]
-        rows.append(
-            (
-                resource,
-                _tariff_id(_tariff_of(event)),
-                int(tokens is not None and is_additive(tokens)),
-                times.to_ns(event.time),
-                int(event.streamed),
-                to_json(event.to_dict()["tokens"]["other_models"])
-                if tokens and tokens.other_models
-                else None,
-                to_json(thawed(context["attributes"])) if "attributes" in context else None,
-                to_json(typed) if typed else None,
-                *(_NO_COUNTS if tokens is None else tokens[:-1]),
-                *fields,
-                *_plain_fields_of(event),
-            )
-        )
-    return rows
+        priced_by = event.provider, event.model, event.requested_model, event.service_tier, event.operation
+        tariff = _tariff_id(*priced_by, price_table)
+        if tariff not in tariffs:
+            tariffs[tariff] = (tariff, *priced_by, price_table)
+        shape = _FLAGGED if tokens is None else shape_of(tokens)
+        if shape == ALONE or event.unknown_counts:
+            shape = PRICED_ALONE
+        elif event.incomplete or event.endpoint or charged is not None:
+            shape |= _FLAGGED
+        calls.append((
+            resource, tariff, 1 if shape < 64 else 0, shape, times.to_ns(event.time),
+            1 if event.streamed else 0, event.event_id,
+            to_json(event.to_dict()["tokens"]["other_models"]) if tokens and tokens.other_models else None,
+            to_json(dict(event.unknown_counts)) if event.unknown_counts else None,
+            None if charged is None else int(EXACT.scaleb(charged, CHARGE_DIGITS)),
+            event.endpoint,
+            to_json(thawed(context["attributes"])) if "attributes" in context else None,
+            typed,
+            *(_NO_COUNTS if tokens is None else tokens[:-1]), *fields, *priced_by,
+            *event[10:16],  # _OPTIONAL_TEXT
+        ))  # fmt: skip
+    return calls, list(tariffs.values())
 
 
 def to_usage(row: Row) -> UsageEvent:
-    _, _, _, time_ns, streamed, other_models, attributes, typed, *rest = row
-    counts, rest = rest[: len(COUNTS)], rest[len(COUNTS) :]
-    context = {name: value for name, value in zip(ATTRIBUTION_FIELDS, rest) if value is not None}
-    if typed:
-        context.update(json.loads(typed))
-    if attributes:
-        context["attributes"] = json.loads(attributes)
+    stored = dict(zip(USAGE_COLUMNS, row))
+    context = {name: stored[name] for name in ATTRIBUTION_FIELDS if stored[name] is not None}
+    if stored["typed_fields"]:
+        context.update(json.loads(stored["typed_fields"]))
+    if stored["attributes"]:
+        context["attributes"] = json.loads(stored["attributes"])
     return UsageEvent(
-        tokens=_to_tokens(counts, other_models),
+        tokens=to_tokens([stored[name] for name in COUNTS], stored["other_models"]),
         context=frozen(context),
-        streamed=bool(streamed),
-        time=times.from_ns(time_ns),
-        **dict(zip(_AS_THEY_ARE, rest[len(ATTRIBUTION_FIELDS) :])),
+        streamed=bool(stored["streamed"]),
+        time=times.from_ns(stored["time_ns"]),
+        unknown_counts=to_unknown_counts(stored["unknown_counts"]),
+        charged_usd=to_charge(stored["charged"]),
+        **{name: stored[name] for name in ("event_id", "endpoint", *TARIFF_FIELDS, *_OPTIONAL_TEXT)},
     )
 
 
-def _to_tokens(counts: Row, other_models: str | None) -> Tokens | None:
+def to_unknown_counts(stored: str | None) -> tuple[tuple[str, int], ...]:
+    return tuple(json.loads(stored).items()) if stored else ()
+
+
+def to_charge(stored: int | None) -> Decimal | None:
+    return None if stored is None else EXACT.scaleb(stored, -CHARGE_DIGITS)
+
+
+def to_tokens(counts: Row, other_models: str | None) -> Tokens | None:
     if counts[0] is None:
         return None
     parts = json.loads(other_models).items() if other_models else ()
     others = tuple((model, Tokens(**{**part, "other_models": ()})) for model, part in parts)
     return Tokens._make([*counts, others])
+
+
+def from_scores(scores: Sequence[Score], resource: int) -> list[Row]:
+    """A bool has both a value, 1 or 0, and a label, ``true`` or ``false``."""
+    return [
+        (
+            *(resource, score.score_id, score.time_ns, score.trace_id, score.span_id, score.name),
+            None if isinstance(score.value, str) else float(score.value),
+            as_text(score.value) if isinstance(score.value, (str, bool)) else None,
+            score.comment,
+            to_json(flattened(thawed(score.context))) if score.context else None,
+        )
+        for score in scores
+    ]

@@ -59,12 +59,59 @@ CREATE TABLE drops (
     PRIMARY KEY (until_ns, pid, kind, reason)
 ) WITHOUT ROWID
 """
-# Script n takes a store from version n to n + 1. Append to this list, and never edit what is in it.
-MIGRATIONS = [_VERSION_1]
+# The attributes by which a trace is found without reading its spans.
+LABELLED = (
+    *("tenant_id", "user_id", "request_id", "run_id", "parent_run_id", "feature"),
+    *("session_id", "model", "tool_name"),
+)
+# The calls that the bill cannot sum by their first six counts. rows.py explains ``shape``.
+IRREGULAR = "(shape IS NULL OR shape >= 64)"
+_NEW_TABLES = """
+CREATE TABLE price_tables (id INTEGER PRIMARY KEY, since_ns INTEGER NOT NULL, content TEXT NOT NULL);
+CREATE TABLE spools (store TEXT, folder TEXT, PRIMARY KEY (store, folder));
+CREATE TABLE scores (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, resource INTEGER NOT NULL, score_id TEXT NOT NULL UNIQUE,
+    time_ns INTEGER NOT NULL, trace_id TEXT NOT NULL, span_id TEXT, name TEXT NOT NULL,
+    value REAL, label TEXT, comment TEXT, attributes TEXT
+)"""
+_NEW_COLUMNS = {
+    "store": {"ledger_edits": "INTEGER DEFAULT 0", "busy_inode": "TEXT"},
+    "tariffs": {"price_table": "INTEGER"},
+    "usage": {"shape": "INTEGER", "charged": "INTEGER", "unknown_counts": "TEXT", "endpoint": "TEXT"},
+}
+_ADD_COLUMNS = "".join(
+    f"ALTER TABLE {table} ADD COLUMN {name} {kind};"
+    for table, columns in _NEW_COLUMNS.items()
+    for name, kind in columns.items()
+)
+_VERSION_2 = f"""
+{_NEW_TABLES};
+{_ADD_COLUMNS}
+CREATE INDEX scores_by_trace ON scores (trace_id, name, time_ns);
+CREATE INDEX scores_by_value ON scores (name, value, label);
+CREATE INDEX scores_by_time ON scores (name, time_ns);
+CREATE TABLE labels (
+    field TEXT NOT NULL, value TEXT NOT NULL, start_ns INTEGER NOT NULL, trace INTEGER NOT NULL,
+    PRIMARY KEY (field, value, start_ns, trace)
+) WITHOUT ROWID;
+CREATE INDEX labels_of_sessions ON labels (start_ns) WHERE field = 'session_id';
+CREATE TABLE seen (
+    field TEXT NOT NULL, value TEXT NOT NULL, first_ns INTEGER NOT NULL, last_ns INTEGER NOT NULL,
+    PRIMARY KEY (field, value)
+) WITHOUT ROWID;
+CREATE INDEX traces_by_duration ON traces (end_ns - start_ns);
+CREATE INDEX traces_failed ON traces (start_ns) WHERE error_count > 0;
+CREATE INDEX usage_by_tenant ON usage (tenant_id, time_ns) WHERE tenant_id IS NOT NULL;
+CREATE INDEX usage_by_user ON usage (user_id, time_ns) WHERE user_id IS NOT NULL;
+CREATE INDEX usage_by_session ON usage (session_id) WHERE session_id IS NOT NULL;
+CREATE INDEX usage_irregular ON usage (time_ns) WHERE {IRREGULAR}
+"""
+# Script n takes a store from version n to n + 1. Append to this list, and never edit a released script.
+MIGRATIONS = [_VERSION_1, _VERSION_2]
 
 
 def trace_keys(trace_ids: Iterable[str]) -> list[str]:
-    """What TRACE_KEY gives for each id."""
+    """The value of TRACE_KEY for each id."""
     return [trace_id[:6] + trace_id[-4:] for trace_id in trace_ids]
 
 
@@ -96,6 +143,20 @@ def foreign(path: str) -> StoreError:
     return StoreError(
         f"{path} is not a lens store. It was left untouched. Choose another path.", "foreign_file"
     )
+
+
+def show_as_current(connection: sqlite3.Connection) -> None:
+    """Give this connection to a store of version 1 the later tables and columns, without writing to it."""
+    for statement in _NEW_TABLES.replace("CREATE", "CREATE TEMP").split(";"):
+        connection.execute(statement)
+    for table, columns in _NEW_COLUMNS.items():
+        added = ", ".join(f"NULL AS {name}" for name in columns)
+        connection.execute(f"CREATE TEMP VIEW {table} AS SELECT *, {added} FROM main.{table}")
+
+
+def is_indexed(connection: sqlite3.Connection) -> bool:
+    """Whether the store has ``labels`` and ``seen``. One of version 1 lacks them until a writer opens it."""
+    return bool(connection.execute("PRAGMA user_version").fetchall()[0][0] > 1)
 
 
 def migrate(connection: sqlite3.Connection, path: str) -> None:

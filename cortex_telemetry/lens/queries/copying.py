@@ -1,84 +1,104 @@
-"""A temporary store with the records of several, for the queries that need them in one table."""
+"""Read several stores as one, through a temporary store that holds each of their records once."""
 
 from __future__ import annotations
 
+import json
 import os
 import sqlite3
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from operator import itemgetter
 
 from ..db import appending, rows
 from ..db.connections import temporary_store, transaction
-from .merging import Stores
 
-_CHUNK = 16_384
-_ids_of = itemgetter(*map(rows.SPAN_COLUMNS.index, ("trace_id", "span_id")))
-
-
-def _add_unseen_spans(target: sqlite3.Connection, spans: Sequence[rows.Row]) -> None:
-    """Unlike the ledger, the spans table has no unique key to turn a repeat away."""
-    note = "INSERT OR IGNORE INTO seen VALUES (? || ?)"
-    appending.add_spans(target, [span for span in spans if target.execute(note, _ids_of(span)).rowcount])
-
-
-_TABLES: dict[str, tuple[Sequence[str], Callable[[sqlite3.Connection, Sequence[rows.Row]], None]]] = {
-    "spans": (rows.SPAN_COLUMNS, _add_unseen_spans),
-    "usage": (rows.USAGE_COLUMNS, appending.add_usage),
+TABLES = {"spans": rows.SPAN_COLUMNS, "usage": rows.USAGE_COLUMNS, "scores": rows.SCORE_COLUMNS}
+_SMALL_TABLES = {
+    "resources": ("id", "attributes"),
+    "price_tables": ("id", "since_ns", "content"),
+    "tariffs": rows.TARIFF_COLUMNS,
+    "drops": rows.DROP_COLUMNS,
 }
+_CHUNK = 4096
+# add_spans counted every span that it was given, and the unique index then turned the repeats away.
+_RECOUNT = """
+UPDATE traces SET (span_count, error_count) = (
+    SELECT count(*), sum(status = 'error') FROM spans WHERE trace = traces.id
+)"""
 
 
 class Copy:
-    """It is made at first use, and each later use adds what is new."""
+    """The temporary store is made at first use, and each later use adds the new rows."""
 
     def __init__(self) -> None:
         # Guards the fields below. Taken only inside connections.using(), so no child inherits it held.
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._copy: sqlite3.Connection | None = None
         self._close: Callable[[], object] = lambda: None
-        # The process that made the copy, and the ids of the stores that it was made from.
+        # The process that made the copy, and each store's id and number of edits to its ledger.
         self._origin: list[object] = []
         # By place of the store and table: the last id that was copied, and how many rows were.
         self._copied: dict[tuple[int, str], tuple[int, int]] = {}
+        self._in_use = False
 
     @contextmanager
-    def reading(self, stores: Stores, tables: Collection[str]) -> Iterator[sqlite3.Connection]:
+    def reading(
+        self, stores: Sequence[sqlite3.Connection], tables: Collection[str]
+    ) -> Iterator[sqlite3.Connection]:
         with self._lock:
-            origin = [os.getpid(), *(store.execute("SELECT id FROM store").fetchall() for store in stores)]
-            if self._copy is None or origin != self._origin or self._was_pruned(stores):
-                self._close()
-                self._copy, self._origin, self._copied = temporary_store(), origin, {}
-                self._close = weakref.finalize(self, self._copy.close)
-                self._copy.execute("CREATE TABLE seen (ids TEXT PRIMARY KEY) WITHOUT ROWID")
-            copy = self._copy
-            copy.execute("PRAGMA query_only = OFF")
-            for place, store in enumerate(stores):
-                with transaction(copy):
-                    appending.add_resources(copy, store.execute("SELECT * FROM resources").fetchall())
-                    appending.add_drops(copy, store.execute("SELECT * FROM drops").fetchall())
-                for table in tables:
-                    self._add_new_rows(copy, store, place, table)
-            yield copy
+            nested, self._in_use = self._in_use, True
+            try:
+                yield self._copy if nested and self._copy else self._updated(stores, tables)
+            finally:
+                self._in_use = nested
 
-    def _was_pruned(self, stores: Stores) -> bool:
+    def _updated(self, stores: Sequence[sqlite3.Connection], tables: Collection[str]) -> sqlite3.Connection:
+        identity = "SELECT id, ledger_edits FROM store"
+        origin = [os.getpid(), *(store.execute(identity).fetchall() for store in stores)]
+        if self._copy is None or origin != self._origin or self._was_pruned(stores):
+            self._close()
+            self._copy, self._origin, self._copied = temporary_store(), origin, {}
+            self._close = weakref.finalize(self, self._copy.close)
+            self._copy.execute("DROP INDEX spans_by_trace")
+            self._copy.execute("CREATE UNIQUE INDEX spans_by_trace ON spans (trace, span_id)")
+        copy, copied = self._copy, dict(self._copied)
+        with transaction(copy):
+            for place, store in enumerate(stores):
+                for table, columns in _SMALL_TABLES.items():
+                    appending.add_rows(copy, table, columns, store.execute(f"SELECT * FROM {table}"))
+                for table in tables:
+                    last, total = copied.get((place, table), (0, 0))
+                    total += _add_new_rows(copy, store, table, last)
+                    copied[place, table] = appending.last_id(store, table), total
+            if copied != self._copied and copy.execute(
+                "SELECT (SELECT sum(span_count) FROM traces) > (SELECT count(*) FROM spans)"
+            ).fetchall() == [(1,)]:
+                copy.execute(_RECOUNT)
+        self._copied = copied
+        return copy
+
+    def _was_pruned(self, stores: Sequence[sqlite3.Connection]) -> bool:
         return any(
             count(stores[place], table) - count(stores[place], table, after=last) != copied
             for (place, table), (last, copied) in self._copied.items()
         )
 
-    def _add_new_rows(
-        self, copy: sqlite3.Connection, store: sqlite3.Connection, place: int, table: str
-    ) -> None:
-        columns, add = _TABLES[table]
-        last, copied = self._copied.get((place, table), (0, 0))
-        new = store.execute(f"SELECT {', '.join(columns)} FROM {table} WHERE id > ?", (last,))
-        with transaction(copy):
-            while chunk := new.fetchmany(_CHUNK):
-                add(copy, chunk)
-                copied += len(chunk)
-        self._copied[place, table] = appending.last_id(store, table), copied
+
+def _add_new_rows(copy: sqlite3.Connection, store: sqlite3.Connection, table: str, last: int) -> int:
+    new = store.execute(f"SELECT {', '.join(TABLES[table])} FROM {table} WHERE id > ?", (last,))
+    added = 0
+    while chunk := new.fetchmany(_CHUNK):
+        added += len(chunk)
+        if table == "spans":
+            columns = list(zip(*chunk))
+            attributes = columns[rows.SPAN_COLUMNS.index("attributes")]
+            appending.add_spans(copy, columns, json.loads(f"[{','.join(attributes)}]"))
+        elif table == "usage":
+            appending.add_usage(copy, chunk, ())
+        else:
+            appending.add_rows(copy, table, TABLES[table], chunk)
+    return added
 
 
 def count(store: sqlite3.Connection, table: str, after: int = 0) -> int:

@@ -1,36 +1,54 @@
-"""The bill: sum the ledger in SQL, in groups that share one price, and price each group once."""
+"""The bill: sum the ledger in SQL, in groups that share one price, and price each group once.
+
+SQLite and PostgreSQL run the same statements.
+"""
 
 from __future__ import annotations
 
-import sqlite3
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from datetime import datetime, timedelta, timezone, tzinfo
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import timezone, tzinfo
 from functools import lru_cache
 from itertools import groupby
-from operator import attrgetter, itemgetter
-from typing import TYPE_CHECKING, Any
+from operator import itemgetter
+from typing import Any
 
 from ...config.settings import did_you_mean
 from ...records import Tokens, UsageEvent
-from ...usage.prices.rates import Rates
+from ...usage.prices.rates import EXACT
 from .. import times
-from ..db import filters, rows
-from ..db.filters import Sql
+from ..db import conditions, rows, schema
+from ..db.conditions import ALWAYS, Database, Sql, joined
 from ..errors import QueryError
-from ..views.report import CostRow, Key
-from . import merging, spend
+from . import periods, sorting, spend
+from .periods import TIME_FORMATS, period_of
+from .price_book import PriceBook
+from .report import CostRow, Gap, Key
 from .spend import Spend
 
-if TYPE_CHECKING:
-    from ...usage.prices.table import PriceTable
+__all__ = ["FIELDS", "TIME_FORMATS", "Bill", "checked_fields", "period_of", "ranked"]
 
-TIME_FORMATS = {"minute": "%Y-%m-%dT%H:%M", "hour": "%Y-%m-%dT%H:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
-FIELDS = (*filters.LEDGER_FIELDS, *TIME_FORMATS)
+FIELDS = (*conditions.LEDGER_FIELDS, *TIME_FORMATS)
 MAX_FIELDS = 32
-# Every zone is a whole number of these from UTC, and changes its clocks at the start of one.
-_QUARTER_HOUR = 900
-_SECOND = timedelta(seconds=1)
+ALL_TIME = (times.EARLIEST_NS, times.LATEST_NS)
+_SECOND_OF_WEEK = f"(time_ns / {times.SECOND_NS} + {3 * 86_400}) % {7 * 86_400}"  # 1970 began on a Thursday.
+# A number that two irregular calls share only if they can be priced as one sum. It is negative, and
+# unique, for a call that cannot. Calls from a store of version 1 have no shape, so it is worked out here.
+_OLD_SHAPE = " + ".join(
+    f"CASE WHEN {count} > {part} THEN {2**bit} ELSE 0 END"
+    for bit, (count, part) in enumerate(
+        [
+            *((count, "0") for count in rows.COUNTS[2:6]),
+            *((count, "0") for count in rows.COUNTS if count.endswith(("_image", "_video"))),
+            ("cache_write", "cache_write_1h"),
+        ]
+    )
+)
+_IRREGULAR_SHAPE = (
+    f"CASE WHEN shape < {rows.PRICED_ALONE} THEN shape WHEN shape IS NOT NULL THEN -id "
+    f"WHEN additive = 1 OR input IS NULL THEN {rows.PRICED_ALONE} + {_OLD_SHAPE} ELSE -id END"
+)
 
 
 def checked_fields(by: str | Sequence[str]) -> tuple[str, ...]:
@@ -46,166 +64,207 @@ def checked_fields(by: str | Sequence[str]) -> tuple[str, ...]:
     return fields
 
 
-def _require_known(stores: merging.Stores, field: str) -> None:
-    """Refuse a bare name that no call has: it is likely a slip, and would give a misleading bill."""
-    if field in filters.LEDGER_FIELDS or filters.attribute_key(field) != field:
-        return
-
-    def any_call(condition: str, *parameters: str) -> bool:
-        query = f"SELECT 1 FROM usage WHERE {condition} LIMIT 1"
-        return any(store.execute(query, parameters).fetchall() for store in stores)
-
-    if any_call("1") and not any_call("instr(attributes, ?)", f"{rows.to_json(field)}:"):
-        hint = did_you_mean(field, FIELDS) or f" The fields are {', '.join(FIELDS)}."
-        raise QueryError(f"{field!r} is no field, and no call has an attribute of that name.{hint}")
+def within(period: tuple[int, int]) -> Sql:
+    return ALWAYS if period == ALL_TIME else Sql("time_ns >= ? AND time_ns < ?", period)
 
 
-def sum_by(
-    stores: merging.Stores,
-    prices: PriceTable,
-    by: tuple[str, ...],
-    period: tuple[int, int],
-    where: Mapping[str, Any],
-    tz: tzinfo | None,
-) -> list[CostRow]:
-    for field in (*(field for field in by if field not in TIME_FORMATS), *where):
-        _require_known(stores, field)
-    once = merging.without_repeats(stores, "usage", "event_id")
-    condition = filters.joined("AND", [once, filters.calls_where(where)])
-    totals: dict[Key, Spend] = {}
-    for store in stores:
-        for key, amount in _parts(store, prices, by, period, condition, tz):
-            totals[key] = totals[key].plus(amount) if key in totals else amount
+def ranked(
+    found: Iterable[CostRow], by: Sequence[str], sort: str | None, limit: int | None
+) -> Sequence[CostRow]:
+    """By period and then dearest first, or by one column: names from A to Z, figures from the largest."""
+    if sort is not None and sort not in (*by, *Spend._fields):
+        raise QueryError(f"Sort by one of {', '.join((*by, *Spend._fields))}, not {sort!r}.")
+    leading = [place for place, field in enumerate(by) if (field == sort if sort else field in TIME_FORMATS)]
+    figure = Spend._fields.index(sort if sort in Spend._fields else "cost_usd")
 
-    # Each sort is stable, and keeps the order of those before it among its ties.
-    ranked = list(map(CostRow._make, totals.items()))
-    ranked.sort(key=lambda row: [value or "" for value in row.key])
-    ranked.sort(key=attrgetter("spend.cost_usd"), reverse=True)
-    if timed := [field for field in by if field in TIME_FORMATS]:
-        period_of = _picker(by, timed)
-        ranked.sort(key=lambda row: period_of(row.key))
-    return ranked
+    def order(row: CostRow) -> tuple[Any, ...]:
+        key, amounts = row
+        first = [(key[place] is None, key[place]) for place in leading]
+        return first, EXACT.minus(amounts[figure]), [value or "" for value in key]
+
+    return sorting.in_order(found, order) if limit is None else heapq.nsmallest(limit, found, order)
 
 
-def _parts(
-    connection: sqlite3.Connection,
-    prices: PriceTable,
-    by: tuple[str, ...],
-    period: tuple[int, int],
-    condition: Sql,
-    tz: tzinfo | None,
-) -> Iterator[tuple[Key, Spend]]:
-    """One store's part of the bill. A key may come several times."""
-    [(first, last)] = connection.execute(
-        "SELECT (SELECT min(time_ns) FROM usage), (SELECT max(time_ns) FROM usage)"
-    )
-    if first is None:
-        return
-    if period[0] > first or period[1] <= last:  # Over everything, a plain scan beats the index.
-        condition = filters.joined("AND", [Sql("time_ns >= ? AND time_ns < ?", period), condition])
+class Bill:
+    """One snapshot of a ledger. ``tables`` maps each table of calls to the condition on its rows."""
 
-    # The tariff stands in for its five fields, and one slot of time for all the fields of time.
-    stored = [field for field in by if field not in TIME_FORMATS and field not in rows.TARIFF_FIELDS]
-    timed = [field for field in by if field in TIME_FORMATS]
-    tariffs = {row[0]: row[1:] for row in connection.execute("SELECT * FROM tariffs")}
-    slot = 60 if "minute" in timed else 3600 if "hour" in timed else 86_400
-    band = _price_band(prices, tariffs, max(first, period[0]), min(last, period[1]))
-    keys = list(map(filters.ledger_value, stored))
-    if timed:
-        keys.append(Sql(f"{_wall_clock(connection, tz)} / {slot}"))
+    def __init__(self, database: Database, book: PriceBook, tables: dict[str, Sql]) -> None:
+        self.database, self.book, self.tables = database, book, tables
+        self.notes: list[str] = []
+        self.waiting = 0  # how many of the calls are in a spool
+        self.lost_in_spool: list[tuple[int, int]] = []  # the time and the number of calls
+        self._gaps: Counter[tuple[Any, ...]] = Counter()
+        self._examples: dict[tuple[int, int], UsageEvent] = {}
 
-    @lru_cache(maxsize=1024)
-    def labels(number: int) -> list[str]:
-        start = times.from_ns(number * slot * times.SECOND_NS)
-        return [start.strftime(TIME_FORMATS[field]) for field in timed]
+    def gaps(self) -> list[Gap]:
+        """Why the calls that have been summed so far are unpriced or incomplete."""
+        found = [Gap._make((*cause, calls)) for cause, calls in self._gaps.items()]
+        return sorted(found, key=lambda gap: (-gap.calls, [part or "" for part in gap[:-1]]))
 
-    in_order = _picker([*rows.TARIFF_FIELDS, *stored, *timed], by)
-    for tariff, values, amount in _priced_groups(connection, prices, band, keys, condition):
-        key = in_order((*tariffs[tariff], *values[: len(stored)], *(labels(values[-1]) if timed else ())))
-        yield key, amount
+    def any_call(self, condition: Sql) -> bool:
+        query = self._union([Sql("1")], condition)
+        return bool(list(self.database.execute(f"{query.text} LIMIT 1", query.parameters)))
 
+    def extent(self) -> tuple[int, int] | None:
+        """The times of the first call and of the last."""
+        ends = [f"(SELECT {end}(time_ns) FROM {table})" for table in self.tables for end in ("min", "max")]
+        [found] = self.database.execute(f"SELECT {', '.join(ends)}")
+        known = [time_ns for time_ns in found if time_ns is not None]
+        return (min(known), max(known)) if known else None
 
-def _priced_groups(
-    connection: sqlite3.Connection, prices: PriceTable, band: str, keys: list[Sql], condition: Sql
-) -> Iterator[tuple[int, rows.Row, Spend]]:
-    """The tariff, the keys and the spend of each group of calls that share those and a band."""
-    # A call whose counts cannot be added to others' before pricing is a group of its own.
-    apart = "CASE WHEN additive OR input IS NULL THEN 0 ELSE id END"
-    grouping = ["tariff", band, apart, *(key.text for key in keys)]
-    sums = ["count(*)", "count(incomplete)", "min(id)", *(f"sum({count})" for count in rows.COUNTS)]
-    positions = ", ".join(str(position + 1) for position in range(len(grouping)))
-    groups = connection.execute(
-        f"SELECT {', '.join(grouping + sums)} FROM usage WHERE {condition.text} GROUP BY {positions}",
-        (*(parameter for key in keys for parameter in key.parameters), *condition.parameters),
-    )
-    width = len(grouping)
-    for (tariff, _), alike in groupby(groups, itemgetter(0, 1)):
-        example = None
-        for group in alike:
-            calls, incomplete, some_id = group[width : width + 3]
-            example = example or _call(connection, some_id)
-            if example.tokens is None:
-                amount = spend.of_calls(calls, incomplete, None, None)
-            elif example.tokens.other_models:
-                amount = spend.of_event(example, prices)
-            else:
-                tokens = Tokens._make((*group[width + 3 :], ()))
-                amount = spend.of_calls(
-                    calls, incomplete, tokens, prices.cost_of_group(example, tokens, calls)
-                )
-            yield tariff, group[3:width], amount
+    def require_known(self, field: str) -> None:
+        """Refuse a bare name that no call has: it is likely a slip, and would give a misleading bill."""
+        if field in conditions.LEDGER_FIELDS or conditions.attribute_key(field) != field:
+            return
+        is_set = conditions.compare(conditions.call_value(field), conditions.Filter(field, "!=", None))
+        if field.startswith((conditions.RESOURCE, conditions.SCORE)) or self.any_call(is_set):
+            return
+        if self.any_call(ALWAYS):
+            hint = did_you_mean(field, FIELDS) or f" The fields are {', '.join(FIELDS)}."
+            raise QueryError(f"{field!r} is no field, and no call has an attribute of that name.{hint}")
 
+    def calls(self, condition: Sql, columns: Sequence[Sql] = ()) -> Iterable[rows.Row]:
+        """The calls in order of time, each as USAGE_COLUMNS and then ``columns``."""
+        query = self._union([Sql(", ".join(rows.USAGE_COLUMNS)), *columns], condition)
+        return self.database.execute(f"{query.text} ORDER BY time_ns, event_id", query.parameters)
 
-def _picker(names: Sequence[str], wanted: Sequence[str]) -> Callable[[Key], Key]:
-    positions = [names.index(name) for name in wanted]
-    return lambda values: tuple([values[position] for position in positions])
+    def priced(self, row: rows.Row) -> tuple[UsageEvent, Spend, tuple[str, ...]]:
+        """A row's call, its spend, and the reasons for any part that is unpriced."""
+        event = rows.to_usage(row)
+        cost = self.book.price(row[1], event)
+        return event, spend.of_calls(1, event.incomplete, event.tokens, cost), cost.gaps
 
+    def spend_by(
+        self,
+        by: Sequence[str],
+        period: tuple[int, int] = ALL_TIME,
+        condition: Sql = ALWAYS,
+        tz: tzinfo | None = timezone.utc,
+    ) -> Iterator[CostRow]:
+        """Each key once, in no particular order. Memory does not grow with their number."""
+        stored = [field for field in by if field not in TIME_FORMATS]
+        timed = [field for field in by if field in TIME_FORMATS]
+        keys = list(map(conditions.call_value, stored))
+        slot = periods.slot_seconds(timed)
+        if timed:  # One slot of time stands in for all the fields of time.
+            first, last = (tz is not timezone.utc and self.extent()) or (0, 0)
+            keys.append(Sql(f"{periods.wall_clock(tz, first, last)} / {slot}"))
+        positions = [[*stored, *timed].index(field) for field in by]
+        width = len(keys)
 
-def _wall_clock(connection: sqlite3.Connection, tz: tzinfo | None) -> str:
-    """SQL for what a clock in that zone showed at a call, as seconds since it showed 1970."""
-    seconds = f"time_ns / {times.SECOND_NS}"
-    if tz is timezone.utc:
-        return seconds
+        @lru_cache(maxsize=1024)
+        def labels(number: int) -> list[str]:
+            return [periods.label(field, number * slot) for field in timed]
 
-    @lru_cache(maxsize=1024)
-    def offset(quarter: int) -> int:
-        moment = datetime.fromtimestamp(quarter * _QUARTER_HOUR, timezone.utc).astimezone(tz)
-        return (moment.utcoffset() or timedelta()) // _SECOND
+        def key_of(group: rows.Row) -> Key:
+            values = (*group[: width - 1], *labels(group[width - 1]))
+            return tuple([values[position] for position in positions])
 
-    connection.create_function("utc_offset", 1, offset)
-    return f"({seconds} + utc_offset({seconds} / {_QUARTER_HOUR}))"
+        query = self._sums(keys, period, condition)
+        groups = self.database.execute(query.text, query.parameters)
+        plain_key: Callable[[rows.Row], Key] = itemgetter(slice(width))
+        for key, alike in groupby(groups, key_of if timed else plain_key):
+            yield CostRow(key, spend.total(self._spend_of(*group[width:]) for group in alike))
 
+    def _sums(self, keys: list[Sql], period: tuple[int, int], condition: Sql) -> Sql:
+        """The keys and then the arguments of ``_spend_of``, for each group, in order of the keys.
 
-def _price_band(prices: PriceTable, tariffs: Mapping[int, rows.Row], first: int, last: int) -> str:
-    """SQL for a number that two calls of a tariff share only if the same row of prices fits them.
+        Most calls have only six counts, and leaving out the other columns makes their sorting twice as fast.
+        """
+        band = self._band(period)
+        sums = [f"CAST(sum({count}) AS BIGINT)" for count in ("charged", *rows.COUNTS)]
+        common = "count(*), min(time_ns), min(input)"
+        places = [str(place) for place in range(1, len(keys) + 6)]
+        chosen = joined("AND", [within(period), condition])
+        columns = [f"tariff, ({band}) * 64 + shape, 0, NULL, NULL, {common}, NULL, NULL, 0", *sums[1:7]]
+        regular = self._union(
+            [*keys, *map(Sql, columns + ["0"] * len(sums[7:]))],
+            joined("AND", [Sql("shape < 64"), chosen]),
+            f"GROUP BY {', '.join(places[:-3])}",
+        )
+        columns = [f"tariff, {band}, 1 + 2 * ({_IRREGULAR_SHAPE}), incomplete, endpoint, {common}"]
+        irregular = self._union(
+            [*keys, *map(Sql, [*columns, "min(other_models), min(unknown_counts)", *sums])],
+            joined("AND", [Sql(schema.IRREGULAR), chosen]),
+            f"GROUP BY {', '.join(places)}, input IS NULL, charged IS NULL",
+        )
+        order = f"ORDER BY {', '.join(places[:-5])}" if keys else ""
+        return Sql(
+            f"{irregular.text} UNION ALL {regular.text} {order}", irregular.parameters + regular.parameters
+        )
 
-    Calls with no counts share -1, and one that used several models has a lower number of its own.
-    """
-    by_band = defaultdict(list)
-    for tariff, (provider, model, requested_model, *_) in tariffs.items():
-        rates = [Rates(row) for _, row, _ in prices.matches(provider, model, requested_model)]
-        starts = {times.to_ns(each.start) for each in rates if each.start}
-        clocks = {clock for each in rates for clock in each.hours or ()}
-        edges = {
-            "input": {each.above + 1 for each in rates if each.above >= 0},
-            "time_ns": {start for start in starts if first < start <= last},
-            f"time_ns % {times.DAY_NS}": {times.since_midnight_ns(clock) for clock in clocks},
-        }
-        band = "0"
-        for value, its_edges in edges.items():
-            if its_edges:
-                band = f"({band}) * {len(its_edges) + 1} + {_edges_reached(value, its_edges)}"
-        by_band[band].append(str(tariff))
-    by_band.pop("0", None)
-    cases = " ".join(f"WHEN tariff IN ({', '.join(ids)}) THEN {band}" for band, ids in by_band.items())
-    return f"CASE WHEN input IS NULL THEN -1 WHEN other_models IS NOT NULL THEN -1 - id {cases} ELSE 0 END"
+    def _union(self, columns: Sequence[Sql], condition: Sql, ending: str = "") -> Sql:
+        selected = ", ".join(column.text for column in columns)
+        own = tuple(parameter for column in columns for parameter in column.parameters)
+        parts = [(table, joined("AND", [counts, condition])) for table, counts in self.tables.items()]
+        return Sql(
+            " UNION ALL ".join(
+                f"SELECT {selected} FROM {table} AS usage WHERE {where.text} {ending}"
+                for table, where in parts
+            ),
+            tuple(parameter for _, where in parts for parameter in own + where.parameters),
+        )
+
+    def _spend_of(
+        self,
+        tariff: int,
+        band: int,
+        irregular: int,
+        incomplete: str | None,
+        endpoint: str | None,
+        calls: int,
+        time_ns: int,
+        size: int | None,
+        other_models: str | None,
+        unknown_counts: str | None,
+        charged: int | None,
+        *counts: int,
+    ) -> Spend:
+        tokens = rows.to_tokens(counts, other_models)
+        example = None if irregular else self._examples.get((tariff, band))
+        if example is None:
+            provider, model, requested_model, tier, operation, _ = self.book.tariffs[tariff]
+            example = UsageEvent(
+                "", operation, provider, model, requested_model,
+                tokens if calls == 1 or size is None else Tokens(size), tier, {}, False,
+                times.from_ns(time_ns), incomplete=incomplete,
+                unknown_counts=rows.to_unknown_counts(unknown_counts),
+                charged_usd=rows.to_charge(charged) if irregular else None,
+            )  # fmt: skip
+            if not irregular:
+                self._examples[tariff, band] = example
+        if tokens is None or irregular < 0:
+            cost = self.book.price(tariff, example)
+        else:
+            total, event = tokens, example
+            cost = self.book.best(
+                tariff, lambda table: table.price_group(event, total, calls, event.charged_usd)
+            )
+        if cost.gaps or incomplete:
+            model = example.provider, example.model or example.requested_model, example.service_tier
+            for reason in cost.gaps:
+                self._gaps[("unpriced", *model, reason, None)] += calls
+            if incomplete:
+                self._gaps[("incomplete", *model, incomplete, endpoint)] += calls
+        return spend.of_calls(calls, incomplete, tokens, cost)
+
+    def _band(self, period: tuple[int, int]) -> str:
+        """SQL for a number that two calls of a tariff share only if no boundary of its prices parts them."""
+        self._examples.clear()
+        by_band = defaultdict(list)
+        for tariff in self.book.tariffs:
+            sizes, starts, seconds = self.book.boundaries(tariff)
+            inside = [start for start in starts if period[0] < start < period[1]]
+            band = "0"
+            for value, edges in ("input", sizes), ("time_ns", inside), (_SECOND_OF_WEEK, seconds):
+                if edges:
+                    band = f"({band}) * {len(edges) + 1} + {_edges_reached(value, edges)}"
+            by_band[band].append(str(tariff))
+        by_band.pop("0", None)
+        cases = " ".join(f"WHEN tariff IN ({', '.join(ids)}) THEN {band}" for band, ids in by_band.items())
+        return f"CASE {cases} ELSE 0 END" if cases else "0 + 0"  # A bare number would name a column.
 
 
 def _edges_reached(value: str, edges: Collection[int]) -> str:
     cases = " ".join(f"WHEN {value} < {edge:d} THEN {count}" for count, edge in enumerate(sorted(edges)))
     return f"CASE {cases} ELSE {len(edges)} END"
-
-
-def _call(connection: sqlite3.Connection, number: int) -> UsageEvent:
-    [row] = connection.execute(f"SELECT {', '.join(rows.USAGE_COLUMNS)} FROM usage WHERE id = ?", (number,))
-    return rows.to_usage(row)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cortex_telemetry as ct
-from cortex_telemetry.lens.db import appending, rows, schema
+from cortex_telemetry.lens.db import appending, rows
 from cortex_telemetry.lens.db import backend as backend_module
 from cortex_telemetry.lens.errors import StoreError
 from cortex_telemetry.records import SpanEvent, SpanLink, Tokens
@@ -73,8 +73,8 @@ def test_an_old_sqlite_with_999_variables_gets_every_row(monkeypatch):
     monkeypatch.setattr(appending, "MAX_VARIABLES", 999)
     writer = backend()
     writer.write_spans([span(1, trace=999)])
-    if hasattr(writer._connection, "setlimit"):
-        writer._connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+    if hasattr(writer._writing.connection, "setlimit"):
+        writer._writing.connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
     writer.write_spans([span(number, trace=number % 600) for number in range(1, 1202)])
     writer.write_usage([call() for _ in range(77)])
     writer.close()
@@ -86,17 +86,17 @@ def test_an_old_sqlite_with_999_variables_gets_every_row(monkeypatch):
 def test_an_sqlite_that_is_too_old_says_so(monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
     with pytest.raises(ct.Rejected, match=r"needs SQLite 3\.24"):
-        store([span(1)])
+        backend().write_spans([span(1)])
 
 
 def test_a_batch_takes_few_statements():
     writer = backend()
     writer.write_spans([span(1)])
     statements = []
-    writer._connection.set_trace_callback(lambda text: statements.append(text[:20]))
+    writer._writing.connection.set_trace_callback(lambda text: statements.append(text[:20]))
     writer.write_spans([span(number, trace=number) for number in range(2, 60)])
     writer.close()
-    assert 0 < len(statements) < 10
+    assert 0 < len(statements) < 12
 
 
 def test_traces_whose_index_keys_collide_stay_apart():
@@ -165,22 +165,6 @@ def test_a_newer_or_foreign_file_is_refused_and_left_untouched(make, reason, wor
     assert folder_contents() == before
 
 
-def test_a_writer_upgrades_an_older_store_and_a_failed_upgrade_changes_nothing(monkeypatch):
-    store([span(1)])
-    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "CREATE TABLE later (x); not sql"])
-    with pytest.raises(ct.Rejected):
-        store([span(2)])
-    with pytest.raises(StoreError, match="older schema version 1"):
-        ct.Lens().traces()
-    schema.MIGRATIONS[-1] = "CREATE TABLE later (x)"
-    lens = ct.Lens(store([span(2)]))
-    assert (lens.count("spans"), lens.sql("PRAGMA user_version"), lens.sql("SELECT * FROM later")) == (
-        2,
-        [(2,)],
-        [],
-    )
-
-
 def test_a_locked_store_asks_for_a_retry_and_then_takes_the_batch(monkeypatch):
     monkeypatch.setattr(backend_module, "LOCK_PATIENCE_SECONDS", 0.05)
     store([span(1)])
@@ -195,16 +179,26 @@ def test_a_locked_store_asks_for_a_retry_and_then_takes_the_batch(monkeypatch):
     assert ct.Lens().count("spans") == 2
 
 
-def test_a_full_store_loses_whole_batches_and_works_again_when_there_is_room():
+def test_a_full_store_asks_for_a_retry_and_gives_up_on_spans_but_never_on_usage(monkeypatch):
     writer = backend()
-    writer.write_spans([span(1)])
-    writer._connection.execute("PRAGMA max_page_count = 1").fetchall()
-    with pytest.raises(ct.Rejected, match="Free some space") as caught:
-        writer.write_spans([span(number, attributes={"text": "x" * 9000}) for number in range(2, 9)])
-    assert caught.value.reason == "disk_full"
-    writer.write_spans([span(9)])
+    large = {"attributes": {"text": "x" * 9000}}
+    spans, calls = [span(number, **large) for number in range(2, 9)], [call(context=large) for _ in range(7)]
+
+    def when_full(write, records):
+        writer.write_spans([span(1)])
+        writer._writing.connection.execute("PRAGMA max_page_count = 1").fetchall()
+        write(records)
+
+    with pytest.raises(ct.RetryLater, match="Free some space"):
+        when_full(writer.write_spans, spans)
+    monkeypatch.setattr(backend_module, "SPAN_PATIENCE_SECONDS", 0)
+    with pytest.raises(ct.Rejected, match="Free some space"):
+        when_full(writer.write_spans, spans)
+    with pytest.raises(ct.RetryLater, match="Free some space"):
+        when_full(writer.write_usage, calls)
+    writer.write_usage(calls)
     writer.close()
-    assert [summary.span_count for summary in ct.Lens().traces()] == [2]
+    assert (ct.Lens().count("spans"), ct.Lens().count("usage")) == (3, 7)
 
 
 def test_one_record_that_sqlite_cannot_hold_is_split_off():

@@ -206,6 +206,7 @@ def test_a_read_only_disk_never_hurts_the_application(tmp_path, open_folder, exi
     open_folder.chmod(0o555)
     source = """
 become_an_ordinary_user()
+sys.modules["cortex_telemetry.lens.db.backend"].SPAN_PATIENCE_SECONDS = 0
 ct.configure(lens_path=sys.argv[2])
 make_spans(5)
 print(ct.flush(), health.counts["dropped_total"].totals())
@@ -217,7 +218,7 @@ print(ct.flush(), health.counts["dropped_total"].totals())
     assert os.listdir(open_folder) == ["lens.db"] * exists
 
 
-def test_a_disk_that_fills_up_is_counted_and_the_count_is_stored_once_there_is_room(tmp_path):
+def test_a_disk_that_fills_up_for_a_moment_loses_nothing(tmp_path):
     source = """
 import resource, signal
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -227,21 +228,22 @@ assert ct.flush(60)
 limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
 make_spans(40)
-assert not ct.flush(60)
+assert not ct.flush(0.3)
 resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 make_spans(4)
 assert ct.flush(60)
 """
-    assert "Dropped telemetry" in run_script(PRELUDE + source, cwd=tmp_path).stderr
+    assert "will try again" in run_script(PRELUDE + source, cwd=tmp_path).stderr
     lens = ct.Lens("lens.db")
-    assert (lens.count("spans"), sum(lens.dropped().values())) == (7, 40)
+    assert (lens.count("spans"), sum(lens.dropped().values())) == (47, 0)
     assert lens.sql("PRAGMA integrity_check") == [("ok",)]
 
 
 @pytest.mark.parametrize("suffixes", [[""], ["", "-wal"], ["", "-wal", "-shm"]])
 def test_a_read_only_copy_can_be_read_and_gains_no_file(tmp_path, open_folder, suffixes):
-    store([span(1)])
     writer = backend()
+    writer.write_spans([span(1)])
+    writer._last_checkpoint = float("inf")  # The next span stays in the log.
     writer.write_spans([span(2, 1)])
     for suffix in suffixes:
         os.chmod(shutil.copy(f"lens.db{suffix}", open_folder), 0o444)

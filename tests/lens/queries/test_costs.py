@@ -30,7 +30,7 @@ def amounts(report):
 
 
 def test_a_parent_that_carries_the_sum_is_not_counted_again():
-    """B33: $0.03 and 2 calls in the trace, the list and the bill."""
+    """$0.03 and 2 calls in the trace, the list and the bill."""
     sums = {"cost_usd": 0.03, "llm_calls": 2, "tokens_in": 15_000}
     spans = [span(1, attributes=sums), span(2, 1, attributes={"cost_usd": 0.01}), span(3, 1)]
     lens = priced([call(5000, on=2), call(10_000, on=3)], spans=spans)
@@ -41,7 +41,7 @@ def test_a_parent_that_carries_the_sum_is_not_counted_again():
 
 
 def test_an_unknown_model_is_unpriced_and_a_free_one_is_not():
-    """B35: its tokens count, and the total reads $0.02 with 1 unpriced call."""
+    """Its tokens count, and the total reads $0.02 with 1 unpriced call."""
     free = {"provider": "acme", "model": "acme-free", "input": 0, "output": 0}
     report = priced([call(10_000), call(model="mystery"), call(model="acme-free")], ACME, free).cost("model")
     assert report.total == Spend(3, 20_000, 0, Decimal("0.02"), unpriced_calls=1)
@@ -53,7 +53,7 @@ def test_an_unknown_model_is_unpriced_and_a_free_one_is_not():
 
 
 def test_each_call_is_priced_as_of_its_own_time():
-    """B39: $0.20 one second before the price falls, and $0.10 at that moment."""
+    """$0.20 one second before the price falls, and $0.10 at that moment."""
     calls = [call(100_000, at=MARCH - timedelta(seconds=1)), call(100_000, at=MARCH)]
     lens = priced(calls, ACME, {**ACME, "input": 1, "from": "2026-03-01"})
     assert amounts(lens.cost("month")) == [("2026-02", "0.2"), ("2026-03", "0.1")]
@@ -164,7 +164,9 @@ def test_periods_follow_a_zone_through_its_changes_of_clock():
     moments = [change + timedelta(minutes=7 * step) for change in changes for step in range(-30, 30)]
     lens = priced([call(at=moment) for moment in moments])
     for field, layout in TIME_FORMATS.items():
-        expected = Counter((moment.astimezone(zone).strftime(layout),) for moment in moments)
+        local = [moment.astimezone(zone) for moment in moments]
+        starts = [each - timedelta(days=each.weekday()) for each in local] if field == "week" else local
+        expected = Counter((start.strftime(layout),) for start in starts)
         assert {key: total.calls for key, total in lens.cost(field, tz=zone.key).rows} == expected
 
 
@@ -178,8 +180,8 @@ def test_no_csv_cell_can_become_a_formula():
     tenants = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", "  =1", 'a,"b"\n=1', "\x1b[2J"]
     text = priced([call(context={"tenant_id": name}) for name in tenants]).cost("tenant_id").to_csv()
     header, *lines = csv.reader(io.StringIO(text))
-    assert header == ["tenant_id", *Spend._fields]
-    assert ["'=1+1", "1", "5000", "0", "0.01", "0", "0"] in lines
+    assert header == ["tenant_id", *Spend._fields, "dropped_calls"]
+    assert ["'=1+1", "1", "5000", "0", "0.01", *"0" * 8] in lines
     assert len(lines) == len(tenants) == text.count("\n") - 1
     assert all(line[0].isprintable() and line[0].strip()[0] not in "=+-@" for line in lines)
 
@@ -199,4 +201,4 @@ def test_several_stores_give_one_bill_with_shared_events_once():
 def test_dropped_calls_show_only_in_the_period_that_they_affect():
     lens = ct.Lens(store(calls=[call()], drops={("usage", "queue_full"): 2, ("span", "queue_full"): 9}))
     assert lens.cost().to_dict()["dropped_calls"] == 2
-    assert list(lens.cost(until=NOON + timedelta(days=1)).to_dict()) == ["prices", "rows"]
+    assert "dropped_calls" not in lens.cost(until=NOON + timedelta(days=1)).to_dict()

@@ -9,7 +9,7 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry.lens.errors import QueryError
-from cortex_telemetry.lens.queries import copying, merging, ranking
+from cortex_telemetry.lens.queries import merging, ranking
 from cortex_telemetry.lens.web.api import ENDPOINTS
 from tests.support.stores import call, price_file, span, store, trace_id
 
@@ -32,7 +32,6 @@ def scattered(monkeypatch):
     monkeypatch.setattr(merging, "_KEYS_PER_SLICE", 7)
     monkeypatch.setattr(ranking, "_FIRST_WINDOW", 3)
     monkeypatch.setattr(ranking, "_LOOKUP_COST", 2)
-    monkeypatch.delattr(copying.Copy, "reading")
     choices = random.Random(2)
     spans, calls, holders = [], [], {}
     for trace in range(1, 61):

@@ -1,0 +1,136 @@
+"""Filters, and the conditions that they put on the ledger, in SQL that SQLite and PostgreSQL share.
+
+Users' text only ever travels as a parameter.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import Any, NamedTuple, Protocol, Union
+
+from ...context.scopes import ATTRIBUTION_FIELDS
+from ...redaction.identifiers import stored_forms
+from ..errors import QueryError
+from .rows import TARIFF_FIELDS, as_text, number
+
+LEDGER_FIELDS = (*ATTRIBUTION_FIELDS, *TARIFF_FIELDS, "session_id", "trace_id")
+RESOURCE, SCORE = "resource.", "score."
+_ATTRIBUTE_PREFIXES = ("attributes.", "attribute.", "attr.")
+_FILTER = re.compile(r"(.+?)(!=|<=|>=|=|<|>)(.*)", re.DOTALL)
+_LATEST_SCORE = (
+    "(SELECT {} FROM scores WHERE scores.trace_id = usage.trace_id AND name = ? "
+    "ORDER BY scores.time_ns DESC, scores.id DESC LIMIT 1)"
+)
+
+
+class Database(Protocol):
+    """A connection to SQLite or PostgreSQL. Read one query's rows to the end before starting the next."""
+
+    def execute(self, query: str, parameters: Sequence[Any] = ..., /) -> Iterable[Any]: ...
+
+
+class Sql(NamedTuple):
+    text: str
+    parameters: tuple[Any, ...] = ()
+
+
+class Filter(NamedTuple):
+    field: str
+    operator: str  # =, !=, <, <=, > or >=
+    value: str | None  # None stands for no value, as in a report's "(none)"
+
+
+Where = Union[Mapping[str, Any], Iterable[Union[Filter, str]], str, None]
+
+ALWAYS = Sql("1 = 1")
+
+
+def joined(operator: str, parts: Sequence[Sql]) -> Sql:
+    text = f" {operator} ".join(f"({part.text})" for part in parts or [ALWAYS])
+    return Sql(text, tuple(parameter for part in parts for parameter in part.parameters))
+
+
+def marks(values: Sized) -> str:
+    return ",".join("?" * len(values))
+
+
+def checked_text(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise QueryError(f"{text!a} is not valid text. Check the terminal's encoding.") from None
+    return text
+
+
+def parse(text: str) -> Filter:
+    parts = _FILTER.fullmatch(text)
+    if not parts or not parts[1].strip():
+        raise QueryError(
+            f"A filter is KEY=VALUE, or has != < <= > or >=, such as tenant_id=acme, not {text!r}."
+        )
+    field, operator, value = parts.groups()
+    return Filter(field.strip(), operator, value.strip() if field[-1].isspace() else value)
+
+
+def filters_of(where: Where) -> list[Filter]:
+    """``where`` maps fields to values, or lists filters such as ``"plan!=free"``."""
+    if isinstance(where, Mapping):
+        return [Filter(field, "=", as_text(value)) for field, value in where.items()]
+    given = [where] if isinstance(where, str) else where or ()
+    return [parse(each) if isinstance(each, str) else each for each in given]
+
+
+def compare(expression: Sql, wanted: Filter) -> Sql:
+    """A condition on a text expression. An order is numeric if the value is a number."""
+    _, operator, value = wanted
+    text, parameters = expression
+    if operator not in (("=", "!=") if value is None else ("=", "!=", "<", "<=", ">", ">=")):
+        raise QueryError(f"Cannot compare {wanted.field} with {value!r} by {operator!r}.")
+    if value is None:
+        return Sql(f"{text} IS {'NULL' if operator == '=' else 'NOT NULL'}", parameters)
+    if operator in ("=", "!="):
+        # A value that looks like a credential was stored as its fingerprint.
+        forms = stored_forms(checked_text(value))
+        equal = f"{text} IN ({marks(forms)})"
+        return Sql(equal if operator == "=" else f"coalesce(NOT {equal}, 1 = 1)", (*parameters, *forms))
+    if number(value) is not None:
+        return Sql(f"number({text}) {operator} ?", (*parameters, float(value)))
+    return Sql(f"{text} {operator} ?", (*parameters, checked_text(value)))
+
+
+def attribute_key(field: str) -> str:
+    """``attributes.plan`` names the attribute ``plan``, even where that is also the name of a field."""
+    prefix = next((prefix for prefix in _ATTRIBUTE_PREFIXES if field.startswith(prefix)), "")
+    return checked_text(field[len(prefix) :])
+
+
+def call_value(field: str) -> Sql:
+    """A field's value in a row of ``usage``. A bare name is the call's attribute, or else its writer's."""
+    if field in LEDGER_FIELDS:
+        return Sql(field)
+    key = attribute_key(field)
+    own = Sql("attribute(usage.attributes, ?)", (key,))
+    writers = "(SELECT attribute(resources.attributes, ?) FROM resources WHERE resources.id = usage.resource)"
+    if key != field:
+        return own
+    if field.startswith(RESOURCE):
+        return Sql(writers, (field.removeprefix(RESOURCE),))
+    if field.startswith(SCORE):
+        return Sql(_LATEST_SCORE.format("coalesce(label, CAST(value AS TEXT))"), (field.removeprefix(SCORE),))
+    return Sql(f"coalesce({own.text}, {writers})", (key, key))
+
+
+def call_matches(wanted: Filter) -> Sql:
+    if wanted.field.startswith(SCORE) and number(wanted.value) is not None:
+        name = checked_text(wanted.field.removeprefix(SCORE))
+        value = _LATEST_SCORE.format("value")
+        compared = f"{value} IS NOT ?" if wanted.operator == "!=" else f"{value} {wanted.operator} ?"
+        compare(ALWAYS, wanted)  # Checks the operator.
+        return Sql(compared, (name, number(wanted.value)))
+    return compare(call_value(wanted.field), wanted)
+
+
+def calls_where(where: Where) -> Sql:
+    """A condition on ``usage``."""
+    return joined("AND", [call_matches(wanted) for wanted in filters_of(where)])
