@@ -18,6 +18,8 @@ _MAX_TOTAL = 2**63 - 1  # a total is a sum of counts
 # A stated charge is a whole number of 10**-CHARGE_DIGITS dollars, so that a store can add charges exactly.
 CHARGE_DIGITS = 10
 _MAX_CHARGE = 10**6
+# In Tokens.other_models, the name for tokens that the provider counts and does not bill.
+NOT_BILLED = "(not billed)"
 
 
 class SpanEvent(NamedTuple):
@@ -87,7 +89,8 @@ class UsageEvent(NamedTuple):
     """One model call, as the provider reported it. Its cost is worked out from a price table."""
 
     event_id: str
-    operation: str  # chat, embeddings, image, audio, video or cache; batch or agent for a sum of requests
+    # chat, embeddings, image, audio, video, cache or decision; batch or agent for a sum of several requests
+    operation: str
     provider: str
     model: str
     requested_model: str
@@ -152,12 +155,6 @@ class UsageEvent(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UsageEvent.from_dict, (self.to_dict(),)
-
-
-# agent/llm_call.py builds events without the last three fields, until calls/ replaces it.
-for _at, (_name, _default) in enumerate(list(UsageEvent._field_defaults.items())[-3:], 16):
-    setattr(UsageEvent, _name, property(lambda event, at=_at, no=_default: event[at] if event[at:] else no))  # type: ignore[misc]
-UsageEvent._make = classmethod(lambda cls, values: cls(*values))  # type: ignore[method-assign,assignment]
 
 
 class Score(NamedTuple):

@@ -21,6 +21,7 @@ UNPRICED = {
     "no_tier_price": "The price table has no row for this model on the tier or route {}.",
     "no_rate": "The model's row has no {} price.",
     "unknown_count": "The reply counts {}, which has no price.",
+    "long_context": "The counts are a sum of requests, some of which may have had the long-context rate.",
     "other_model": "Part of the call ran on {}, whose price is not known.",
 }
 

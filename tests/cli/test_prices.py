@@ -33,7 +33,7 @@ def test_a_search_shows_each_row_of_the_models_found(prices):
 
 
 def test_a_name_as_a_reply_gives_it_finds_its_row(prices):
-    found = json.loads(prices("bedrock", "eu.amazon.nova-pro-v1:0", "--json"))
+    found = json.loads(prices("bedrock", "us.amazon.nova-pro-v1:0", "--json"))
     assert [(row["model"], row["input"]) for row in found["prices"]] == [("amazon.nova-pro-v1:0", "0.8")]
 
 

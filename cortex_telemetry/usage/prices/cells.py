@@ -12,7 +12,7 @@ from datetime import datetime, time
 from decimal import Decimal
 
 from ...records import MAX_COUNT, in_utc, parse_time
-from .rates import EXACT
+from .rates import DAYS, EXACT, UNKNOWN
 
 _MAX_PRICE = 10**6
 _MAX_PLACES = 40
@@ -156,3 +156,32 @@ def hours(value: object) -> str:
     except (ValueError, OverflowError):
         pass
     raise ValueError("is not a part of the day. Write it in UTC, such as 16:30-00:30")
+
+
+def days(value: object) -> str:
+    """The days of the week in their order, from names and ranges such as "Mon-Fri" or "Saturday, Sunday"."""
+    chosen: set[int] = set()
+    try:
+        for span in re.split(r"[\s,;|]+", re.sub(r"\s*[-–]\s*", "-", str(value).lower())):
+            first, last = (DAYS.index(name[:3]) for name in (span.split("-", 1) * 2)[:2])
+            chosen.update((first + step) % 7 for step in range((last - first) % 7 + 1))
+    except ValueError:
+        raise ValueError(
+            "is not days of the week. Write them in English, such as mon-fri or sat, sun"
+        ) from None
+    return " ".join(DAYS[day] for day in sorted(chosen))
+
+
+def count_prices(value: object, mark: str | None) -> str:
+    """Prices by the name of a count, from a mapping or from text, as "pages=0.001 audio_seconds=0"."""
+    if isinstance(value, dict):
+        pairs = list(value.items())
+    else:
+        pieces = re.split(r",?[\s;|]+|,(?=[A-Za-z])", "=".join(map(str.strip, str(value).split("="))))
+        pairs = [piece.partition("=")[::2] for piece in pieces if piece]
+    names = [name for name, _ in pairs]
+    if len(set(names)) < len(names) or not all(re.fullmatch(r"[\w.-]+", name) for name in names):
+        raise ValueError("must name each count once, as in pages=0.001 audio_seconds=0")
+    return " ".join(
+        f"{name}={UNKNOWN}" if given == UNKNOWN else f"{name}={price(given, mark):f}" for name, given in pairs
+    )

@@ -8,8 +8,8 @@ from difflib import get_close_matches
 from .rates import FEES, PRICES
 
 REQUIRED = ("provider", "model", "input", "output")
-LIMITS = ("service_tier", "above_input_tokens", "from", "hours")
-COLUMNS = ("provider", "model", *LIMITS, *PRICES, "aliases", "currency")
+LIMITS = ("service_tier", "above_input_tokens", "from", "days", "hours")
+COLUMNS = ("provider", "model", *LIMITS, *PRICES, "per_count", "aliases", "currency")
 
 _BY_LETTERS = {column.replace("_", ""): column for column in COLUMNS} | {
     "modelname": "model",

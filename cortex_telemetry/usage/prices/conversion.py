@@ -15,7 +15,8 @@ from importlib import import_module, metadata
 from typing import Any
 
 from .names import STANDARD, model_forms, provider_key
-from .rates import EXACT, FEES, PRICES, TOKEN_PRICES, UNKNOWN, Row
+from .published import scaled
+from .rates import EXACT, FEES, PRICES, UNKNOWN, Row
 from .row_index import PriceError
 
 _SOURCE_KEYS = {
@@ -39,10 +40,16 @@ _OTHER_NAMES = (
     "claude-3-5-sonnet-latest gemini-1.5-flash-latest gemini-1.5-flash-8b-latest gemini-1.5-pro-latest "
     "magistral-medium-latest magistral-small-latest omni-moderation-latest text-moderation-latest"
 ).split()
-# The source lacks Anthropic's surcharge for inference_geo "us", which models since Claude 4.6 offer:
-# https://platform.claude.com/docs/en/manage-claude/data-residency
-_US_ONLY_FACTOR = Decimal("1.1")
-_BEFORE_US_ONLY = re.compile(r"claude-(v1|[23]|[a-z]+-4-[015]$)")
+# Figures that the source lacks, by provider and a pattern for a model's id. data/NOTICE has their sources.
+_ADDED_PRICES: dict[tuple[str, str], Row] = {
+    ("openai", "gpt-5-search-api"): {"per_request": Decimal("0.01"), "per_web_search": 0},
+    ("openai", "gpt-4o(-mini)?-search-preview"): {"per_request": UNKNOWN},
+}
+# Above this many input tokens, input and the cache cost twice as much, and output one and a half times.
+_LONG_CONTEXT = {
+    ("aws", r"(global|regional)\.anthropic\.claude-sonnet-4-(5-)?2025.*"): 200_000,
+    ("aws", r"openai\.gpt-5\.[45]"): 272_000,
+}
 _DATE_PATTERN = re.compile(r"\(?(-|\[-@\])\\d\{(8\}|4\}-\\d\{2\}-\\d\{2\})(\)\?)?")
 _CHECKED_ON = re.compile(r"(?:checked|verified)(?: on)? (?:[\d-]{10} and )?(20\d\d-\d\d-\d\d)", re.IGNORECASE)
 
@@ -92,17 +99,28 @@ def _provider_rows(provider: Any) -> Iterator[Row]:
         if model.id not in names:
             continue
         name, *aliases = names[model.id]
-        rows = list(_model_rows(model))
-        if provider.id == "anthropic" and not _BEFORE_US_ONLY.match(model.id):
-            rows += list(map(_us_only, rows))
+        rows = _amended(provider.id, model.id, list(_model_rows(model)))
         for row in rows:
             yield {"provider": provider.id, "model": name, **row, **({"aliases": aliases} if aliases else {})}
             aliases = []
 
 
-def _us_only(row: Row) -> Row:
-    dearer = {name: EXACT.multiply(row[name], _US_ONLY_FACTOR) for name in TOKEN_PRICES if name in row}
-    return {**row, **dearer, "service_tier": f"{row.get('service_tier', STANDARD)}-us"}
+def _amended(provider: str, model: str, rows: list[Row]) -> list[Row]:
+    """The source's rows for a model, with what the source leaves out or cannot express."""
+    for (owner, pattern), prices in _ADDED_PRICES.items():
+        if owner == provider and re.fullmatch(pattern, model):
+            rows = [{**row, **{name: row.get(name, price) for name, price in prices.items()}} for row in rows]
+    for (owner, pattern), above in _LONG_CONTEXT.items():
+        is_flat = not any("above_input_tokens" in row for row in rows)
+        if owner == provider and re.fullmatch(pattern, model) and is_flat:
+            longer = [(row, EXACT.multiply(row["output"], Decimal("1.5"))) for row in rows]
+            rows += [
+                {"above_input_tokens": above, **scaled(row, Decimal(2)), "output": output}
+                for row, output in longer
+            ]
+    if provider == "deepseek" and re.search("v4|flash", model):  # Weekends have no peak hours.
+        rows = [{**row, "days": "mon tue wed thu fri"} if "hours" in row else row for row in rows]
+    return rows
 
 
 def _names(provider: Any) -> dict[str, list[str]]:
@@ -229,6 +247,11 @@ def _columns(model: Any, prices: dict[str, Any], above: int) -> Row:
     if prices and ("audio" in model.id or "audio_hours" in prices) and per_token != UNKNOWN:
         # Audio costs many times what text does on these models, so the text price must not stand in.
         row = {**row, **{name: row.get(name, UNKNOWN) for name in ("input_audio", "output_audio")}}
+    by_the_hour = prices.get("audio_hours") or prices.get("input_audio_hours")
+    if isinstance(by_the_hour, Decimal) and per_token == UNKNOWN:
+        row["per_count"] = (
+            f"audio_seconds={_json(EXACT.quantize(EXACT.divide(by_the_hour, 3600), Decimal('1e-12')))}"
+        )
     if "per_request" in row:
         row.setdefault("per_web_search", 0)
     return row

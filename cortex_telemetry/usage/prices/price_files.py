@@ -16,7 +16,7 @@ from typing import Any
 from . import cells
 from .columns import LIMITS, REQUIRED, check_ignorable, column_of
 from .names import MAX_NAME, provider_key, tier_key
-from .rates import EXACT, MAY_BE_UNKNOWN, PRICES, UNKNOWN, Row
+from .rates import EXACT, PRICES, UNKNOWN, Row
 from .row_index import PriceError, Sheet
 
 MAX_BYTES = 8 * 1024 * 1024
@@ -208,10 +208,10 @@ def _checked(raws: list[_Raw], default_mark: str | None) -> list[Row]:
     mark = cells.decimal_mark({value for column, value in texts if column in PRICES}, default_mark)
     day_first = cells.day_comes_first({value for column, value in texts if column == "from"})
     readers: dict[str, Callable[[Any], Any]] = {
-        **dict.fromkeys(PRICES, partial(cells.price, mark=mark)),
         **dict.fromkeys(
-            MAY_BE_UNKNOWN, lambda value: UNKNOWN if value == UNKNOWN else cells.price(value, mark)
+            PRICES, lambda value: UNKNOWN if str(value).lower() == UNKNOWN else cells.price(value, mark)
         ),
+        "per_count": partial(cells.count_prices, mark=mark),
         "provider": _name,
         "model": _name,
         "aliases": _names,
@@ -219,6 +219,7 @@ def _checked(raws: list[_Raw], default_mark: str | None) -> list[Row]:
         "service_tier": lambda value: tier_key(_name(value)),
         "above_input_tokens": partial(cells.threshold, mark=mark),
         "from": partial(cells.start, day_first=day_first),
+        "days": cells.days,
         "hours": cells.hours,
     }
     rows: dict[tuple[Any, ...], tuple[int, Row]] = {}
@@ -237,7 +238,7 @@ def _checked(raws: list[_Raw], default_mark: str | None) -> list[Row]:
             provider, model = provider_key(row["provider"]), row["model"].lower()
             earlier_number, earlier = rows.setdefault((provider, model, *map(row.get, LIMITS)), (number, row))
             if earlier is not row and any(
-                earlier.get(column) != row.get(column) for column in (*PRICES, "aliases")
+                earlier.get(column) != row.get(column) for column in (*PRICES, "per_count", "aliases")
             ):
                 raise ValueError(
                     f"it prices the same calls to {row['model']} as row {earlier_number}, differently. "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import datetime, time
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_HALF_EVEN, Context, Decimal
 from itertools import compress
+from operator import mul
 from typing import Any, NamedTuple
 
 from ...records import Tokens, in_utc
@@ -13,8 +14,7 @@ from ...records import Tokens, in_utc
 Row = dict[str, Any]
 
 UNKNOWN = "unknown"
-# An unknown input or output leaves every call unpriced; an unknown audio price, those with audio.
-MAY_BE_UNKNOWN = ("input", "output", "input_audio", "output_audio")
+DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 # Dollars per million tokens. Each column, and those that stand in for it, in order, when it is missing.
 TOKEN_PRICES = {
     "input": (),
@@ -36,12 +36,19 @@ TOKEN_PRICES = {
 _TOOL_FEES = ("per_web_search", "per_file_search", "per_tool_image")
 FEES = (*_TOOL_FEES, "per_request")
 PRICES = (*TOKEN_PRICES, *FEES)
+_COLUMN_OF_COUNT = (*TOKEN_PRICES, *_TOOL_FEES)
+# Each cache price, and the price that its tokens would have with no cache.
+_UNCACHED = {
+    **dict.fromkeys(("cache_read", "cache_write", "cache_write_1h"), "input"),
+    "cache_read_audio": "input_audio",
+    "cache_read_image": "input_image",
+}
 
 # The application may have changed its own context, and the default one. This never rounds.
 EXACT = Context(prec=100, rounding=ROUND_HALF_EVEN, Emin=MIN_EMIN, Emax=MAX_EMAX, clamp=0, flags=[], traps=[])
-_fma = EXACT.fma
+_scaleb = EXACT.scaleb
+_new = tuple.__new__
 _ZERO = Decimal(0)
-_NAN = Decimal("NaN")
 ALONE = -1
 _BITS = [1 << position for position in range(len(Tokens._fields))]
 _ONLY_TEXT = Tokens()[6:]
@@ -57,27 +64,65 @@ class Cost(NamedTuple):
 
 
 class Rates:
-    """A row, ready for use."""
+    """A row, ready for use. Its prices are whole numbers of a small unit, which are fast and exact."""
 
-    __slots__ = ("_each", "_per_request", "above", "always_fits", "hours", "start")
+    __slots__ = (
+        "_each",
+        "_exponent",
+        "_per_count",
+        "_per_request",
+        "_savings",
+        "_unpriced",
+        "above",
+        "always_fits",
+        "days",
+        "hours",
+        "is_own",
+        "start",
+    )
 
-    def __init__(self, row: Row) -> None:
+    def __init__(self, row: Row, is_own: bool = False) -> None:
+        self.is_own = is_own
         self.above: int = row.get("above_input_tokens", -1)
         self.start = in_utc(datetime.fromisoformat(row["from"])) if "from" in row else None
         self.hours = tuple(map(time.fromisoformat, row["hours"].split("-"))) if "hours" in row else None
-        self.always_fits = self.above < 0 and self.start is None and self.hours is None
-        prices = [
-            next(row[name] for name in (own, *rest) if name in row) for own, rest in TOKEN_PRICES.items()
-        ]
-        # Dollars for one of each count of Tokens, in its order. An unknown price is NaN, which spreads.
-        self._each = (
-            *[_NAN if price == UNKNOWN else EXACT.scaleb(price, -6) for price in prices],
-            *[row.get(fee, _NAN) for fee in _TOOL_FEES],
+        self.days = tuple(map(DAYS.index, row["days"].split())) if "days" in row else None
+        self.always_fits = self.above < 0 and not (self.start or self.hours or self.days)
+
+        per_token = {
+            own: next(row[name] for name in (own, *rest) if name in row) for own, rest in TOKEN_PRICES.items()
+        }
+        given = {
+            **{name: EXACT.scaleb(price, -6) for name, price in per_token.items() if price != UNKNOWN},
+            **{fee: row[fee] for fee in FEES if row.get(fee, UNKNOWN) != UNKNOWN},
+        }
+        per_count = {name: Decimal(price) for name, price in count_prices(row).items() if price != UNKNOWN}
+        self._exponent = min(
+            [
+                0,
+                *[
+                    int(Decimal(price).as_tuple().exponent)
+                    for price in (*given.values(), *per_count.values())
+                ],
+            ]
         )
-        self._per_request = _NAN if UNKNOWN in (row["input"], row["output"]) else row.get("per_request")
+        units = {name: int(EXACT.scaleb(price, -self._exponent)) for name, price in given.items()}
+        self._per_count = {
+            name: int(EXACT.scaleb(price, -self._exponent)) for name, price in per_count.items()
+        }
+        self._per_request = units.get("per_request", None if "per_request" in row else 0)
+        # These three follow the order of the counts in Tokens.
+        self._each = [units.get(name, 0) for name in _COLUMN_OF_COUNT]
+        self._savings = [
+            units[_UNCACHED[name]] - units[name] if name in units and _UNCACHED.get(name) in units else 0
+            for name in _COLUMN_OF_COUNT
+        ]
+        self._unpriced = [(at, name) for at, name in enumerate(_COLUMN_OF_COUNT) if name not in units]
 
     def fits(self, input_tokens: int, moment: datetime) -> bool:
         if input_tokens <= self.above or (self.start is not None and moment < self.start):
+            return False
+        if self.days is not None and moment.weekday() not in self.days:
             return False
         if self.hours is None:
             return True
@@ -85,15 +130,37 @@ class Rates:
         clock = moment.time()
         return opens <= clock < closes if opens < closes else not closes <= clock < opens
 
-    def charge(self, tokens: Tokens, calls: int) -> Decimal | None:
-        """Dollars for these counts, or None if any has no known price: a part must not pass for the whole."""
-        cost = _ZERO if self._per_request is None else EXACT.multiply(self._per_request, calls)
+    def charge(self, tokens: Tokens, calls: int, unknown_counts: tuple[tuple[str, int], ...] = ()) -> Cost:
+        """The cost of ``calls`` calls whose counts add up to ``tokens``, each with these unknown counts."""
         counts = _split(tokens)
-        for count, price in compress(zip(counts, self._each), counts):
-            if count < 0:
-                return self.charge(_fitted(tokens), calls)
-            cost = _fma(price, count, cost)
-        return None if cost.is_nan() else cost
+        if min(counts) < 0:
+            counts = _split(_fitted(tokens))
+        units = sum(map(mul, counts, self._each))
+        gaps: tuple[str, ...] = ()
+        for at, name in self._unpriced:
+            if at >= len(counts):
+                break
+            # A row with no price for input is of a model that is billed in some other way.
+            if counts[at] or (name == "input" and calls and not unknown_counts):
+                gaps += (f"no_rate:{name}",)
+        if self._per_request is None:
+            gaps += ("no_rate:per_request",)
+        else:
+            units += self._per_request * calls
+        for name, count in unknown_counts:
+            if name in self._per_count:
+                units += self._per_count[name] * count * calls
+            else:
+                gaps += (f"unknown_count:{name}",)
+        saved = _ZERO
+        if tokens[2] or tokens[3]:
+            saved = _scaleb(sum(map(mul, counts, self._savings)), self._exponent)
+        return _new(Cost, (_scaleb(units, self._exponent), saved, gaps, False))
+
+
+def count_prices(row: Row) -> dict[str, str]:
+    """The row's prices for unknown counts, which it holds as text such as "pages=0.001 audio_seconds=0"."""
+    return dict(pair.split("=") for pair in row.get("per_count", "").split())
 
 
 def is_additive(tokens: Tokens) -> bool:

@@ -22,6 +22,8 @@ class Sheet:
         self.heading = heading
         self.version: str = heading["version"]
         self.as_of = date.fromisoformat(heading["as_of"]) if "as_of" in heading else None
+        # Whether these are list prices, to which the providers' published rules apply.
+        self.is_list = self.version.startswith("genai-prices ")
         # The tier of a row that names none. None means that it fits every tier.
         self.default_tier: str | None = heading.get("default_service_tier")
         # By provider, the others whose models it serves at their standard prices.

@@ -1,4 +1,5 @@
 import pkgutil
+import re
 import shutil
 from datetime import datetime, timezone
 from decimal import Decimal
@@ -7,7 +8,7 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry.records import Tokens
-from cortex_telemetry.usage.prices import conversion
+from cortex_telemetry.usage.prices import conversion, published
 from cortex_telemetry.usage.prices.price_files import parse
 from cortex_telemetry.usage.prices.table import PriceTable
 from tests.support.pricing import NOON, event
@@ -67,7 +68,6 @@ def test_the_requested_route_decides_where_the_reply_drops_it():
 def test_a_tier_with_no_listed_price_is_unpriced():
     assert input_price("openai", "gpt-5", tier="flex", time=DECEMBER) == Decimal("0.625")
     assert input_price("openai", "gpt-5", tier="scale", time=DECEMBER) is None
-    assert input_price("openai", "gpt-5", tier="flex", time=NOON) is None
     assert input_price("azure", "gpt-5", tier="flex", time=DECEMBER) is None
 
 
@@ -116,6 +116,16 @@ def test_the_bundled_table_is_what_refresh_writes(converted):
     assert converted == TABLE
 
 
+def is_amended(provider, model, name):
+    """Whether we differ from the source on purpose: by a figure that it lacks, or a price that it borrows."""
+    changed = (*conversion._ADDED_PRICES, *conversion._LONG_CONTEXT)
+    if any(owner == provider and re.fullmatch(pattern, model) for owner, pattern in changed):
+        return True
+    return published.is_borrowed(
+        provider, (name,), {"provider": provider, "model": model.removeprefix("regional.")}
+    )
+
+
 def test_every_converted_name_costs_what_the_source_says(converted):
     source = package("genai_prices")
     sheet = parse(converted, "prices.json")
@@ -126,12 +136,19 @@ def test_every_converted_name_costs_what_the_source_says(converted):
             for name in listed if len(listed) > 1 else [model.id.rstrip("-")]:
                 found = provider.find_model(name)
                 for size, at in ((1000, NOON), (600_000, DECEMBER)) if found else ():
-                    ours = priced.cost(event(Tokens(size, 70, 300, 200), name, provider.id), at)
+                    if is_amended(provider.id, found.id, name):
+                        continue
+                    given = conversion._given(found.get_prices(at))
+                    read, written = 300 * ("cache_read_mtok" in given), 200 * ("cache_write_mtok" in given)
+                    ours = priced.cost(event(Tokens(size, 70, read, written), name, provider.id), at)
                     if ours is None:
-                        assert "input_mtok" not in conversion._given(found.get_prices(at)), name
+                        assert "input_mtok" not in given, name
                         continue
                     usage = source.Usage(
-                        input_tokens=size, output_tokens=70, cache_read_tokens=300, cache_write_tokens=200
+                        input_tokens=size,
+                        output_tokens=70,
+                        cache_read_tokens=read,
+                        cache_write_tokens=written,
                     )
                     theirs = found.calc_price(usage, provider, genai_request_timestamp=at).total_price
                     assert ours == theirs, (provider.id, name, at)

@@ -1,4 +1,5 @@
 import decimal
+from bisect import bisect
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -8,8 +9,8 @@ from hypothesis import strategies as st
 
 import cortex_telemetry as ct
 from cortex_telemetry.records import Tokens
-from cortex_telemetry.usage.prices import table as prices
-from cortex_telemetry.usage.prices.table import PriceError, is_additive, load_prices
+from cortex_telemetry.usage.prices.rates import ALONE, shape_of
+from cortex_telemetry.usage.prices.table import _MAX_REMEMBERED, PriceError, load_prices, use_file
 from cortex_telemetry.usage.reading.replies import read_response
 from tests.support.billing import bill, spend, use_acme_prices
 from tests.support.pricing import ACME, NOON, event, price_file, read_stream, table
@@ -22,7 +23,7 @@ def cost_of_body(body):
 
 
 def test_cached_tokens_are_counted_once_in_either_style():
-    """B28: OpenAI's input holds the cache, and Anthropic's does not."""
+    """OpenAI's input holds the cache, and Anthropic's does not."""
     for usage in (
         {"prompt_tokens": 10_000, "prompt_tokens_details": {"cached_tokens": 8000}, "completion_tokens": 500},
         {"input_tokens": 2000, "cache_read_input_tokens": 8000, "output_tokens": 500},
@@ -32,7 +33,7 @@ def test_cached_tokens_are_counted_once_in_either_style():
 
 
 def test_reasoning_tokens_are_counted_once_in_either_style():
-    """B29: OpenAI's output holds the reasoning, and Gemini's does not."""
+    """OpenAI's output holds the reasoning, and Gemini's does not."""
     details = {"completion_tokens_details": {"reasoning_tokens": 700}}
     for body in (
         {"usage": {"prompt_tokens": 1000, "completion_tokens": 900, **details}},
@@ -43,7 +44,7 @@ def test_reasoning_tokens_are_counted_once_in_either_style():
 
 
 def test_running_totals_are_not_added_up():
-    """B30: the last total stands."""
+    """The last total stands."""
     start = {"type": "message_start", "message": {"usage": {"input_tokens": 400, "output_tokens": 1}}}
     deltas = [{"type": "message_delta", "usage": {"output_tokens": count}} for count in (20, 45, 60)]
     tokens = read_stream([start, *deltas]).tokens
@@ -53,7 +54,7 @@ def test_running_totals_are_not_added_up():
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_model_is_never_priced_as_a_relative(order):
-    """B34: only a date, a version or a region comes off a name."""
+    """Only a date, a version or a region comes off a name."""
     priced = table(*[ACME, {**ACME, "model": "acme-1-mini", "input": 1}][::order])
     for name in ("acme-1-mini-2026-02-10", "ACME-1-Mini", "acme-1-mini@20260210", "acme-1-mini-0210"):
         assert priced.cost(event(model=name)) == 1, name
@@ -75,7 +76,7 @@ def test_a_model_is_never_priced_as_a_relative(order):
 
 
 def test_unknown_is_not_free_and_free_is_not_unknown():
-    """B35: no price is None, and a listed price of zero is zero."""
+    """No price is None, and a listed price of zero is zero."""
     priced = table(ACME, {"provider": "acme", "model": "gift", "input": 0, "output": 0})
     assert priced.cost(event(Tokens(5000), model="mystery")) is None
     assert priced.cost(event(Tokens(5000), provider="other")) is None
@@ -84,14 +85,14 @@ def test_unknown_is_not_free_and_free_is_not_unknown():
 
 
 def test_a_long_context_reprices_the_whole_call():
-    """B36: cached tokens count toward the threshold, and the threshold itself is below it."""
+    """Cached tokens count toward the threshold, and the threshold itself is below it."""
     priced = table(ACME, {**ACME, "above_input_tokens": 200_000, "input": 4, "cache_read": 0.4, "output": 15})
     assert priced.cost(event(Tokens(250_000, 1000, cache_read=100_000))) == Decimal("0.655")
     assert priced.cost(event(Tokens(200_000))) == Decimal("0.40")
 
 
 def test_cache_writes_are_priced_by_lifetime():
-    """B37: the total and its parts are not added together."""
+    """The total and its parts are not added together."""
     parts = {"ephemeral_5m_input_tokens": 10_000, "ephemeral_1h_input_tokens": 20_000}
     usage = {
         "input_tokens": 0,
@@ -103,7 +104,7 @@ def test_cache_writes_are_priced_by_lifetime():
 
 
 def test_the_tier_in_the_reply_picks_the_row():
-    """B38: flex is half price, and every spelling of the standard tier is the same."""
+    """Flex is half price, and every spelling of the standard tier is the same."""
     priced = table(ACME, {**ACME, "service_tier": "Flex", "input": 1, "output": 5})
     body = {"usage": {"prompt_tokens": 10_000, "completion_tokens": 1000}}
     for tier, cost in {"flex": "0.015", "default": "0.03", "auto": "0.03", None: "0.03"}.items():
@@ -112,7 +113,7 @@ def test_the_tier_in_the_reply_picks_the_row():
 
 
 def test_a_call_is_priced_as_of_its_own_time():
-    """B39: a new price starts at midnight UTC."""
+    """A new price starts at midnight UTC."""
     priced = table(ACME, {**ACME, "from": "2026-03-01", "input": 1})
     before = event(Tokens(100_000), time=MARCH - timedelta(seconds=1))
     assert priced.cost(before) == Decimal("0.20")
@@ -221,23 +222,33 @@ COUNTS = st.builds(
 
 def test_a_group_costs_what_its_calls_do():
     priced = table(
-        {**ACME, "per_request": 0.5, "input_image": 9},
+        {**ACME, "per_request": 0.5, "input_image": 9, "output_audio": "unknown", "per_count": "pages=0.1"},
         {**ACME, "above_input_tokens": 150, "input": 7},
         {**ACME, "hours": "01:00-04:00", "input": 5},
+        {**ACME, "days": "sat", "input": 3},
     )
+    sizes, _, clocks = priced.boundaries("acme", "acme-1")
+    monday = datetime(2026, 2, 2, tzinfo=timezone.utc)
+    plain = st.builds(Tokens, st.integers(100, 200), st.integers(1, 9), st.integers(0, 2))
 
-    @given(st.lists(st.tuples(COUNTS, st.integers(0, 47)), max_size=8))
+    @given(st.lists(st.tuples(COUNTS | plain, st.integers(0, 167)), max_size=30))
     def check(calls):
         groups = {}
         for tokens, hour in calls:
-            assert priced.cost(event(tokens)) >= 0
-            call = event(tokens._replace(input_audio=0, cache_read_audio=0, output_audio=0))
-            call = call._replace(time=NOON + timedelta(hours=hour))
-            if is_additive(call.tokens):
-                groups.setdefault((1 <= call.time.hour < 4, tokens.input > 150), []).append(call)
+            call = event(tokens, time=monday + timedelta(hours=hour))._replace(unknown_counts=(("pages", 2),))
+            assert priced.price(call).known >= 0
+            if shape_of(tokens) != ALONE:
+                band = bisect(sizes, tokens.input), bisect(clocks, hour * 3600)
+                groups.setdefault((band, shape_of(tokens)), []).append(call)
         for group in groups.values():
             total = Tokens(*map(sum, zip(*(call.tokens[:-1] for call in group))))
-            assert priced.cost_of_group(group[0], total, len(group)) == sum(map(priced.cost, group))
+            known, saved, gaps, _ = zip(*map(priced.price, group))
+            assert len(set(gaps)) == 1
+            assert priced.price_group(group[0], total, len(group), None)[:3] == (
+                sum(known),
+                sum(saved),
+                gaps[0],
+            )
 
     check()
 
@@ -245,7 +256,7 @@ def test_a_group_costs_what_its_calls_do():
 def test_configure_swaps_the_prices_and_a_bad_file_changes_nothing():
     ct.configure(backend="none", prices=price_file(ACME))
     with pytest.raises(PriceError, match="row 1: output is missing"):
-        prices.use_file(price_file({"provider": "acme", "model": "acme-1", "input": 1}))
+        use_file(price_file({"provider": "acme", "model": "acme-1", "input": 1}))
     assert ct.cost_of(event()) == 2
     ct.shutdown()
     assert ct.cost_of(event()) is None
@@ -260,6 +271,6 @@ def test_mistakes_in_code_say_the_fix():
 
 def test_endless_model_names_do_not_grow_the_table():
     priced = load_prices()
-    for number in range(prices._MAX_REMEMBERED + 10):
+    for number in range(_MAX_REMEMBERED + 10):
         priced.cost(event(model=f"m{number}"))
-    assert len(priced._choices) <= prices._MAX_REMEMBERED
+    assert len(priced._choices) <= _MAX_REMEMBERED

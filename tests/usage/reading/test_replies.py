@@ -298,13 +298,15 @@ def chunk(**fields):
     return {"id": "c1", "model": "m", "choices": [{"delta": {}}], "usage": None, **fields}
 
 
+STOP = [{"delta": {}, "finish_reason": "stop"}]
 STREAMS = {
     "openai chat": [chunk(id="", model="", choices=[]), chunk(), chunk(choices=[], **chat())],
-    "usage before the end": [chunk(), chunk(**chat(completion=3)), chunk(**chat()), chunk()],
-    "zeros after the usage": [chunk(**chat()), chunk(**chat(0, 0))],
-    "groq, given twice": [chunk(), chunk(x_groq=chat(), **chat())],
-    "groq": [chunk(), chunk(x_groq=chat())],
-    "mistral's envelope": [{"data": chunk()}, {"data": chunk(**chat())}],
+    "usage before the end": [chunk(), chunk(**chat(completion=3)), chunk(**chat()), chunk(choices=STOP)],
+    "zeros after the usage": [chunk(**chat()), chunk(choices=STOP, **chat(0, 0))],
+    "usage inside a choice": [chunk(), chunk(choices=[{**STOP[0], **chat()}])],
+    "groq, given twice": [chunk(), chunk(choices=STOP, x_groq=chat(), **chat())],
+    "groq": [chunk(), chunk(choices=STOP, x_groq=chat())],
+    "mistral's envelope": [{"data": chunk()}, {"data": chunk(choices=STOP, **chat())}],
     "openai responses": [
         {"type": "response.created", "response": {"id": "c1", "model": "m", "usage": None}},
         {"type": "response.output_text.delta", "delta": "hi"},
@@ -324,7 +326,7 @@ STREAMS = {
     "gemini, with counts that vanish": [
         {"modelVersion": "m", "responseId": "c1", "usageMetadata": {"thoughtsTokenCount": 400}},
         {"usageMetadata": {"promptTokenCount": 100, "candidatesTokenCount": 20}},
-        {"usageMetadata": {"trafficType": "ON_DEMAND"}},
+        {"usageMetadata": {"trafficType": "ON_DEMAND"}, "candidates": [{"finishReason": "STOP"}]},
     ],
 }
 NAMELESS_STREAMS = {
@@ -343,7 +345,8 @@ NAMELESS_STREAMS = {
 @pytest.mark.parametrize("form", [list, as_object])
 @pytest.mark.parametrize("shape", STREAMS)
 def test_each_stream_gives_its_last_totals(shape, form):
-    assert read_stream(form(STREAMS[shape])) == Reading(Tokens(100, 20), "m", None, "c1", None, "chat")
+    reading = read_stream(form(STREAMS[shape]))._replace(finish_reasons=())
+    assert reading == Reading(Tokens(100, 20), "m", None, "c1", None, "chat")
 
 
 @pytest.mark.parametrize("shape", NAMELESS_STREAMS)

@@ -1,0 +1,279 @@
+"""Gather the usage of a stream into the body that the provider would have sent without streaming."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from . import anthropic, gemini
+from .bodies import Reading, added, read_body, report_unreadable, summed
+from .counted import CHAT, EMBEDDINGS
+from .fields import Fields, each_of, fields_of, has_count, text
+from .other_providers import INVOCATION_METRICS
+
+# The fields that hold another event or a whole body: in OpenAI's responses and Cohere's v1, Mistral's SDK
+# and Assistants, OpenAI's stream helper and Bedrock's InvokeModel, xAI's SDK, and Gemini's interactions.
+_ENVELOPES = ("response", "data", "chunk", "proto", "interaction")
+_ERRORS = (
+    "error",
+    "internalServerException",
+    "modelStreamErrorException",
+    "modelTimeoutException",
+    "serviceUnavailableException",
+    "throttlingException",
+    "validationException",
+)
+# A chunk with none of these fields, and of none of these types, is only content.
+_NEWS = (
+    *"usage x_groq usageMetadata usage_metadata metadata done messageStop custom_id model_usage".split(),
+    *("candidates", "response_metadata", "chunk_position", "serverContent", "server_content"),
+    *(INVOCATION_METRICS, *_ENVELOPES, *_ERRORS),
+)
+_NEWS_UNTIL_NAMED = (*_NEWS, "model", "id", "modelVersion", "model_version")
+_CLOSING_TYPES = ("message_stop", "message-end", "stream-end", "response.completed", "response.incomplete")
+_NEWS_TYPES = ("error", "message_start", "message_delta", "content_block_start", *_CLOSING_TYPES)
+# An event whose type ends so closes the stream if it brings the usage, as speech.audio.done does.
+_CLOSING_ENDINGS = (".done", ".completed", ".incomplete", ".failed", ".cancelled", ".expired", ".closed")
+# A chunk of OpenAI's chat has none of these.
+_BEYOND_CHAT = frozenset(("type", "event_type", *_NEWS)) - {"usage"}
+_KEPT = frozenset(
+    "id model service_tier serviceTier output tool_usage meta done done_reason prompt_eval_count eval_count "
+    "modelVersion model_version responseId response_id status incomplete_details prompt_cache_options agent "
+    f"stop_reason finish_reason {INVOCATION_METRICS}".split()
+)
+_PARTS_OF_A_RUN = ("thread.run.step", "thread.run.step.delta", "thread.message", "thread.message.delta")
+_MAX_DEPTH = 3
+
+
+class StreamReader:
+    """The usage of one stream. A request's counts are running totals, and the last ones stand."""
+
+    __slots__ = ("_body", "_earlier", "_ended", "_failed", "_increments", "_named", "_reasons", "finished")
+
+    def __init__(self) -> None:
+        # The readings of the requests before the current one, in a stream that carries several.
+        self._earlier: list[Reading] = []
+        self._start_request()
+
+    def _start_request(self) -> None:
+        self._body: dict[str, Any] = {}
+        self._reasons: tuple[str, ...] = ()
+        self._increments: Reading | None = None  # LangChain's chunks, whose counts do add up
+        self._named = self._failed = False
+        # Whether the provider has said that the reply is whole.
+        self._ended = False
+        # Whether the provider's closing event has come, after which there is nothing to read.
+        self.finished = False
+
+    def feed(self, chunk: Any) -> None:
+        """Take a decoded event, an SDK's chunk, or the text "[DONE]". It never raises."""
+        try:
+            fields = chunk if type(chunk) is dict else fields_of(chunk)
+            get = fields.get
+            choices = get("choices")
+            if choices is not None and self._named:  # OpenAI's chat, the commonest by far
+                if type(choices) is list and len(choices) == 1:
+                    choice = choices[0]
+                    choice = choice if type(choice) is dict else fields_of(choice)
+                    choices = choice.get("finish_reason") or choice.get("usage")
+                is_news = choices or get("usage") or get("x_groq") or get("error")
+            elif type(chunk) is tuple:  # xAI's SDK yields the reply so far, and the chunk
+                self._take(fields_of(chunk[0]), _MAX_DEPTH)
+                self._ended = self._body.get("finish_reason") != "REASON_INVALID"
+                return
+            elif type(chunk) is str and chunk == "[DONE]":
+                self.finished, self._ended = True, self._ended or not self._failed
+                return
+            else:
+                names = _NEWS if self._named else _NEWS_UNTIL_NAMED
+                is_news = any(map(get, names)) or get("type") in _NEWS_TYPES
+            if is_news:
+                self._take(fields, _MAX_DEPTH)
+        except Exception as error:
+            report_unreadable(error)
+
+    def take_earlier(self) -> list[Reading]:
+        """Remove and return the finished requests of a stream that carries several, such as batch results."""
+        earlier, self._earlier = self._earlier, []
+        return earlier
+
+    def reading(self) -> Reading:
+        """The usage so far. It includes any earlier requests that ``take_earlier`` has not removed."""
+        try:
+            if not self._earlier:
+                return self._current()
+            readings = (
+                [*self._earlier, self._current()]
+                if self._body.keys() - _KEPT or self._named
+                else self._earlier
+            )
+            return summed(readings, "batch" if readings[0].service_tier == "batch" else "agent")
+        except Exception as error:
+            report_unreadable(error)
+            return Reading()
+
+    def _current(self) -> Reading:
+        reading = self._increments or read_body(self._body)
+        tokens, operation = reading.tokens, reading.operation
+        return Reading(
+            *reading[:5],
+            CHAT if operation == EMBEDDINGS else operation,
+            self._failed,
+            not self._ended and (tokens is not None or self._failed),
+            self._reasons or reading.finish_reasons,
+            reading.unknown_counts,
+            reading.charged_usd,
+        )
+
+    def _take(self, fields: Fields, depth: int) -> None:
+        get = fields.get
+        is_chat = type(fields) is dict and _BEYOND_CHAT.isdisjoint(fields)
+        if not is_chat and self._take_whole_request(fields):
+            return
+        body = self._body
+        for name in _KEPT.intersection(fields) if type(fields) is dict else _KEPT:
+            if value := get(name):
+                body[name] = value
+        self._named = "model" in body or "modelVersion" in body or "model_version" in body
+        usage, choices = get("usage"), get("choices")
+        for choice in each_of(choices) if choices else ():
+            usage = usage or choice.get("usage")  # as Moonshot sends it
+            if reason := text(choice.get("finish_reason")):
+                self._end(reason)
+        if not is_chat:
+            self._take_event(fields, usage, depth)
+        elif usage and self._take_usage(usage) and not choices and (choices == [] or depth == _MAX_DEPTH):
+            self._ended = self.finished = True  # OpenAI's chat closes with a chunk that holds only the usage.
+
+    def _take_whole_request(self, fields: Fields) -> bool:
+        """Take a chunk that is a request of its own: a batch line, or a model request of a session."""
+        get = fields.get
+        if type(get("custom_id")) is str or get("type") == "span.model_request_end":
+            self._earlier.append(read_body(fields))
+            return True
+        # A realtime connection carries one response after another.
+        if self.finished and (inner := get("response")):
+            response_id = text(fields_of(inner).get("id"))
+            if response_id not in (None, self._body.get("id")):
+                self._earlier.append(self._current())
+                self._start_request()
+        return get("type") == "session.usage"  # the session's total since long before this stream
+
+    def _take_event(self, fields: Fields, usage: object, depth: int) -> None:
+        get, body = fields.get, self._body
+        kind = text(get("type") or get("event_type") or get("event")) or ""
+        groq = fields_of(get("x_groq"))
+        if request_id := groq.get("id"):
+            body["_request_id"] = request_id
+        before = body.get("usage")
+        if usage := usage or groq.get("usage"):
+            self._take_usage(usage, kind == "message_delta")
+        if type(get("response_metadata")) is dict or has_count(
+            fields_of(get("usage_metadata")), "input_tokens"
+        ):
+            self._take_langchain(fields)
+        elif not kind:
+            self._take_gemini(fields)
+        self._take_anthropic(fields, kind)
+        if reason := text(fields_of(get("messageStop")).get("stopReason")):
+            body["stop_reason"] = reason
+        if depth:
+            for inner in _enclosed(fields, kind):
+                self._take(inner, depth - 1)
+        has_usage = body.get("usage") is not before or bool(usage)
+        if kind in ("error", "response.failed") or groq.get("error") or any(map(get, _ERRORS)):
+            # Counts from before an error may be running totals. Those that come with it are final.
+            self._failed, self._ended = True, has_usage
+        elif (
+            kind in _CLOSING_TYPES
+            or get("done") is True
+            or get(INVOCATION_METRICS)
+            or (has_usage and get("choices") == [])
+            or (has_usage and kind.endswith(_CLOSING_ENDINGS))
+            or has_count(fields_of(fields_of(get("metadata")).get("usage")), "inputTokens")
+        ):
+            self._ended = self.finished = True
+        if has_usage and kind.startswith(("thread.run.", "agent.session.")):
+            body["object"], body["status"] = "thread.run", body.get("status", "completed")
+
+    def _take_usage(self, usage: object, is_delta: bool = False) -> bool:
+        new, earlier = fields_of(usage), self._body.get("usage")
+        if is_delta and earlier is not None:  # Anthropic's deltas overwrite field by field.
+            usage = {**_given(fields_of(earlier)), **_given(new)}
+        elif new.get("prompt_tokens") == 0 and not new.get("completion_tokens"):
+            return False  # a placeholder, which some servers put on every chunk
+        self._body["usage"] = usage
+        return True
+
+    def _take_gemini(self, fields: Fields) -> None:
+        for spelling in gemini.SPELLINGS:
+            usage = fields_of(fields.get(spelling.usage))
+            # Counts can fall or vanish, so the last object stands whole. Vertex AI's first have none.
+            if any(map(usage.get, spelling.counts)):
+                self._body[spelling.usage] = usage
+            candidates = fields.get("candidates")
+            if any(_given(fields_of(each.get(spelling.grounding))) for each in each_of(candidates)):
+                self._body["candidates"] = candidates
+            for reason in spelling.finish_reasons(fields):
+                self._end(reason)
+        live = fields_of(fields.get("serverContent") or fields.get("server_content"))
+        if live.get("turnComplete") is True or live.get("turn_complete") is True:
+            self._ended = True
+            self._earlier.append(self._current())
+            self._start_request()
+
+    def _take_langchain(self, chunk: Fields) -> None:
+        usage = chunk.get("usage_metadata") or {"input_tokens": 0}
+        about = {name: chunk.get(name) for name in ("id", "response_metadata")}
+        new, old = read_body({**about, "usage_metadata": usage}), self._increments or Reading()
+        parts = [tokens for tokens in (old.tokens, new.tokens) if tokens and any(tokens)]
+        merged = Reading(*[later or earlier for earlier, later in zip(old, new)])  # type: ignore[arg-type]
+        self._increments = merged._replace(tokens=added(parts) if parts else None)
+        self._ended = self._ended or bool(new.finish_reasons) or chunk.get("chunk_position") == "last"
+
+    def _take_anthropic(self, event: Fields, kind: str) -> None:
+        if kind == "content_block_start":
+            block = fields_of(event.get("content_block"))
+            if block.get("type") in ("fallback", "server_tool_use"):
+                self._body.setdefault("content", []).append(block)
+                if model := fields_of(block.get("to")).get("model"):
+                    self._body["model"] = model
+        elif kind == "message_delta":
+            delta = fields_of(event.get("delta"))
+            if reason := text(delta.get("stop_reason")):
+                self._body.update(stop_reason=reason, stop_details=delta.get("stop_details"))
+                self._ended = True
+
+    def _end(self, reason: str) -> None:
+        self._ended = True
+        if reason not in self._reasons:
+            self._reasons += (reason,)
+
+
+def _given(fields: Fields) -> dict[str, Any]:
+    """The fields that are not None. An object that cannot list them is asked for those that matter."""
+    names = fields if type(fields) is dict else (*anthropic.USAGE, "webSearchQueries", "web_search_queries")
+    return {name: value for name in names if (value := fields.get(name)) is not None}
+
+
+def _enclosed(event: Fields, kind: str) -> list[Fields]:
+    """The events and bodies inside ``event`` that may hold usage."""
+    if kind == "message_start":  # Anthropic
+        return [fields_of(event.get("message"))]
+    if kind == "message-end":  # Cohere
+        return [fields_of(event.get("delta"))]
+    found = [
+        _opened(fields_of(inner)) for inner in map(event.get, _ENVELOPES) if inner and type(inner) is not str
+    ]
+    found = [inner for inner in found if inner.get("object") not in _PARTS_OF_A_RUN]
+    # Bedrock's usage is under this name, but OpenAI's metadata is the caller's own text.
+    metadata = fields_of(event.get("metadata"))
+    return [*found, metadata] if has_count(fields_of(metadata.get("usage")), "inputTokens") else found
+
+
+def _opened(envelope: Fields) -> Fields:
+    """Bedrock's InvokeModel passes on each of the model's own events as JSON bytes."""
+    payload = envelope.get("bytes")
+    if type(payload) is not bytes or payload.startswith(b'{"type":"content_block_delta"'):
+        return envelope
+    return fields_of(json.loads(payload))
