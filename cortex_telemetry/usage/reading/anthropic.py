@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...records import NOT_BILLED, Tokens, as_charge, as_count
 from ..prices.rates import EXACT
-from .counted import AFTER_REASONING, CHAT, Counted, cache_writes, counted, new_tuple
+from .counted import AFTER_REASONING, CHAT, Counted, added, cache_writes, counted, new_tuple
 from .fields import Fields, Tally, each_of, fields_of, part, schema, text, total
 
 USAGE = schema(
@@ -20,7 +20,7 @@ USAGE = schema(
 )
 _is_plain = frozenset(USAGE).difference(("list_cost",)).issuperset
 # Whether a refusal before any output is billed, by its category. Anthropic says that the list can change.
-_REFUSAL_IS_BILLED = {
+_REFUSAL_IS_BILLED: dict[str | None, bool] = {
     **dict.fromkeys(("bio", "frontier_llm", "reasoning_extraction"), True),
     **dict.fromkeys((None, "cyber", "general_harms", "cryptanalysis"), False),
 }
@@ -61,11 +61,11 @@ def read_message(body: Fields, usage: Fields) -> Counted:
             model = NOT_BILLED
         if model is not None and model != body.get("model"):
             by_model.setdefault(model, []).append(tokens)
-    whole = _summed(parts)
+    whole = added(parts)
     tally.counts.update(zip(Tokens._fields[2:5], whole[2:5]))
     cents = as_count(fields_of(get("list_cost")).get("amount"))  # a session's own total
     tokens, *rest = counted(*whole[:2], tally, CHAT, as_charge(EXACT.scaleb(cents, -2)) if cents else None)
-    others = tuple([(model, _summed(shares)) for model, shares in by_model.items()])
+    others = tuple([(model, added(shares)) for model, shares in by_model.items()])
     return (tokens._replace(other_models=others) if others else tokens, *rest)  # type: ignore[return-value]
 
 
@@ -74,10 +74,6 @@ def _step_tokens(step: Fields) -> Tokens:
     read, written = counts.get("cache_read", 0), cache_writes(counts)
     prompt = total(step.get("input_tokens")) + read + written
     return Tokens(prompt, total(step.get("output_tokens")), read, written, counts.get("cache_write_1h", 0))
-
-
-def _summed(parts: list[Tokens]) -> Tokens:
-    return parts[0] if len(parts) == 1 else Tokens(*map(sum, zip(*[tokens[:5] for tokens in parts])))
 
 
 def _unknown_tools(blocks: list[Fields]) -> list[str]:

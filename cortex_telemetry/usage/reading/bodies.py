@@ -12,7 +12,7 @@ from ...records import Tokens, as_count
 from ..prices.names import STANDARD
 from ..prices.rates import EXACT
 from . import anthropic, gemini, openai, other_providers
-from .counted import CHAT, EMBEDDINGS, Counted, new_tuple
+from .counted import CHAT, EMBEDDINGS, Counted, added, new_tuple
 from .fields import MAX_TEXT, Fields, UnreadableCount, each_of, fields_of, has_count, text
 from .hosts import billed_tier
 
@@ -286,7 +286,3 @@ def summed(readings: Sequence[Reading], operation: str) -> Reading:
         charged_usd=reduce(EXACT.add, charges) if len(charges) == len(billed) else None,
         refused=False,
     )
-
-
-def added(parts: Sequence[Tokens]) -> Tokens:
-    return Tokens(*map(sum, zip(*[tokens[:-1] for tokens in parts])))

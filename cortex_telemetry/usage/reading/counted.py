@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Optional
 
@@ -27,6 +28,11 @@ def counted(
     """``prompt`` and ``output`` are totals that hold every part in ``tally``."""
     tokens = new_tuple(Tokens, (prompt, output, *map(tally.counts.get, _PARTS, _NONE_OF_EACH), ()))
     return tokens, operation, tuple(sorted(tally.unknown.items())) if tally.unknown else (), charge
+
+
+def added(parts: Sequence[Tokens]) -> Tokens:
+    """The sum of the counts, without their division among models."""
+    return Tokens._make([*map(sum, zip(*[tokens[:-1] for tokens in parts])), ()])
 
 
 def cache_writes(counts: dict[str, int]) -> int:

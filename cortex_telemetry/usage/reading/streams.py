@@ -6,8 +6,8 @@ import json
 from typing import Any
 
 from . import anthropic, gemini
-from .bodies import Reading, added, read_body, report_unreadable, summed
-from .counted import CHAT, EMBEDDINGS
+from .bodies import Reading, read_body, report_unreadable, summed
+from .counted import CHAT, EMBEDDINGS, added
 from .fields import Fields, each_of, fields_of, has_count, text
 from .other_providers import INVOCATION_METRICS
 
@@ -157,7 +157,7 @@ class StreamReader:
             if response_id not in (None, self._body.get("id")):
                 self._earlier.append(self._current())
                 self._start_request()
-        return get("type") == "session.usage"  # the session's total since long before this stream
+        return text(get("type")) == "session.usage"  # the session's total since long before this stream
 
     def _take_event(self, fields: Fields, usage: object, depth: int) -> None:
         get, body = fields.get, self._body
