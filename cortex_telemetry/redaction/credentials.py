@@ -11,14 +11,14 @@ from .shapes import is_plain_id, mask_phrases, mask_vendor_keys
 
 # Run on the reversed text, so that the search starts from a literal and the name follows it.
 _NAME_BEFORE = {
-    separator: re.compile(rf"{separator}[ \t]{{0,4}}(?:[\"']\\?)?([\w.-]{{3,64}})") for separator in ":="
+    separator: re.compile(rf"{separator}[ \t]{{0,4}}(?:\]?[\"']\\?)?([\w.-]{{3,64}})") for separator in ":="
 }
 _ASSIGNED = re.compile(
-    r">?[ \t]{0,8}(?:b?(?P<quote>\\?[\"'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n]))+)"
+    r">?[ \t]{0,8}(?:(?:b|Secret\w{0,5}\()?(?P<quote>\\?[\"'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n]))+)"
     r"|(?P<bare>(?i:(?:bearer|basic|token|digest|api-?key) +)?[^\s,;&\"'\\(){}\[\]=:][^\s,;&\"'(){}\[\]]*))"
 )
 _REST_OF_LINE = re.compile(r"[ \t]*(?P<bare>[^\s\"'{\[][^\r\n]*)")
-_NOT_A_SECRET = re.compile(r"(?i)none|null|true|false|bearer|\[masked\]")
+_NOT_A_SECRET = re.compile(r"(?i)none|null|true|false|yes|no|bearer|\[masked\]")
 _NUMBER = re.compile(r"\d+(?:\.\d*)?")
 # As in "Unexpected token: end" and "second pass: done".
 _WORDS_OF_PROSE = ("token", "pass", "auth")

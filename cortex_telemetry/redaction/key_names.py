@@ -26,19 +26,19 @@ _SECRET = re.compile(
     r"|_(?:auth_headers?|bearer|jwt|dsn)_$|_(?:access|auth|api|refresh|bearer)_?tokens_$"
 )
 _IF_TEXT = re.compile(r"token_(?:(?:value|\d+)_)?$|_(?:pass|auth)_$")
-_IF_RANDOM = re.compile(rf"{_CREDENTIAL}|._(?:key|pat|pw)_$|_(?:sessionid|phpsessid|jsessionid)_$")
+_IF_RANDOM = re.compile(rf"{_CREDENTIAL}|._(?:key|key_data|pat|pw)_$|_(?:sessionid|phpsessid|jsessionid)_$")
 _HARMLESS = re.compile(
     # A fact about a credential.
     r"_(?:count|length|size|ms|seconds|name|type|(?<!secret_)ids?|status|state|consent|policy|rate|score"
-    r"|enabled|required|method|mode|scheme|source|provider|version|arn|file|path|at|expiry|ttl|last_?4)_$"
+    r"|reset|present|enabled|required|method|mode|scheme|source|provider|version|arn|file|path|at|expiry|ttl|last_?4)_$"
     # A model's token, or a position in a list.
-    r"|_(?:per|first|last|next|eos|bos|stop|pad|unk|sep|cls|mask|page|continuation)_token_$"
+    r"|_(?:per|first|last|next|prompt|completion|eos|bos|stop|pad|unk|sep|cls|mask|page|continuation)_token_$"
     r"|_(?:first|second|third|last|final|single|multi|one|two|forward|backward|render|boarding|tests?|eval"
-    r"|all|did|must)_pass_$"
+    r"|review|all|did|must)_pass_$"
     # A key that finds something, and unlocks nothing.
     r"|_(?:primary|foreign|sort|partition|hash|range|shard|row|cache|route|routing|idempotency|dedupe?|object"
     r"|s3|blob|storage|redis|message|lock|lookup|group|flag|feature|issue|project|public|publishable|tenant"
-    r"|org|user|customer|item|entity|record|document|doc|job|task|config|translation)_key_$"
+    r"|by|request|trace|org|user|customer|item|entity|record|document|doc|job|task|config|translation)_key_$"
 )
 _SLUG_PART = re.compile(r"[A-Z]?[a-z]{0,20}|[A-Z]{1,20}|\d{1,10}|[A-Za-z\d]{1,4}|[a-z]{4,15}(?:19|20)\d\d")
 _SLUG_BREAK = re.compile(r"[-_:./]")

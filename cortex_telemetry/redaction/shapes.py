@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from .key_names import is_slug
+from .key_names import is_random, is_slug
 
 MASK = "[masked]"
 _compiled = cache(re.compile)
@@ -17,7 +17,7 @@ _compiled = cache(re.compile)
 # After one of these, a slug is a name, such as sk-learn-classifier, and anything else is a key.
 _PREFIXES = (
     "sk- sk_ rk_live_ rk_test_ whsec_ gsk_ xai- pplx- hf_ r8_ tvly- nvapi- csk- pcsk_ lsv2_ jina_ fw_ "
-    "tgp_v1_ esecret_ figd_ pul- "
+    "tgp_v1_ tskey- esecret_ figd_ pul- "
     "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- glrt- gldt- glptt- glsa_ glc_ xoxa- xoxb- xoxc- "
     "xoxe- xoxp- xoxr- xoxs- xapp- npm_ pypi- dckr_pat_ dop_v1_ doo_v1_ shpat_ shpss_ shpca_ sq0atp- sq0csp- "
     "lin_api_ ntn_ secret_ sbp_ sb_secret_ sntrys_ sntryu_ GOCSPX- PMAK- NRAK- xkeysib- pylf_ phx_ "
@@ -35,11 +35,13 @@ _BODIES = {
 _GLUED_BODIES = {
     "AIza": r"[\w-]{20,}",
     "AKIA": r"[A-Z0-9]{16,}",
-    "ASIA": r"(?!PAC|EAST|WEST|NORTH|SOUTH|CENTRAL|MARKET)[A-Z0-9]{16}\b",
+    "ASIA": r"(?!PAC|EAST|WEST|NORTH|SOUTH|CENTRAL|MARKET|REGION)[A-Z0-9]{16}\b",
     "ABSK": r"[\w+/=]{20,}",
     "ATATT": r"[\w=-]{20,}",
+    "EAA": r"[A-Za-z0-9]{100,}(?![+/=])",
+    "AQ.": r"Ab[\w-]{40,}",
     "dapi": r"[0-9a-f]{32}",
-    "eyJ": r"(?<![_-]eyJ)[\w-]{13,}(?:\.[\w-]*){2,4}",
+    "eyJ": r"(?<![_-]eyJ)[\w-]{13,}(?:\.[\w-]*){1,4}",
     "ya29.": r"[\w.-]{20,}",
     "SG.": r"[\w-]{16,}\.[\w-]{16,}",
     "hvs.": r"[\w-]{20,}",
@@ -51,8 +53,6 @@ _ALWAYS_A_KEY = (
     "sk-proj-",
     "sk-test",
     "sk-live",
-    "sk_test",
-    "sk_live",
     "rk_",
     "xox",
     "AKIA",
@@ -65,7 +65,15 @@ for _prefix in _BODIES:
 # Each shape holds 16 key characters in a row, which prose rarely does. One translation shows such runs.
 _RUNS = bytes(ord("k" if bytes([byte]).isalnum() or byte in b"_-" else " ") for byte in range(256))
 _LONG_RUN = b"k" * 16
-_LONGEST_DOTTED_PREFIX = 16
+# A run can start with the rest of an escape, as in \n and %3D.
+_ESCAPE_LENGTHS = {"\\": 1, "%": 2}
+_LEAD_IN = 24
+# Random-looking text after one of these words is a credential, whatever its vendor.
+_LEADING_WORDS = ("token", "key", "secret", "wandb", "signature", "honeycomb")
+_AFTER_A_WORD = (
+    r"(?i)((?:token|secret|(?:api|access|secret|private|licen[sc]e)[ _]key|wandb login)(?: is|:)? ['\"`]?"
+    r"|, Signature=|x-honeycomb-team=)(?<!page.token )(?<!page.token: )([\w+/~-]{16,}=*)"
+)
 
 _HEADER = "(?i:(?:proxy-)?authorization|(?:x-(?:goog-)?)?api-key|(?:set-)?cookie)"
 _NEXT_ARGUMENT = r"""(?:['"], ['"]| +['"]?)"""
@@ -75,6 +83,7 @@ _SAME_COMMAND = r"\b[^\n|;]{0,300}?[ '\"]"
 _HEADER_PAIRS = {"', ": [rf"('{_HEADER}', b?')[^'\n]+"], '", ': [rf'("{_HEADER}", ")[^"\n]+']}
 # Prose has these characters too. One search from the character is faster than those for its substrings.
 _GATES = {
+    "w": "w(?<=assw)",
     "b": "b(?=earer )",
     ":": ":(?<=provided:)",
     "-": r"-(?:(?<=[ '\"]-)[-a-zA-Z]|-[-a-z])",
@@ -91,20 +100,24 @@ _PHRASES = {
         "Basic ": [r"(Basic )(?=[A-Za-z+/]*[0-9=]|[A-Za-z]{0,40}?(?:[a-z][A-Z]{2}))[A-Za-z0-9+/]{12,}={0,2}"],
     },
     "b": {"bearer ": [r"(bearer +)(?![a-z]{1,15}(?![\w~+/=-]))[\w.~+/=-]{6,}"]},
+    "w": {"assword ": [r"(assword (?:is )?['\"]?)(?=[^\s'\"]{0,64}(?:\d|[a-z][A-Z]))[^\s'\"]{6,}"]},
     "@": {
+        "@tcp(": [r"(\w:)[^\s:]{1,128}(?=@tcp\()"],
+        ":thin:": [r"(:thin:\w{1,64}/)[^\s@]{1,128}(?=@)"],
         "://": [
             # Digits that end like a port are one. A password with a slash in it ends at the first @.
             r'(://[^\s/:\["]{0,256}:)(?!\d{1,5}[/?"])(?:[^\s/"]{1,1024}|[^\s@"]{1,128})(?=@)',
             # A token in the place of the user's name.
             r"(://)(?:(?<=http://)|(?<=https://)|(?=[\w%-]{20}))[\w%~+=-]{8,512}(?=@)",
             r"(://)[\w%~+=-]{20,512}(?=:(?:\[masked\])?@)",
-        ]
+        ],
     },
     "/": {
         "hook": [
             r"((?:hooks\.[\w.]{1,40}/[a-z]{1,20}|/(?:web)?hooks?(?:b2|-test)?|webhook\.site)/)"
-            r"(?=[\w/@-]{0,200}?(?:[A-Za-z]\d+[A-Za-z]|[a-z][A-Z]{2}|\w{20}))[\w/@-]{16,}"
+            r"(?=[\w/@-]{0,64}?(?:[A-Za-z]\d{1,16}[A-Za-z]|[a-z][A-Z]{2}|\w{24}))[\w/@-]{16,}"
         ],
+        "zapier": [r"(hooks\.zapier\.com/hooks/)[\w/]+"],
         "/bot": [r"(/bot)\d{5,}(?::|%3A)[\w-]{16,}"],
     },
     ":": {
@@ -116,7 +129,7 @@ _PHRASES = {
             rf"|password|token|secret){_NEXT_ARGUMENT})" + _ARGUMENT,
             r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{1,40}-----|\Z)",
         ],
-        "-u": [
+        "curl": [
             rf"(curl{_SAME_COMMAND}(?:-[a-zA-Z]{{0,4}}u|--user|--proxy-user)(?:=|{_NEXT_ARGUMENT})?)"
             + _ARGUMENT
         ],
@@ -139,7 +152,7 @@ _PHRASES = {
     "Y": {"IDENTIFIED BY '": [r"(IDENTIFIED BY ')[^'\n]+"]},
     "O": {"PASSWORD '": [r"(PASSWORD ')[^'\n]+"]},
     "<": {"</": [r"(?i)(<(?:password|secret|api_?key|token)>)[^<\n]{1,1024}(?=</)"]},
-    "(": _HEADER_PAIRS,
+    "(": {**_HEADER_PAIRS, "uth": [r"""(uth ?=? ?\(['"][^'"\n]{0,128}['"], ?['"])[^'"\n]+"""]},
     "[": _HEADER_PAIRS,
     "=": {
         "=": [
@@ -177,6 +190,10 @@ def mask_vendor_keys(text: str) -> str:
     prefixes = [prefix for word in sorted(known) for prefix in _PREFIXES_BY_WORD[word]]
     for prefix in (*prefixes, *filter(runs.__contains__, _GLUED_BODIES)):
         text = _shape(prefix).sub(_mask_unless_slug, text)
+    if any(map(runs.lower().__contains__, _LEADING_WORDS)):
+        text = _compiled(_AFTER_A_WORD).sub(
+            lambda found: found[1] + MASK if is_random(found[2]) else found[0], text
+        )
     return text
 
 
@@ -190,8 +207,9 @@ def _long_runs(text: str) -> str:
         end = find(b" ", start)
         if end < 0:
             end = len(text)
-        if start and text[start - 1] in "./":
-            runs.append(text[max(start - _LONGEST_DOTTED_PREFIX, 0) : start + 1])
+        if start and (before := text[start - 1]) != "\n":
+            runs.append(text[max(start - _LEAD_IN, 0) : start + 1])
+            start += _ESCAPE_LENGTHS.get(before, 0)
         runs.append(text[start:end])
         start = find(_LONG_RUN, end)
     return " ".join(runs)
@@ -201,7 +219,8 @@ def _long_runs(text: str) -> str:
 def _shape(prefix: str) -> re.Pattern[str]:
     literal, body = re.escape(prefix), _BODIES.get(prefix) or _GLUED_BODIES[prefix]
     # The literal comes first, which makes the search fast.
-    return re.compile(rf"{literal}(?<![A-Za-z0-9]{literal})({body})", re.ASCII)
+    starts_word = rf"(?<![A-Za-z0-9]{literal})|(?<=\\[nrt]{literal})|(?<=%[0-9A-F]{{2}}{literal})"
+    return re.compile(rf"{literal}(?:{starts_word})({body})", re.ASCII)
 
 
 def _mask_unless_slug(found: re.Match[str]) -> str:

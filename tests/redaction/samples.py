@@ -88,6 +88,22 @@ ALTER ROLE app WITH PASSWORD '<p12>'
 vllm serve m --api-key <a24>
 tool --aws-secret-access-key <a40>
 Incorrect API key provided: <a32>.
+os.environ["MISTRAL_API_KEY"] = "<a32>"
+x-honeycomb-team=<a22>
+jdbc:oracle:thin:scott/<a12>@db:1521/x
+app:<a14>@tcp(db:3306)/shop
+HTTPBasicAuth('bob', '<a14>')
+auth=('bob', '<a14>')
+machine api.example.com login bob password <a20>
+aws configure set aws_secret_access_key <a40>
+client-key-data: <a200>
+my password is <a10><d2>
+here is my api key: <a32>
+Invalid token <a40>
+OpenAI(api_key=SecretStr('<a40>'))
+Key%3Dsk-<a48>
+line\\nsk-<a48>
+curl -sSu bob:<a12> https://example.com
 secret:<a20>""".splitlines()
 SECRET_KEYS = """
 api_key apiKey x-api-key OPENAI_API_KEY api_key_prod password db.password passwordConfirmation passphrase pwd
@@ -108,6 +124,7 @@ user_<a27> key_<a16> i-<h17> <u26> 00-<h32>-<h16>-01 task-<a20> risk-<h20> disk_
 claude-sonnet-4-5-20250929 us.anthropic.claude-3-5-haiku-20241022-v1:0 meta-llama/Llama-3.3-70B-Instruct-Turbo
 git@git.example.com:a/b.git ssh://git@git.example.com/a https://example.com/@someone s3://bucket/a/<h32>.json
 /items?code=US /errors?code=404 /shop?code=SUMMER2024 /e?code=not_found /list?page_token=<b30> /webhooks/stripe
+sk_test_results_summary password_reset=requested has_password=yes /docs/hooks/useSyncExternalStore
 /hooks/use-effect-cleanup-guide /bots/<d8> max_tokens=256 PRIMARY_KEY=id SORT_KEY=created_at cache_key=<h32>
 idempotency_key={UUID} first_pass=draft cookie_consent=accepted authorization_status=approved api_key_id=key_<a16>
 """.split()
