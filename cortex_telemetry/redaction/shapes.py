@@ -130,12 +130,12 @@ _PHRASES = {
             r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY.*?(?:-----END [A-Z ]{1,40}-----|\Z)",
         ],
         "curl": [
-            rf"(curl{_SAME_COMMAND}(?:-[a-zA-Z]{{0,4}}u|--user|--proxy-user)(?:=|{_NEXT_ARGUMENT})?)"
-            + _ARGUMENT
+            rf"(curl{_SAME_COMMAND}(?:-[a-zA-Z]{{0,4}}u|-b|--user|--proxy-user|--cookie(?!-))"
+            rf"(?:=|{_NEXT_ARGUMENT})?)" + _ARGUMENT
         ],
         "-p": [
             rf"((?:mysql[a-z]{{0,8}}|mariadb){_SAME_COMMAND}-p(?!', ')['\"]?){_ARGUMENT}",
-            rf"((?:sshpass|docker login|mongo[a-z]{{0,8}}|az login){_SAME_COMMAND}-p{_NEXT_ARGUMENT})"
+            rf"((?:sshpass|docker login|mongo[a-z]{{0,8}}|az login|twine){_SAME_COMMAND}-p{_NEXT_ARGUMENT})"
             + _ARGUMENT,
         ],
         "redis-cli": [rf"(redis-cli{_SAME_COMMAND}(?:-a|--pass){_NEXT_ARGUMENT}){_ARGUMENT}"],

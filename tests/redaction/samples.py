@@ -104,6 +104,8 @@ OpenAI(api_key=SecretStr('<a40>'))
 Key%3Dsk-<a48>
 line\\nsk-<a48>
 curl -sSu bob:<a12> https://example.com
+curl -b 'session=<a32>' https://example.com
+twine upload -u __token__ -p <a50>
 secret:<a20>""".splitlines()
 SECRET_KEYS = """
 api_key apiKey x-api-key OPENAI_API_KEY api_key_prod password db.password passwordConfirmation passphrase pwd
