@@ -14,28 +14,34 @@ from . import health, hooks
 from .config import loading, settings
 from .config.loading import SettingsError, Source
 from .config.settings import Settings
-from .context import attribution, interpreter_fixes, stacks
+from .context import attribution, interpreter_fixes
 from .delivery.backend import Backend
 from .delivery.outbox import Kind
-from .delivery.pipeline import Pipeline, Sinks
-from .delivery.worker import Worker
-from .lifecycle import children, stopping, watching
+from .delivery.pipeline import Pipeline, SpanSink
+from .delivery.spool import destinations
+from .lifecycle import children, observers, stopping, watching
+from .records import UsageEvent
 from .redaction import credentials
 from .redaction.scrubbing import Scrubber
-from .tracing import propagation, span, to_records
+from .tracing import pools, propagation, span, to_records
 from .tracing.sampling import Sampler
 from .usage import events
 
 # By name, the module and what in it makes the backend from the settings.
 _BACKENDS = {
     "lens": (".lens.db.backend", "LensBackend"),
+    "ledger": (".lens.db.postgres_backend", "PostgresBackend"),
     "otlp": (".backends.otlp.backend", "OtlpBackend"),
     "otlp_metrics": (".backends.otlp.metrics", "backend_for"),
     "stdout": (".backends.stdout", "StdoutBackend"),
 }
 
-_pipeline = Pipeline([])
-_diversion: Sinks | None = None
+# The spool bounds and masks these kinds, and a fault that can pass never costs one of their records.
+_SPOOLED = [Kind(name, 0, 0, len, list, "", expires=False) for name in ("usage", "score")]
+Diversion = tuple[SpanSink, events.Ledger]
+
+_pipeline: Pipeline | None = None  # None before the first configure()
+_diversion: Diversion | None = None
 _configured = False
 # Serialises configure and shutdown. Re-entrant, because a signal handler may call either.
 _lock = threading.RLock()
@@ -52,11 +58,17 @@ def configure(source: Source = None, **overrides: Any) -> None:
 def flush(timeout: float = 5.0) -> bool:
     """Deliver what is queued, returning within ``timeout`` seconds.
 
-    True only if nothing is still queued, and nothing was dropped since the last flush.
+    True only if no backend or observer is still owed anything, and nothing was dropped since the last flush.
     """
     deadline = time.monotonic() + timeout
     _publish_metrics()
-    return _pipeline.flush(deadline)
+    delivered = _pipeline is None or _pipeline.flush(deadline)
+    return observers.wait_for_all(deadline) and delivered
+
+
+def undelivered_usage(backend_name: str) -> list[UsageEvent]:
+    """The masked events in this process's memory that the backend has yet to take."""
+    return _pipeline.undelivered_usage(backend_name) if _pipeline else []
 
 
 def shutdown(timeout: float = 5.0) -> bool:
@@ -69,8 +81,10 @@ def shutdown(timeout: float = 5.0) -> bool:
         _configured = False
         _publish_metrics()
         children.pass_to_children(None)
+        events.interrupt_open_calls()
         _use_prices(None)
-        return _replace(Settings(backend=()), []).close(deadline)
+        delivered = _replace(Settings(backend=()), [], deadline)
+        return observers.wait_for_all(deadline) and delivered
     finally:
         _lock.release()
 
@@ -94,10 +108,13 @@ def _apply(chosen: Settings) -> None:
         has_metrics = find_spec(".metrics", __package__)  # A vendored copy may leave them out.
         if has_metrics and "otlp" in chosen.backend and backends[chosen.backend.index("otlp")]:
             backends.append(_build("otlp_metrics", chosen))
+        if chosen.ledger and not chosen.disabled:
+            backends.append(_build("ledger", chosen))
         _use_prices(chosen.prices)
         deadline = time.monotonic() + stopping.STOP_SECONDS
-        _pipeline.flush(deadline)
-        _replace(chosen, [backend for backend in backends if backend is not None]).close(deadline)
+        if _pipeline:
+            _pipeline.flush(deadline)
+        _replace(chosen, [backend for backend in backends if backend is not None], deadline)
         _configured = True
         hooks.on_stop(_stop)
         watching.watch(chosen.flush_on_sigterm)
@@ -128,30 +145,39 @@ def _use_prices(path: str | None) -> None:
         import_module(".usage.prices.table", __package__).use_file(path)
 
 
-def _replace(chosen: Settings, backends: list[Backend]) -> Pipeline:
-    """Point the producers at new workers, and return the old ones, which the caller closes."""
+def _replace(chosen: Settings, backends: list[Backend], deadline: float) -> bool:
+    """Point the producers at new workers. Returns whether the old ones delivered everything."""
     global _pipeline
     settings.active = chosen
     redactor = credentials.active = credentials.Redactor(chosen.redact_keys, chosen.redact_patterns)
     attribution.set_defaults(chosen.usage_context)
     propagation.use_propagators(chosen.propagators)
-    workers = [
-        Worker(backend, kinds(chosen, redactor), batch_size=chosen.max_batch_size, delay=chosen.batch_delay)
-        for backend in backends
-    ]
-    previous, _pipeline = _pipeline, Pipeline(workers)
+    by_key = destinations.by_key(backends, chosen)
+    pipeline = Pipeline(
+        by_key,
+        (*_SPOOLED, span_kind(chosen, redactor)),
+        destinations.spool_for(chosen, by_key),
+        chosen.max_batch_size,
+        chosen.batch_delay,
+    )
+    previous, _pipeline = _pipeline, pipeline
     health.gauge_readers.update(
-        queued=_pipeline.queued, last_success_timestamp_seconds=_pipeline.last_successes
+        queued=pipeline.queued, last_success_timestamp_seconds=pipeline.last_successes
     )
     _connect()
-    return previous
+    for kind, lost in events.hand_over_early_calls(chosen.usage_context).items():
+        advice = f"only {events.MAX_EARLY_CALLS:,} calls are kept before configure(). Call it sooner."
+        pipeline.count_loss(kind, "before_configure", lost, advice)
+    delivered = previous is None or previous.close(deadline)
+    pipeline.spool.adopt()  # Only now, so that it also finds what the old workers left.
+    return delivered
 
 
-def divert(sinks: Sinks | None) -> Sinks | None:
-    """Send every span and usage event to ``sinks`` and not to the backends. Returns what was set."""
+def divert(diversion: Diversion | None) -> Diversion | None:
+    """Send every span, usage event and score there and not to the backends. Returns what was set."""
     global _diversion
     with _lock:
-        previous, _diversion = _diversion, sinks
+        previous, _diversion = _diversion, diversion
         _connect()
     return previous
 
@@ -161,19 +187,23 @@ def _connect() -> None:
     sampler = Sampler(chosen.sample_ratio, chosen.parent_based, chosen.keep_errors, chosen.keep_slower_than)
     if _diversion:
         sampler = Sampler(parent_based=False)
-    sinks = _diversion or _pipeline.sinks
-    put_span = sinks["span"]
-    stacks.keep_out_of_new_threads()
+    put_span: SpanSink = None
+    ledger: events.Ledger | None = events.early_calls
+    if _diversion:
+        put_span, ledger = _diversion
+    elif _pipeline:
+        put_span, ledger = _pipeline.put_span, _pipeline.spool if _pipeline.kinds - {"span"} else None
+    pools.install()
     if put_span:
         interpreter_fixes.install()
     span.install(put_span, sampler, chosen)
-    events.install(sinks["usage"], sinks["score"])
+    events.install(ledger)
 
 
-def kinds(chosen: Settings, redactor: credentials.Redactor) -> tuple[Kind, Kind, Kind]:
-    """How spans and usage events are queued and made into records."""
+def span_kind(chosen: Settings, redactor: credentials.Redactor) -> Kind:
+    """How spans are queued and made into records."""
     scrubber = Scrubber(redactor, chosen.max_value_length)
-    spans = Kind(
+    return Kind(
         "span",
         max(min(chosen.max_queue_size, chosen.max_queue_bytes // span.SMALL_SPAN_BYTES), 1),
         chosen.max_queue_bytes,
@@ -181,28 +211,21 @@ def kinds(chosen: Settings, redactor: credentials.Redactor) -> tuple[Kind, Kind,
         partial(to_records.to_records, scrubber=scrubber, defaults=chosen.usage_context),
         "its queue is full. Check that it is reachable, or raise maxQueueSize and maxQueueBytes.",
     )
-    # The limits on spans do not apply: a short one must not cut a tenant's name or squeeze out the bill.
-    standard = Settings()
-    usage = Kind(
-        "usage",
-        chosen.max_usage_queue_size,
-        max(chosen.max_queue_bytes, standard.max_queue_bytes),
-        events.size_of,
-        partial(events.scrubbed, scrubber=Scrubber(redactor, standard.max_value_length)),
-        "its usage queue is full. Check that it is reachable, or raise maxUsageQueueSize.",
-    )
-    score = usage._replace(name="score", weigh=lambda _: 0, finish=list)
-    return usage, score, spans
 
 
 def _stop(deadline: float, exiting: bool) -> None:
-    _pipeline.stop(deadline, exiting)
+    dying = stopping.is_dying()
+    if dying:
+        events.interrupt_open_calls()
+    if _pipeline:
+        _pipeline.stop(deadline, exiting, dying)
 
 
 def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
-    _pipeline.after_fork()
+    if _pipeline:
+        _pipeline.after_fork()
 
 
 hooks.on_fork(child=_after_fork)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ..records import Score, SpanRecord, UsageEvent
+from ..records import Score, SpanRecord, UsageEvent
 
 
 class Backend:

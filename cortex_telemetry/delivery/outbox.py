@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import random
+import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,13 +16,14 @@ from .backend import Rejected, RetryLater, TooLarge
 FIRST_BACKOFF_SECONDS = 0.25
 MAX_BACKOFF_SECONDS = 5.0
 MAX_RETRY_AFTER_SECONDS = 300.0
-# A batch that keeps failing must not hold up the rest for ever.
+# A batch of spans that keeps failing must not hold up the rest for ever.
 GIVE_UP_SECONDS = 3600.0
 MAX_BATCH_BYTES = 4 * 2**20
 # A tight loop can outrun a healthy backend, because their threads share the interpreter. Once the queue
 # is three quarters full, in records or in bytes, a producer steps aside for this long after every few.
 # It never waits for the backend.
 _PAUSE_SECONDS, _RECORDS_PER_PAUSE, _BYTES_PER_PAUSE = 0.001, 32, 2**16
+_HUNG_SECONDS = 1.0
 _NEVER = 2**30 - 1  # the largest int that CPython compares on its fast path
 _jitter = random.SystemRandom()
 
@@ -34,6 +37,12 @@ class Kind(NamedTuple):
     weigh: Callable[[Any], int]  # the size that was given to put()
     finish: Callable[[Sequence[Any]], Sequence[Any]]  # from queued items to as many records
     advice: str  # for the warning that the queue is full
+    expires: bool = True  # whether a batch is dropped once it has failed for GIVE_UP_SECONDS
+
+    @property
+    def writer(self) -> str:
+        """The name of the backend's method for this kind."""
+        return "write_usage" if self.name == "usage" else f"write_{self.name}s"
 
 
 class Outbox:
@@ -58,12 +67,18 @@ class Outbox:
         self._crowded_room = kind.max_bytes // 4
         self.last_success = 0.0
         self.drops = health.Tally()
+        # Called whenever items have left the front of the queue.
+        self.on_settled: Callable[[], object] = tuple
         self.reset()
 
     def reset(self) -> None:
         # An item stays here until it is settled, so a batch in flight counts toward the limits.
         # Producers only append, and the drainer only deletes from the front.
         self.items: list[Any] = []
+        self.settled = 0  # how many items have left the queue
+        # Held to change the two together. Re-entrant, because a signal handler may take a snapshot.
+        self._settling = threading.RLock()
+        self._writing_since: float | None = None
         # Producers raise the first and the drainer the second, so their gap is the room left. Racing
         # producers can lose an addition, so the gap is set afresh whenever the queue is empty.
         self._bytes_in = 0
@@ -93,9 +108,18 @@ class Outbox:
 
     def _call_worker(self, is_crowded: bool) -> None:
         self._wake()
-        # Under gevent a sleep would switch greenlets where the application expects none.
-        if is_crowded and not self._failures and not threads.threads_are_greenlets():
-            time.sleep(_PAUSE_SECONDS)
+        if is_crowded:
+            self.step_aside()
+
+    def step_aside(self, pauses: int = 1) -> None:
+        """Leave the interpreter to the worker for a moment, unless it is waiting for something else."""
+        since = self._writing_since
+        if self._failures or (since is not None and time.monotonic() - since > _HUNG_SECONDS):
+            return
+        # Under gevent a sleep would switch greenlets where the application expects none. An event loop
+        # pauses only for the local store, since any other backend may be waiting for a network.
+        if not threads.threads_are_greenlets() and (self._backend_name == "lens" or not _is_on_a_loop()):
+            time.sleep(_PAUSE_SECONDS * pauses)
 
     def drop(self, reason: str, count: int, detail: str) -> None:
         self.drops.add((self.kind.name, reason), count)
@@ -117,7 +141,7 @@ class Outbox:
     def _send_piece(self) -> int:
         """Try one write, and return how many items that settled."""
         if not self._pieces:
-            batch = self._next_batch()
+            batch = self.batch_from(self.items, 0)
             try:
                 self._pieces = [self.kind.finish(batch)]
             except Exception as error:
@@ -125,7 +149,7 @@ class Outbox:
                 return self._settle(len(batch))
         piece = self._pieces[0]
         try:
-            self._write(piece)
+            self._timed_write(piece)
             self._count_delivered(len(piece))
         except RetryLater as retry:
             if self._schedule_retry(retry):
@@ -146,15 +170,30 @@ class Outbox:
         del self._pieces[0]
         return self._settle(len(piece))
 
-    def _next_batch(self) -> list[Any]:
-        batch = self.items[: self._batch_size]
+    def _timed_write(self, piece: Sequence[Any]) -> None:
+        self._writing_since = time.monotonic()
+        try:
+            self._write(piece)
+        finally:
+            self._writing_since = None
+
+    def snapshot(self) -> tuple[int, list[Any]]:
+        """How many items have been settled, and the items after those."""
+        with self._settling:
+            return self.settled, self.items[:]
+
+    def batch_from(self, items: list[Any], start: int) -> list[Any]:
+        batch = items[start : start + self._batch_size]
         while len(batch) > 1 and sum(map(self.kind.weigh, batch)) > MAX_BATCH_BYTES:
             del batch[len(batch) // 2 :]
         return batch
 
     def _settle(self, count: int) -> int:
         self._byte_limit += sum(map(self.kind.weigh, self.items[:count]))
-        del self.items[:count]
+        with self._settling:
+            del self.items[:count]
+            self.settled += count
+        self.on_settled()
         self.wake_at = min(self.wake_at, self._crowded)
         self._failures = 0
         self._backoff_until = 0.0
@@ -169,7 +208,7 @@ class Outbox:
         now = time.monotonic()
         if not self._failures:
             self._failing_since = now
-        elif now - self._failing_since > GIVE_UP_SECONDS:
+        elif self.kind.expires and now - self._failing_since > GIVE_UP_SECONDS:
             return False
         health.counts["retries_total"].add((self._backend_name,))
         health.warn_once(
@@ -180,6 +219,12 @@ class Outbox:
         self._forbidden_until = now + min(max(retry.seconds or 0, 0.1), MAX_RETRY_AFTER_SECONDS)
         self._failures += 1
         return True
+
+
+def _is_on_a_loop() -> bool:
+    running_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", bool)
+    in_trio_task = getattr(sys.modules.get("trio.lowlevel"), "in_trio_task", bool)
+    return bool(running_loop() or in_trio_task())
 
 
 def backoff_seconds(failures: int) -> float:

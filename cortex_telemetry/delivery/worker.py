@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,8 +17,10 @@ from ..context.stacks import EXPORTING
 from ..lifecycle import threads, watching
 from .backend import Backend
 from .outbox import Kind, Outbox
+from .spool.cursor import Cursor
+from .spool.segment import Segment
+from .spool.writer import Spool
 
-_WRITERS = {"usage": "write_usage", "score": "write_scores", "span": "write_spans"}
 _TICK_SECONDS = 1.0
 _RETRY_POLL_SECONDS = 0.1
 
@@ -40,36 +43,48 @@ class Signal:
 
 
 class Worker:
+    """Spans reach it through an outbox in memory. Usage, scores and adopted spans come from the spool."""
+
     def __init__(
         self,
         backend: Backend,
+        key: str,
         kinds: Sequence[Kind],
+        spool: Spool,
         *,
         batch_size: int | None,
         delay: float,
     ) -> None:
-        self.backend = backend
-        size = batch_size or backend.batch_size
-        self.outboxes = [
-            Outbox(kind, backend.name, getattr(backend, _WRITERS[kind.name]), size, self._wake)
-            for kind in kinds
-            if kind.name in backend.kinds
-        ]
+        self.backend, self.key, self._spool = backend, key, spool
+        self.batch_size = size = batch_size or backend.batch_size
+        taken = {kind.name: kind for kind in kinds if kind.name in backend.kinds}
+        self.cursors = {name: Cursor(spool, key, kind, backend, size) for name, kind in taken.items()}
+        self.outboxes = [cursor.outbox for cursor in self.cursors.values()]
+        self._queues: list[Cursor | Outbox] = [*self.cursors.values()]  # The bill goes first.
+        self.spans: Outbox | None = None
+        if "span" in taken:
+            self.spans = Outbox(taken["span"], backend.name, backend.write_spans, size, self.wake)
+            self.spans.on_settled = self._pass_saved_spans
+            self.outboxes.append(self.spans)
+            self._queues.append(self.spans)
         self._delay = delay if backend.kinds else _TICK_SECONDS
-        # After SIGTERM the process may end at any moment, so nothing waits for a batch to fill.
-        self.eager = False
-        # Once the process is exiting, no later chance comes: whoever adds a record waits for it.
-        self.exit_deadline: float | None = None
         self._closed = False
         self._start()
 
     def _start(self) -> None:
+        # After SIGTERM the process may end at any moment, so nothing waits for a batch to fill.
+        self.is_eager = False
+        # Once the process is exiting, no later chance comes: whoever adds a record waits for it.
+        self.exit_deadline: float | None = None
         self._work = Signal()
         self._flushes: list[Signal] = []
         # Held for each round, which runs on a caller's thread where ours could not start.
         self._round_lock = threading.Lock()
         self._next_tick = 0.0
-        self._reported_drops: dict[Any, int] = {}
+        self._reported_drops: Counter[Any] = Counter()
+        self._last_report: Signal | None = None  # set when the process is about to lose what is unsaved
+        # Copies of queued spans in the spool, each with the outbox's positions of its first and last span.
+        self._saved: list[tuple[Segment, int, int]] = []
         self._first_record = True
         self._thread = threads.start_thread(self._run, self.backend.name)
 
@@ -77,27 +92,27 @@ class Worker:
         """The parent delivers what was queued, so the child starts empty."""
         for outbox in self.outboxes:
             outbox.reset()
-        self.eager, self.exit_deadline = False, None
         self._guarded(self.backend.after_fork)
         self._start()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         if self._first_record:
             self._first_record = False
             # A server may have set its own handler since configure().
             watching.watch_sigterm()
-            if not self.eager:
+            if not self.is_eager:
                 self._arm()
                 return
         if self.exit_deadline is None:
             self._work.send()
         elif threading.current_thread() is not self._thread:
             self.wait(self.request_flush(), self.exit_deadline)
+            self.save_spans()
 
     def _arm(self) -> None:
-        """Say when the next record should wake us."""
-        for outbox in self.outboxes:
-            outbox.wake_at = 0 if self.eager or self._first_record else outbox.full_batch
+        """Set the length of the queue at which a span wakes the worker."""
+        if self.spans:
+            self.spans.wake_at = 0 if self.is_eager or self._first_record else self.spans.full_batch
 
     def request_flush(self) -> Signal:
         done = Signal()
@@ -122,31 +137,82 @@ class Worker:
         finally:
             self._flushes.remove(done)
 
+    def save_spans(self) -> None:
+        """Copy the queued spans to the spool, in case the process ends before the backend takes them."""
+        if self.spans and self._spool.folder:
+            settled, items = self.spans.snapshot()
+            start = max(self._saved_until() - settled, 0)
+            while batch := self.spans.batch_from(items, start):
+                segment = self._spool.save_spans(self.key, self.spans.kind.finish(batch))
+                if segment is None:
+                    break
+                self._saved = [*self._saved, (segment, settled + start, settled + start + len(batch))]
+                start += len(batch)
+            self._pass_saved_spans()
+
+    def _saved_until(self) -> int:
+        return self._saved[-1][2] if self._saved else 0
+
+    def _pass_saved_spans(self) -> None:
+        for segment, start, end in self._saved:
+            segment.advance(self.key, "span", min(self.spans.settled if self.spans else 0, end) - start)
+
+    def waiting(self) -> dict[str, int]:
+        """By kind, how many records the backend has yet to take."""
+        counts = {kind: cursor.waiting() for kind, cursor in self.cursors.items()}
+        if self.spans:
+            counts["span"] += len(self.spans.items)
+        return counts
+
+    def _unsaved(self) -> dict[str, int]:
+        """By kind, how many of the waiting records would end with the process."""
+        counts = {kind: cursor.waiting(on_disk=False) for kind, cursor in self.cursors.items()}
+        if self.spans:
+            counts["span"] = len(self.spans.items) - max(self._saved_until() - self.spans.settled, 0)
+        return counts
+
     def close(self, deadline: float) -> None:
-        """Stop. Flush first: what is still queued is counted as dropped."""
+        """Stop. Flush first: what is neither delivered nor in the spool is counted as dropped."""
         self._closed = True
         self._work.send()
         if self._thread is None:
             self._finish()
         elif not any(outbox.items for outbox in self.outboxes):
             self._thread.join(min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX))
-        self.count_undelivered()
+        self._count_undelivered()
 
-    def count_undelivered(self) -> None:
-        for outbox in self.outboxes:
-            if outbox.items:
-                outbox.drop("shutdown", len(outbox.items), "time ran out before it took everything.")
+    def give_up(self, deadline: float) -> None:
+        """The process is about to end. Have the backend note the loss, if it keeps such notes."""
+        if self._last_report is None and self._count_undelivered():
+            self._last_report = report = Signal()
+            self._work.send()
+            if self._thread is None:
+                self._guarded(self._report_drops)
+            elif type(self.backend).write_drops is not Backend.write_drops:
+                report.wait(deadline - time.monotonic())
+
+    def _count_undelivered(self) -> bool:
+        unsaved = {kind: count for kind, count in self._unsaved().items() if count}
+        for kind, count in unsaved.items():
+            self.cursors[kind].outbox.drop("shutdown", count, "time ran out before it took everything.")
+        if saved := sum(self.waiting().values()) - sum(unsaved.values()):
+            health.warn_once(
+                (self.backend.name, "spooled"),
+                f"Backend {self.backend.name} has not taken {saved} records. They wait in "
+                f"{self._spool.folder}, and the next process with the same settings delivers them.",
+            )
+        return bool(unsaved)
 
     def _run(self) -> None:
         while not self._closed:
             self._work.wait(
-                min(self._delay, _RETRY_POLL_SECONDS) if self._flushes or self.eager else self._delay
+                min(self._delay, _RETRY_POLL_SECONDS) if self._flushes or self.is_eager else self._delay
             )
             self._round(lambda: not self._closed)
         self._finish()
 
     def _finish(self) -> None:
-        self._guarded(lambda: self._report_drops(giving_up=True))
+        self._guarded(self._report_drops)
         self._guarded(self.backend.close)
 
     def _round(self, keep_going: Callable[[], bool]) -> None:
@@ -155,7 +221,9 @@ class Worker:
         EXPORTING.set(True)
         try:
             self._arm()
-            settled = [outbox.drain(bool(flushes) or self.eager, keep_going) for outbox in self.outboxes]
+            urgent = bool(flushes) or self.is_eager
+            settled = [self._drain(queue, urgent, keep_going) for queue in self._queues]
+            self._report_if_last()
             answering = all(settled) and bool(flushes)
             if keep_going() and (answering or time.monotonic() >= self._next_tick):
                 self._guarded(self._report_drops)
@@ -169,19 +237,36 @@ class Worker:
         finally:
             EXPORTING.set(False)
 
-    def drop_totals(self) -> dict[Any, int]:
-        """What never reached this backend, by kind and reason."""
-        return {key: count for outbox in self.outboxes for key, count in outbox.drops.totals().items()}
+    def _drain(self, queue: Cursor | Outbox, urgent: bool, keep_going: Callable[[], bool]) -> bool:
+        def may_write() -> bool:
+            self._report_if_last()
+            return keep_going()
 
-    def _report_drops(self, giving_up: bool = False) -> None:
+        try:
+            return queue.drain(urgent, may_write)
+        except OSError as error:
+            health.fail("spool", "unreadable", f"Cannot read the spool, and will try again: {error}")
+            return False
+
+    def _report_if_last(self) -> None:
+        """Called between any two writes, because the process is waiting for this report alone."""
+        if self._last_report is not None:
+            self._guarded(self._report_drops)
+            self._last_report.send()
+
+    def drop_totals(self) -> Counter[Any]:
+        """The records that never reached this backend, by kind and reason."""
+        return sum((Counter(outbox.drops.totals()) for outbox in self.outboxes), Counter())
+
+    def _report_drops(self) -> None:
         totals = self.drop_totals()
         # A write that was under way at the deadline may have succeeded since, so count what is left now.
-        for outbox in self.outboxes:
-            totals[outbox.kind.name, "shutdown"] = len(outbox.items) if giving_up else 0
-        fresh = {key: total - self._reported_drops.get(key, 0) for key, total in totals.items()}
-        if any(fresh.values()):
-            self.backend.write_drops({key: count for key, count in fresh.items() if count})
-            self._reported_drops = totals
+        is_last = self._closed or self._last_report is not None
+        for kind, count in (self._unsaved() if is_last else dict.fromkeys(self.cursors, 0)).items():
+            totals[kind, "shutdown"] = count
+        if fresh := totals - self._reported_drops:
+            self.backend.write_drops(dict(fresh))
+            self._reported_drops |= totals
 
     def _guarded(self, action: Callable[[], object]) -> None:
         try:

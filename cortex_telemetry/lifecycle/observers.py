@@ -5,13 +5,22 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any
 
 from .. import health, hooks
 from ..redaction.exceptions import message_of
-from . import threads, watching
+from . import stopping, threads, watching
 
 MAX_PENDING = 10_000
+_POLL_SECONDS = 0.005
+_observers: list[Observer] = []
+
+
+def wait_for_all(deadline: float) -> bool:
+    """Whether every coroutine of an observer has finished, and none was lost since the last wait."""
+    finished = [observer.wait(deadline) for observer in _observers]
+    return all(finished)
 
 
 class Observer:
@@ -22,11 +31,13 @@ class Observer:
         self.callback: Callable[[Any], object] | None = None
         self._reset()
         hooks.on_fork(child=self._reset)
+        _observers.append(self)
 
     def _reset(self) -> None:
         # Futures of the running coroutines. An event loop holds its tasks only weakly.
         self._pending: set[Any] = set()
         self._own_loop: Any = None
+        self._has_lost = False
 
     def set(self, callback: Callable[[Any], object] | None) -> None:
         if callback is not None and not callable(callback):
@@ -55,15 +66,11 @@ class Observer:
 
         if len(self._pending) >= MAX_PENDING:
             getattr(awaitable, "close", lambda: None)()
-            health.drop(
-                f"{self._name}_notification",
-                "backlog",
-                detail="The observer is too slow. Only enqueue in it.",
-            )
+            self._lose("backlog", "The observer is too slow. Only enqueue in it.")
             return
         future: Any
         if asyncio._get_running_loop():
-            future = asyncio.ensure_future(awaitable)
+            future = _lingering_task()(awaitable if asyncio.iscoroutine(awaitable) else _awaited(awaitable))
         elif threads.threads_are_greenlets():
             future = _run_on_a_real_thread(awaitable)
             self._wait_at_stop()
@@ -75,11 +82,13 @@ class Observer:
     def _finished(self, future: Any) -> None:
         self._pending.discard(future)
         if future.cancelled():
-            health.drop(
-                f"{self._name}_notification", "cancelled", detail="The loop closed before the observer ran."
-            )
+            self._lose("cancelled", "The observer was cancelled, or its loop closed, before it had finished.")
         elif future.exception() is not None:
             self._failed(future.exception())
+
+    def _lose(self, reason: str, detail: str) -> None:
+        self._has_lost = True
+        health.drop(f"{self._name}_notification", reason, detail=detail)
 
     def _loop_of_our_own(self) -> Any:
         import asyncio
@@ -94,15 +103,33 @@ class Observer:
         return self._own_loop
 
     def _wait_at_stop(self) -> None:
-        hooks.on_stop(self._wait)
+        hooks.on_stop(self._at_stop)
         watching.watch()
 
-    def _wait(self, deadline: float, exiting: bool) -> None:
-        """Let the coroutines on our own thread finish. Those on the application's loop are its to await."""
-        while time.monotonic() < deadline and not all(
-            hasattr(each, "get_loop") for each in self._pending.copy()
-        ):
-            time.sleep(0.01)
+    def _at_stop(self, deadline: float, exiting: bool) -> None:
+        self.wait(deadline)
+
+    def wait(self, deadline: float) -> bool:
+        """Wait for the coroutines that can go on meanwhile: those on this thread's loop cannot."""
+        owed = self._pending.copy()
+        if owed:
+            import asyncio
+
+            here = asyncio._get_running_loop()
+            owed.discard(here and asyncio.current_task())  # An observer may flush.
+
+            def can_finish(future: Any) -> bool:
+                loop = future.get_loop() if isinstance(future, asyncio.Future) else None
+                if loop and loop.is_closed() and future in self._pending:
+                    self._pending.discard(future)
+                    if not future.done():
+                        self._lose("cancelled", "The observer's loop closed before it had finished.")
+                return loop is None or (loop is not here and loop.is_running())
+
+            while [*filter(can_finish, owed & self._pending)] and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+        has_lost, self._has_lost = self._has_lost, False
+        return not has_lost and all(future.done() for future in owed)
 
     def _failed(self, error: BaseException) -> None:
         health.fail(
@@ -110,6 +137,23 @@ class Observer:
             "raised",
             f"The {self._name} observer raised {type(error).__name__}: {message_of(error)}",
         )
+
+
+@cache
+def _lingering_task() -> Any:
+    import asyncio
+
+    class LingeringTask(asyncio.Task):  # type: ignore[type-arg]
+        """``asyncio.run`` ends by cancelling each task and waiting for it. This one gets time to finish."""
+
+        def cancel(self, msg: Any = None) -> bool:
+            loop = self.get_loop()
+            if self.done() or loop.is_running() or loop.is_closed():
+                return super().cancel(msg)
+            loop.call_later(stopping.STOP_SECONDS, super().cancel, msg)
+            return True
+
+    return LingeringTask
 
 
 def _run_on_a_real_thread(awaitable: Awaitable[object]) -> Any:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import repeat
-from json.encoder import encode_basestring_ascii as _quoted
+from json.encoder import encode_basestring as _quoted
 from typing import Any
 
 from . import schema
@@ -26,7 +26,7 @@ _BEFORE_KEY, _AFTER_KEY = f'{{"{schema.KEY.name}":', f',"{schema.VALUE.name}":{{
 
 
 def encode(message: Message, item: Any) -> bytes:
-    return b"".join(map(str.encode, _pieces(message, item)))
+    return b"".join([piece.encode(errors="replace") for piece in _pieces(message, item)])
 
 
 def _pieces(message: Message, item: Any) -> list[str]:

@@ -123,6 +123,14 @@ _USAGE = (
     Field(11, "observedTimeUnixNano", FIXED64, _nanoseconds),
     Field(12, "eventName", TEXT, lambda _: conventions.USAGE_EVENT),
 )
+_SCORE = (
+    Field(1, "timeUnixNano", FIXED64, "time_ns"),
+    *_USAGE[1:3],
+    Field(6, "attributes", ATTRIBUTES, conventions.score_attributes),
+    *_USAGE[5:7],
+    Field(11, "observedTimeUnixNano", FIXED64, "time_ns"),
+    Field(12, "eventName", TEXT, lambda _: conventions.SCORE_EVENT),
+)
 
 
 class Exemplar(NamedTuple):
@@ -233,6 +241,7 @@ REQUESTS = {
     "metrics": _request("Metrics", "metrics", _METRIC),
     "logs": _request("Logs", "logRecords", _USAGE),
 }
+SCORES_REQUEST = _request("Logs", "logRecords", _SCORE)
 
 # The replies, which are only read.
 PARTIAL_SUCCESS = Field(1, "partialSuccess", ())

@@ -6,7 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from ..metrics.model import CUMULATIVE, sample_names
 from ..metrics.registry import REGISTRY
+from ..redaction.identifiers import masked_event
+from ..usage.events import Ledger
 
 if TYPE_CHECKING:
     from ..records import Score, SpanRecord, UsageEvent
@@ -58,22 +61,24 @@ def _read_metrics(gauges: bool) -> _Values:
     return {
         (sample.name, frozenset(sample.labels.items())): sample.value
         for family in REGISTRY.collect()
-        if gauges or family.type in ("counter", "histogram", "summary")
+        if gauges or family.type in CUMULATIVE
         for sample in family.samples
     }
 
 
 def _is_declared(name: str) -> bool:
-    suffixes = {
-        "counter": ("_total",),
-        "histogram": ("_bucket", "_sum", "_count"),
-        "summary": ("_sum", "_count"),
-    }
-    return any(
-        name == family.name + suffix
-        for family in REGISTRY.collect()
-        for suffix in suffixes.get(family.type, ("",))
-    )
+    return any(name in sample_names(family) for family in REGISTRY.collect())
+
+
+class _Ledger(Ledger):
+    def __init__(self, seen: Captured) -> None:
+        self._seen = seen
+
+    def add_usage(self, event: UsageEvent) -> None:
+        (self._seen.incomplete if event.incomplete else self._seen.usage).append(masked_event(event))
+
+    def add_score(self, score: Score) -> None:
+        self._seen.scores.append(score)
 
 
 @contextmanager
@@ -86,16 +91,9 @@ def capture() -> Iterator[Captured]:
     seen = Captured()
 
     def take_span(span: Any, size: int) -> None:
-        *_, spans = runtime.kinds(settings.active, credentials.active)
-        seen.spans += spans.finish([span])
+        seen.spans += runtime.span_kind(settings.active, credentials.active).finish([span])
 
-    def take_usage(event: Any, size: int) -> None:
-        usage, *_ = runtime.kinds(settings.active, credentials.active)
-        (seen.incomplete if event.incomplete else seen.usage).extend(usage.finish([event]))
-
-    previous = runtime.divert(
-        {"span": take_span, "usage": take_usage, "score": lambda score, _: seen.scores.append(score)}
-    )
+    previous = runtime.divert((take_span, _Ledger(seen)))
     try:
         yield seen
     finally:

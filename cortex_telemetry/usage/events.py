@@ -1,92 +1,162 @@
-"""Hand a usage event to the observer and the ledger."""
+"""Hand usage events to the observer and the ledger, and keep track of the calls that are still open."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from operator import attrgetter
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from ..context.stacks import keep_out_of_new_threads
+from .. import health, hooks
+from ..context.scopes import merge
 from ..lifecycle.observers import Observer
-from ..records import UsageEvent, frozen, thawed
+from ..records import Score, UsageEvent, frozen, thawed
+from ..redaction import credentials
 from ..redaction.scrubbing import Scrubber
+from ..tracing import pools
 
-if TYPE_CHECKING:
-    from ..records import Score
+MAX_EARLY_CALLS = 10_000
+_MAX_OPEN_CALLS = 100_000
+_MAX_SCORE_TEXT = 65_536
 
-Ledger = Callable[[UsageEvent, int], object]
 
-_EVENT_BYTES = 800
-_TEXT_FIELDS = (
-    "provider",
-    "model",
-    "requested_model",
-    "service_tier",
-    "session_id",
-    "response_id",
-    "provider_request_id",
-)
-_text_fields = attrgetter(*_TEXT_FIELDS)
+class Ledger:
+    """Takes records on the application's thread. It must mask the events; scores come masked."""
+
+    def announce(self, event: UsageEvent) -> None:
+        """Keep ``event`` in case the process dies before its call ends."""
+
+    def withdraw(self, event_id: str) -> None:
+        """Forget an announcement."""
+
+    def add_usage(self, event: UsageEvent) -> None:
+        """Keep a call's final event, in place of its announcement."""
+
+    def add_score(self, score: Score) -> None:
+        """Keep a score."""
+
+
+class _EarlyCalls(Ledger):
+    """The ledger until the first ``configure()``."""
+
+    def __init__(self) -> None:
+        self.records: list[UsageEvent | Score] = []
+        self.lost = health.Tally()
+
+    def add_usage(self, event: UsageEvent) -> None:
+        self._keep("usage", event)
+
+    def add_score(self, score: Score) -> None:
+        self._keep("score", score)
+
+    def _keep(self, kind: str, record: UsageEvent | Score) -> None:
+        if len(self.records) < MAX_EARLY_CALLS:
+            self.records.append(record)
+        else:
+            self.lost.add((kind,))
+
+    def take(self) -> tuple[list[UsageEvent | Score], dict[tuple[str, ...], int]]:
+        records, self.records, lost, self.lost = self.records, [], self.lost, health.Tally()
+        return records, lost.totals()
+
+
+early_calls = _EarlyCalls()
+generation = 0  # rises whenever the ledger changes
+_ledger: Ledger = early_calls
 _observer = Observer("usage")
-_ledger: Ledger | None = None
-_scores: Callable[[Score, int], object] | None = None
-generation = 0  # rises whenever the destination of events changes
+_observes_incomplete = False
+# By event id: the latest announcement of each open call, and the function that cuts the call short.
+_open: dict[str, tuple[UsageEvent, Callable[[], object] | None]] = {}
 
 
-def set_usage_observer(observer: Callable[[UsageEvent], object] | None) -> None:
+def set_usage_observer(observer: Callable[[UsageEvent], object] | None, *, incomplete: bool = False) -> None:
     """Call ``observer`` with each finished model call. One per process; None clears it.
 
+    With ``incomplete``, it also gets the calls whose counts may fall short, such as abandoned streams.
     It runs inline, so it should only enqueue. Its exceptions never reach the caller, and a coroutine
     is scheduled and never awaited.
     """
+    global _observes_incomplete
     _observer.set(observer)
-    keep_out_of_new_threads()
+    _observes_incomplete = incomplete
+    pools.install()
 
 
-def install(ledger: Ledger | None, scores: Callable[[Score, int], object] | None) -> None:
-    """Send each event and its size to ``ledger``."""
-    global _ledger, _scores, generation
-    _ledger, _scores = ledger, scores
+def install(ledger: Ledger | None) -> None:
+    """Send events and scores to ``ledger``, which also takes over the open calls."""
+    global _ledger, generation
+    previous, _ledger = _ledger, ledger or Ledger()
     generation += 1
+    for event_id, (event, _) in _open.copy().items() if previous is not ledger else ():
+        _ledger.announce(event)
+        previous.withdraw(event_id)
+        if event_id not in _open:  # It ended meanwhile, on another thread.
+            _ledger.withdraw(event_id)
 
 
-def announce(event: UsageEvent) -> None:
-    """Give the row to keep for an open call, should the process die. The latest for an event_id wins."""
+def hand_over_early_calls(defaults: Mapping[str, Any]) -> dict[str, int]:
+    """Give the ledger the records from before ``configure()``. Returns, by kind, how many were not kept."""
+    kept, lost = early_calls.take()
+    for record in kept:
+        if isinstance(record, Score):
+            publish_score(record)
+        else:
+            _add_usage(record._replace(context=frozen(merge(defaults, thawed(record.context)))))
+    return {kind: count for (kind,), count in lost.items()}
+
+
+def announce(event: UsageEvent, interrupt: Callable[[], object] | None = None) -> None:
+    """Give the row to keep for an open call, should the process die. The latest for an event_id wins.
+
+    If the process ends in good order first, ``interrupt`` is called, and may publish a better row.
+    """
+    if len(_open) < _MAX_OPEN_CALLS:
+        _open[event[0]] = event, interrupt
+        try:
+            _ledger.announce(event)
+        except Exception as error:
+            health.fail("spool", "announce", f"An open call was not noted: {error!r}")
 
 
 def withdraw(event_id: str) -> None:
     """Say that an announced call needs no row."""
-
-
-def publish_score(score: Score) -> None:
-    if _scores is not None:
-        _scores(score, 0)
+    if _open.pop(event_id, None):
+        _ledger.withdraw(event_id)
 
 
 def publish(event: UsageEvent) -> None:
-    ledger = _ledger
-    if ledger is not None:
-        ledger(event, size_of(event))
-    if event.incomplete is None and _observer.callback is not None:
+    _open.pop(event[0], None)
+    _add_usage(event)
+    if _observer.callback is not None and (event.incomplete is None or _observes_incomplete):
         _observer.notify(event)
 
 
-def size_of(event: UsageEvent) -> int:
-    """An estimate, for the queue's limit in bytes."""
-    attributes = event.context.get("attributes")
-    if attributes is None:
-        return _EVENT_BYTES
-    return _EVENT_BYTES + sum([len(value) if type(value) is str else 64 for value in attributes.values()])
+def _add_usage(event: UsageEvent) -> None:
+    try:
+        _ledger.add_usage(event)
+    except Exception as error:
+        health.drop("usage", "internal_error", 1, repr(error))
 
 
-def scrubbed(events: Sequence[UsageEvent], scrubber: Scrubber) -> list[UsageEvent]:
-    """The events as a backend may see them."""
+def publish_score(score: Score) -> None:
+    scrubber = Scrubber(credentials.active, _MAX_SCORE_TEXT)
+    value, comment = map(scrubber.scrub, (score.value, score.comment))
+    context = scrubber.attribution(thawed(score.context)) if score.context else None
+    name = scrubber.identifier(score.name)
+    _ledger.add_score(score._replace(name=name, value=value, comment=comment, context=context))
 
-    exposed = [[thawed(event.context), *_text_fields(event)] for event in events]
-    fitted, _ = scrubber.scrub_all(exposed)
-    if fitted is exposed:
-        return list(events)
-    return [
-        event._replace(context=frozen(attribution), **dict(zip(_TEXT_FIELDS, texts)))
-        for event, (attribution, *texts) in zip(events, fitted)
-    ]
+
+def interrupt_open_calls() -> None:
+    """Publish each open call as far as it has got, because the process or its recording is ending."""
+    for event_id, (_, interrupt) in _open.copy().items():
+        if interrupt is not None and event_id in _open:
+            health.guarded("usage", "interrupt", interrupt)
+        if latest := _open.get(event_id):
+            publish(latest[0])
+
+
+def _after_fork() -> None:
+    """The parent answers for the calls that it made."""
+    _open.clear()
+    early_calls.take()
+
+
+hooks.on_fork(child=_after_fork)

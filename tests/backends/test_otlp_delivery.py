@@ -32,7 +32,7 @@ def make_call():
 
 
 def test_one_bad_value_spoils_nothing(otlp, receiver):
-    """B21: a lone surrogate and an object whose repr raises get stand-ins, and all 20 spans go."""
+    """A lone surrogate and an object whose repr raises get stand-ins, and all 20 spans go."""
 
     class Broken:
         def __repr__(self):
@@ -49,7 +49,7 @@ def test_one_bad_value_spoils_nothing(otlp, receiver):
 
 
 def test_retry_after_is_obeyed(otlp, receiver):
-    """B22: after 429 with Retry-After: 2, the second try comes 2 s later and nothing is lost."""
+    """After 429 with Retry-After: 2, the second try comes 2 s later and nothing is lost."""
     receiver.script(Reply(429, headers={"Retry-After": "2"}))
     otlp()
     make_spans(3)
@@ -60,7 +60,7 @@ def test_retry_after_is_obeyed(otlp, receiver):
 
 
 def test_retry_after_may_be_a_date(receiver):
-    """B22: the header may also be a date."""
+    """The header may also be a date."""
     receiver.script(Reply(503, headers={"Retry-After": formatdate(time.time() + 100, usegmt=True)}))
     with pytest.raises(ct.RetryLater) as caught:
         probe(loading.load(overrides={"otlp_endpoint": receiver.url}))
@@ -75,7 +75,7 @@ def test_a_useless_retry_after_is_ignored(header):
 
 
 def test_passing_failures_are_retried(otlp, receiver):
-    """B22: 502, 503 and 504 are retried, and so is a connection that closes with no reply."""
+    """502, 503 and 504 are retried, and so is a connection that closes with no reply."""
     receiver.script(HANG_UP, 502, 503, 504)
     otlp()
     make_spans(2)
@@ -86,10 +86,10 @@ def test_passing_failures_are_retried(otlp, receiver):
 
 @pytest.mark.parametrize(
     ("status", "advice"),
-    [(400, "otlpProtocol"), (401, "otlpHeaders"), (404, "otlpEndpoint"), (408, "log"), (500, "log")],
+    [(401, "otlpHeaders"), (404, "otlpEndpoint"), (408, "log"), (500, "log")],
 )
-def test_other_failures_are_final(otlp, receiver, caplog, status, advice):
-    """B22: 400 and 401 are not retried. The loss is counted, and the log has the server's reason."""
+def test_other_failures_are_final_for_spans(otlp, receiver, caplog, status, advice):
+    """The loss is counted, and the log has the server's reason."""
     receiver.script(Reply(status, {"code": 3, "message": "not today"}))
     otlp()
     make_spans(4)
@@ -118,7 +118,7 @@ def test_a_request_times_out_and_is_sent_again(otlp, receiver):
 
 
 def test_a_batch_that_is_too_large_is_split(otlp, receiver):
-    """B23: with a limit of 100 kB, 40 spans of 10 kB arrive once and one of 300 kB is counted."""
+    """With a limit of 100 kB, 40 spans of 10 kB arrive once and one of 300 kB is counted."""
     receiver.answer = lambda request: 413 if len(request.body) > 100_000 else 200
     otlp()
     make_spans(40, text="word " * 2000)
@@ -129,7 +129,7 @@ def test_a_batch_that_is_too_large_is_split(otlp, receiver):
 
 
 def test_a_refusal_before_the_body_is_read_is_heard(otlp):
-    """B23: a server that answers 413 and hangs up at once breaks our write, which is no outage."""
+    """A server that answers 413 and hangs up at once breaks our write, which is no outage."""
 
     def refuse():
         with server.accept()[0] as connection:
@@ -155,7 +155,7 @@ def test_a_request_over_the_protocols_limit_is_never_sent(otlp, receiver, monkey
 
 
 def test_refused_json_is_sent_as_protobuf(otlp, receiver):
-    """B25: a receiver that answers JSON with 415 gets all 5 spans as protobuf, and is not asked again."""
+    """A receiver that answers JSON with 415 gets all 5 spans as protobuf, and is not asked again."""
     receiver.answer = lambda request: 415 if request.headers["Content-Type"] == JSON else 200
     otlp()
     for _ in range(2):
@@ -166,7 +166,7 @@ def test_refused_json_is_sent_as_protobuf(otlp, receiver):
 
 
 def test_forced_json_that_is_refused_names_the_setting(otlp, receiver, caplog):
-    """B25: the user sees the status and the setting to change."""
+    """The user sees the status and the setting to change."""
     receiver.answer = lambda request: 415
     otlp(otlp_protocol="http/json")
     make_spans(5)

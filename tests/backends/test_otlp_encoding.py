@@ -203,7 +203,7 @@ def test_the_real_collector_forwards_every_span_with_its_parent_attributes_and_s
         assert (child["traceId"], child["parentSpanId"]) == (root["traceId"], root["spanId"])
         assert child["attributes"]["tenant_id"] == "acme"
     assert model["attributes"]["tokens_in"] == model["attributes"]["gen_ai.usage.input_tokens"] == 10
-    assert tool["status"] == {"code": 2, "message": "KeyError: 'gone'"}
+    assert tool["status"] == {"code": 2, "message": "KeyError: '...'"}
     assert attributes_of(tool["events"][0])["exception.type"] == "KeyError"
     assert (send["status"], send["kind"], send["links"][0]["spanId"]) == ({"code": 1}, 4, model["spanId"])
     assert (usage["spanId"], usage["attributes"]["tokens_out"]) == (model["spanId"], 2)

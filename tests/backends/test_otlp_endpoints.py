@@ -41,7 +41,7 @@ def urls(resolved):
     ],
 )
 def test_endpoint_paths(otlp, receiver, monkeypatch, variables, in_code, path):
-    """B24: a base gets the signal's path, the traces variable is used as given, and code wins."""
+    """A base gets the signal's path, the traces variable is used as given, and code wins."""
     for name, tail in variables.items():
         monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", receiver.url + tail)
     otlp(otlp_endpoint=None if in_code is None else receiver.url + in_code)

@@ -61,7 +61,7 @@ def test_spans_arrive_without_a_flush(recorder):
 
 
 def test_a_full_queue_counts_its_drops_and_warns_once(stuck, caplog):
-    """B19: 250 spans into a queue of 100 give a readable count of 150, and one warning."""
+    """250 spans into a queue of 100 give a readable count of 150, and one warning."""
     ct.configure(backend=stuck, max_queue_size=100)
     make_spans(60)
     assert not ct.flush(0.05)  # Now a batch is in flight.
@@ -116,8 +116,8 @@ def test_a_dead_backend_does_not_stall_another(stuck):
     wait_for(lambda: len(healthy.spans) == 2000)
 
 
-def test_shutdown_counts_what_it_could_not_deliver(stuck):
-    ct.configure(backend=stuck)
+def test_shutdown_counts_what_it_could_not_deliver_or_spool(stuck):
+    ct.configure(backend=stuck, spool_dir=False)
     make_spans(7)
     assert not ct.shutdown(0.05)
     assert dropped("span", "shutdown") == 7
@@ -177,7 +177,6 @@ def test_a_batch_that_is_too_large_is_split_around_the_culprit():
     ],
 )
 def test_what_a_backend_rejects_is_counted(error, reason, lost):
-    """B19: spans that the backend rejects are counted too."""
     ct.configure(backend=Scripted(lambda spans: error))
     make_spans(1)
     assert ct.flush() == (lost == 0)
@@ -185,7 +184,7 @@ def test_what_a_backend_rejects_is_counted(error, reason, lost):
 
 
 def test_a_flush_waits_for_the_batch_in_flight():
-    """B20: the backend has the root and both children when the flush returns, call after call."""
+    """The backend has the root and both children when the flush returns, call after call."""
     in_flight = threading.Event()
     backend = Scripted(lambda spans: in_flight.set() or time.sleep(0.05))
     ct.configure(backend=backend, batch_delay=0.001)

@@ -1,19 +1,21 @@
-"""The OTLP backend: spans, and usage as log records. Metrics have a backend of their own."""
+"""The OTLP backend: spans, and usage and scores as log records. Metrics have a backend of their own."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ... import health
 from ...config.settings import Settings
 from ...delivery.backend import Backend, Rejected
-from ...records import SpanRecord, UsageEvent
+from ...otlp.schema import SCORES_REQUEST
+from ...records import Score, SpanRecord, UsageEvent
 from . import resource
-from .client import Client
+from .client import BodyTooLarge, Client
 from .endpoints import endpoints
 
-SIGNAL_BY_KIND = {"span": "traces", "usage": "logs"}
+SIGNAL_BY_KIND = {"span": "traces", "usage": "logs", "score": "logs"}
+_CUT_LENGTHS = (2**16, 2**13, 2**10, 2**7)
 
 
 class OtlpBackend(Backend):
@@ -34,15 +36,33 @@ class OtlpBackend(Backend):
                 "Set OTEL_EXPORTER_OTLP_TRACES_ENDPOINT, or OTEL_TRACES_EXPORTER=none.",
             )
         self._resource = resource.of_process(settings)
+        # These tell the spool which waiting records are for this receiver.
+        used = [wanted[signal] for signal in self._clients]
+        self.spool_address = " ".join(sorted({endpoint.url.partition("/v1/")[0] for endpoint in used}))
+        self.spool_account = [(endpoint.url, sorted(endpoint.headers.items())) for endpoint in used]
 
     def write_spans(self, spans: Sequence[SpanRecord]) -> None:
-        self._send("traces", spans)
+        for length in (*_CUT_LENGTHS, 0):
+            try:
+                return self._clients["traces"].send([(self._resource, spans)])
+            except BodyTooLarge:
+                if len(spans) > 1 or not length:
+                    raise
+            health.drop("attribute_value", "request_size", 1, "A span was cut to fit a request of 4 MiB.")
+            events = [event._replace(attributes=_cut(event.attributes, length)) for event in spans[0].events]
+            spans = [spans[0]._replace(attributes=_cut(spans[0].attributes, length), events=tuple(events))]
 
     def write_usage(self, events: Sequence[UsageEvent]) -> None:
-        self._send("logs", events)
+        self._clients["logs"].send([(self._resource, events)])
 
-    def _send(self, signal: str, records: Sequence[Any]) -> None:
-        self._clients[signal].send([(self._resource, records)])
+    def write_scores(self, scores: Sequence[Score]) -> None:
+        self._clients["logs"].send([(self._resource, scores)], SCORES_REQUEST)
+
+    def write_as(self, writer: Mapping[str, Any] | None, prices: str | None) -> None:
+        """Send under the resource of the dead process whose records follow, or with None, under our own."""
+        self._resource = (
+            resource.of_process(self._settings) if writer is None else resource.of_service(writer)
+        )
 
     def after_fork(self) -> None:
         for client in self._clients.values():
@@ -52,6 +72,14 @@ class OtlpBackend(Backend):
     def close(self) -> None:
         for client in self._clients.values():
             client.connection.close()
+
+
+def _cut(value: Any, length: int) -> Any:
+    if type(value) is dict:
+        return {key: _cut(item, length) for key, item in value.items()}
+    if type(value) is list:
+        return [_cut(item, length) for item in value[:length]]
+    return value[:length] if type(value) is str else value
 
 
 def probe(settings: Settings) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from email.utils import mktime_tz, parsedate_tz
 from functools import partial
 from http.client import HTTPException
@@ -15,14 +15,19 @@ from ... import health
 from ...delivery.backend import Rejected, RetryLater, TooLarge
 from ...otlp import json_encoding, protobuf_encoding, schema
 from ...redaction import credentials
+from ...transport import gzipped
 from ...version import __version__
 from .connection import Connection, Reply
 from .endpoints import Endpoint
 
-MAX_REQUEST_BYTES = 64 * 2**20
+MAX_REQUEST_BYTES = 4 * 2**20 - 1  # before compression; under the smallest limit that receivers default to
+# A receiver that refuses this many small requests in a row dislikes something other than one record.
+_MAX_LONE_REFUSALS, _SMALL_REQUEST_BYTES = 8, 2**18
 _MAX_QUOTED_CHARACTERS = 300
 _USER_AGENT = f"cortex-telemetry/{__version__} Python/{python_version()}"
 _RETRYABLE = (429, 502, 503, 504)
+# OTLP says to drop a batch for these, or for any other 5xx. They can pass, and the bill must outlast them.
+_RETRYABLE_FOR_USAGE = (401, 403, 407, 408)
 _NO_SUCH_PATH = (404, 405, 501)
 _ADVICE = {
     400: "If it takes only protobuf, set otlpProtocol to http/protobuf.",
@@ -32,6 +37,10 @@ _ADVICE = {
 }
 
 
+class BodyTooLarge(TooLarge):
+    """The request was not sent, because it is over our own limit."""
+
+
 class Client:
     """For one thread at a time."""
 
@@ -39,28 +48,36 @@ class Client:
         self._endpoint = endpoint
         self.connection = Connection(endpoint)
         self._encoding = protobuf_encoding if endpoint.protocol == "http/protobuf" else json_encoding
-        self._compress = _gzip() if endpoint.gzip else None
+        self._compresses = endpoint.gzip and _has_zlib()
+        self._lone_refusals = 0
 
-    def send(self, groups: Sequence[schema.Group]) -> None:
+    def send(self, groups: Sequence[schema.Group], request: schema.Message | None = None) -> None:
         """Deliver the records, or raise RetryLater, TooLarge or Rejected."""
-        reply = self._post(groups)
+        request = request or schema.REQUESTS[self._endpoint.signal]
+        reply = self._post(body := self._encoding.encode(request, groups))
         if reply.status == 415 and self._endpoint.protocol is None and self._encoding is json_encoding:
             self._encoding = protobuf_encoding
-            reply = self._post(groups)
+            reply = self._post(body := self._encoding.encode(request, groups))
         if 200 <= reply.status < 300:
-            self._check_partial_success(reply)
-        else:
-            raise self._failure(reply)
+            self._lone_refusals = 0
+            return self._check_partial_success(reply)
+        failure = self._failure(reply)
+        # Some receivers answer 400 to a body that is too large, and most refuse a batch for one record.
+        if reply.status == 400 and self._endpoint.signal != "metrics":
+            if sum(len(records) for _, records in groups) <= 1:
+                self._lone_refusals += 1
+            elif len(body) > _SMALL_REQUEST_BYTES or self._lone_refusals < _MAX_LONE_REFUSALS:
+                raise TooLarge(str(failure))
+        raise failure
 
-    def _post(self, groups: Sequence[schema.Group]) -> Reply:
-        body = self._encoding.encode(schema.REQUESTS[self._endpoint.signal], groups)
+    def _post(self, body: bytes) -> Reply:
         if len(body) > MAX_REQUEST_BYTES:
-            raise TooLarge("A request may hold 64 MiB.")
+            raise BodyTooLarge("A request may hold 4 MiB.")
         headers = {"content-type": self._encoding.CONTENT_TYPE}
         if "user-agent" not in self._endpoint.headers:
             headers["user-agent"] = _USER_AGENT
-        if self._compress:
-            body, headers["content-encoding"] = self._compress(body), "gzip"
+        if self._compresses:
+            body, headers["content-encoding"] = gzipped([body]), "gzip"
         try:
             return self.connection.post(body, headers)
         except (OSError, HTTPException) as error:
@@ -94,8 +111,10 @@ class Client:
         if said is None and reply.headers.get_content_type() == "text/plain":
             said = reply.body.decode(errors="replace").strip()
         answer = f"{self.connection.shown} answered {status}{f' ({self._quoted(said)})' if said else ''}."
-        if status in _RETRYABLE:
-            return RetryLater(answer, retry_after(reply.headers.get("Retry-After", "")))
+        can_pass = status in _RETRYABLE_FOR_USAGE or (status >= 500 and status not in _NO_SUCH_PATH)
+        if status in _RETRYABLE or (can_pass and signal == "logs"):
+            advice = f" {_ADVICE[status]}" if status in _ADVICE else ""
+            return RetryLater(answer + advice, retry_after(reply.headers.get("Retry-After", "")))
         if status == 413:
             return TooLarge(answer)
         if status in _NO_SUCH_PATH and signal != "traces":
@@ -141,11 +160,9 @@ def retry_after(header: str) -> float | None:
     return seconds if seconds >= 0 else None
 
 
-def _gzip() -> Callable[[bytes], bytes] | None:
+def _has_zlib() -> bool:
     try:
-        import gzip
+        return bool(gzipped([]))
     except ImportError:
         health.fail("otlp", "no_zlib", "This Python has no zlib, so OTLP requests are not compressed.")
-        return None
-    # Higher levels cost more CPU than all the rest of a span's life.
-    return partial(gzip.compress, compresslevel=1)
+        return False

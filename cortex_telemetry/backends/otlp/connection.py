@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import http.client
 import socket
-from base64 import b64encode
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -16,6 +15,7 @@ from urllib.request import getproxies, proxy_bypass
 from ... import health
 from ...config import settings
 from ...config.loading import SettingsError
+from ...transport import client_tls, login_of
 from .endpoints import Endpoint
 
 if TYPE_CHECKING:
@@ -40,10 +40,10 @@ class Connection:
         self._tls = _tls_context(endpoint) if url.scheme == "https" else None
         self._host = _host_of(url)
         self._target = quote(url._replace(scheme="", netloc="", fragment="").geturl() or "/", _URL_CHARACTERS)
-        self._headers = {**_login(url, "authorization"), **endpoint.headers}
+        self._headers = {**login_of(url, "authorization"), **endpoint.headers}
         proxy = _proxy_for(url, endpoint.proxy)
         self._proxy = proxy and _host_of(proxy)
-        self._proxy_headers = _login(proxy, "proxy-authorization") if proxy else {}
+        self._proxy_headers = login_of(proxy, "proxy-authorization") if proxy else {}
         if proxy and not self._tls:
             self._target = f"http://{self._host}{self._target}"
             self._headers.update(self._proxy_headers)
@@ -126,13 +126,6 @@ def _host_of(url: SplitResult) -> str:
     return (f"[{host}]" if ":" in host else host) + (f":{url.port}" if url.port else "")
 
 
-def _login(url: SplitResult, header: str) -> dict[str, str]:
-    if not url.username and not url.password:
-        return {}
-    pair = f"{unquote(url.username or '')}:{unquote(url.password or '')}"
-    return {header: f"Basic {b64encode(pair.encode()).decode()}"}
-
-
 def _proxy_for(url: SplitResult, chosen: str | None) -> SplitResult | None:
     proxy = chosen or (None if proxy_bypass(_host_of(url)) else getproxies().get(url.scheme))
     if not proxy:
@@ -151,15 +144,12 @@ def _proxy_for(url: SplitResult, chosen: str | None) -> SplitResult | None:
 
 
 def _tls_context(endpoint: Endpoint) -> ssl.SSLContext:
-    import ssl
-
     setting = f"otlpCertificate ({endpoint.certificate})"
     try:
-        context = ssl.create_default_context(cafile=endpoint.certificate)
+        context = client_tls(endpoint.certificate)  # alone first, so that the message names the right file
         if endpoint.client_certificate:
             setting = f"otlpClientCertificate ({endpoint.client_certificate}) with otlpClientKey"
-            # With no password given, OpenSSL would ask for one on the terminal.
-            context.load_cert_chain(endpoint.client_certificate, endpoint.client_key, password="")
+            context = client_tls(endpoint.certificate, endpoint.client_certificate, endpoint.client_key)
     except OSError as error:
         raise SettingsError(
             f"Cannot load {setting}: {error.strerror}. Give the path of a PEM file that has no password."
