@@ -15,6 +15,7 @@ from .config import loading, settings
 from .config.loading import SettingsError, Source
 from .config.settings import Settings
 from .context import attribution, interpreter_fixes
+from .context.scopes import merge
 from .delivery.backend import Backend
 from .delivery.outbox import Kind
 from .delivery.pipeline import Pipeline, SpanSink
@@ -43,6 +44,8 @@ Diversion = tuple[SpanSink, events.Ledger]
 _pipeline: Pipeline | None = None  # None before the first configure()
 _diversion: Diversion | None = None
 _configured = False
+# From ``run --context``. It lies beneath the usage context of every configure() in this process.
+_base_context: dict[str, Any] = {}
 # Serialises configure and shutdown. Re-entrant, because a signal handler may call either.
 _lock = threading.RLock()
 
@@ -53,6 +56,15 @@ def configure(source: Source = None, **overrides: Any) -> None:
     A second call flushes, then replaces the first. One that raises changes nothing.
     """
     _apply(loading.load(source, overrides))
+
+
+def configure_provisionally(chosen: Settings, context: dict[str, Any]) -> None:
+    """Configure for the ``run`` command. The program's own settings win, in a spawned child too."""
+    global _base_context, _configured
+    _base_context = attribution.checked(context)
+    if not _configured:
+        _apply(chosen)
+        _configured = False
 
 
 def flush(timeout: float = 5.0) -> bool:
@@ -99,7 +111,9 @@ def _publish_metrics() -> None:
 def _apply(chosen: Settings) -> None:
     global _configured
     try:
-        chosen = chosen._replace(usage_context=attribution.checked(chosen.usage_context))
+        chosen = chosen._replace(
+            usage_context=merge(_base_context, attribution.checked(chosen.usage_context))
+        )
     except TypeError as error:
         raise SettingsError(f"Setting 'usageContext' is wrong. {error}") from None
     health.logger()  # Load logging now: a worker must not be importing it during a fork.

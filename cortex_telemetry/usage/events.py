@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from .. import health, hooks
 from ..context.scopes import merge
@@ -18,7 +18,7 @@ _MAX_OPEN_CALLS = 100_000
 _MAX_SCORE_TEXT = 65_536
 
 
-class Ledger:
+class Ledger(Protocol):
     """Takes records on the application's thread. It must mask the events; scores come masked."""
 
     def announce(self, event: UsageEvent) -> None:
@@ -32,6 +32,10 @@ class Ledger:
 
     def add_score(self, score: Score) -> None:
         """Keep a score."""
+
+
+class _NoLedger(Ledger):
+    """For settings in which no backend takes usage or scores."""
 
 
 class _EarlyCalls(Ledger):
@@ -83,7 +87,7 @@ def set_usage_observer(observer: Callable[[UsageEvent], object] | None, *, incom
 def install(ledger: Ledger | None) -> None:
     """Send events and scores to ``ledger``, which also takes over the open calls."""
     global _ledger, generation
-    previous, _ledger = _ledger, ledger or Ledger()
+    previous, _ledger = _ledger, ledger or _NoLedger()
     generation += 1
     for event_id, (event, _) in _open.copy().items() if previous is not ledger else ():
         _ledger.announce(event)

@@ -20,7 +20,6 @@ from ... import health
 from ...config.settings import Settings
 from ...records import Score, UsageEvent
 from ...redaction.identifiers import masked_event
-from ...usage.events import Ledger
 from . import folders
 from .lines import STREAMS, Header, line
 from .payloads import to_json, usage_to_json
@@ -31,7 +30,7 @@ _MAX_MEMORY_BYTES = 256 * 2**20
 _SMALLEST_LINE_BYTES = 100
 
 
-class Spool(Ledger):
+class Spool:
     """With no ``folder``, or while it cannot be written, the same segments are held in memory alone."""
 
     def __init__(self, settings: Settings, folder: str | None, header: Header) -> None:
