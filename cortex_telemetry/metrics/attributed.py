@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .model import Key
 
 LABEL = "otel.attributes"
-_UNITS = dict(
+UNITS = dict(
     pair.split(":")
     for pair in "d:days h:hours min:minutes s:seconds ms:milliseconds us:microseconds ns:nanoseconds "
     "By:bytes KiBy:kibibytes MiBy:mebibytes GiBy:gibibytes KBy:kilobytes MBy:megabytes GBy:gigabytes "
@@ -70,9 +70,9 @@ def _exposed_name(shape: Shape) -> str:
     unit, _, per = shape.unit.partition("/")
     words = ["ratio"] if shape.unit == "1" and shape.type == "gauge" and shape.mode != "livesum" else []
     if unit := unit.partition("{")[0].removeprefix("1"):
-        words.append(_UNITS.get(unit, unit))
+        words.append(UNITS.get(unit, unit))
     if per := per.partition("{")[0]:
-        words += "per", _UNITS.get(per, per).removesuffix("s")
+        words += "per", UNITS.get(per, per).removesuffix("s")
     suffix = _legacy("_" + "_".join(words))
     return name + suffix if words and not name.endswith(suffix) else name
 
@@ -91,7 +91,9 @@ def _labelled(table: Table, name: str) -> Table:
     names = tuple(sorted({label for each in labels.values() for label in each}))
     shown = shape.cache.get(_labelled)
     if shown is None or (shown.name, shown.labelnames) != (name, names):
-        shown = Shape(name, shape.documentation, shape.type, names, "", shape.layout, shape.mode)
+        shown = Shape(
+            name, shape.documentation, shape.type, names, "", shape.layout, shape.mode, native=shape.native
+        )
         shape.cache[_labelled] = shown
     result = Table(shown, [], [])
     rows: dict[Key, Any] = {}

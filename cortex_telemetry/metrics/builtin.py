@@ -9,7 +9,7 @@ from .registry import REGISTRY, tables_safely
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Set
+    from collections.abc import Callable, Set
     from typing import Any
 
     from .model import Table
@@ -79,6 +79,9 @@ _HISTOGRAMS = {
 NAMES = (*_COUNTERS, *_GAUGES, *_HISTOGRAMS)
 _declared: dict[str, Any] = {}
 _displaced: set[str] = set()
+_native = False
+# Called for each model call while OTLP exports metrics. It is ``genai_metrics.record``.
+on_model_call: Callable[..., None] | None = None
 
 
 def __getattr__(name: str) -> Any:
@@ -101,18 +104,34 @@ def _instrument(name: str) -> Any:
         family = Gauge(name, text, labels.split(), registry=None, multiprocess_mode="mostrecent")
     else:
         labels, text, buckets = _HISTOGRAMS[name]
-        family = Histogram(name, text, labels.split(), registry=None, buckets=buckets)
+        family = Histogram(
+            name,
+            text,
+            labels.split(),
+            registry=None,
+            buckets=buckets,
+            native=_native and name.endswith("_seconds"),
+        )
     family = REGISTRY._declare_built_in(family)
     # The application never chose to show these labels, and a server's name may be a URL with a password.
     family._masks_labels = True
     return _declared.setdefault(name, family)
 
 
+def use_native_histograms(native: bool) -> None:
+    """Apply the nativeHistograms setting to the latency histograms, but for the application's own."""
+    global _native
+    _native = native
+    for name, family in _declared.copy().items():
+        if name.endswith("_seconds") and family not in REGISTRY._collector_to_names:
+            family._set_native(native)
+
+
 def tables(left_out: Set[Any], taken: Set[str], wanted: Set[str] | None) -> list[Table]:
     """The families that ``REGISTRY`` has from the start, but for those that would use a ``taken`` name."""
     from .collectors.system import DEFAULT_COLLECTORS
 
-    found = []
+    found: list[Table] = []
     for name in NAMES:
         family = _instrument(name)
         names = family._shape.names

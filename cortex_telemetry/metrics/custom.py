@@ -272,7 +272,7 @@ def lines_of(shape: Shape) -> list[tuple[str, str | None, int]]:
     count = len(shape.layout)
     bounds = [*map(bound_text, shape.layout), "+Inf"] if count else []
     buckets = [("_bucket", bound, place) for place, bound in enumerate(bounds)]
-    return [*buckets, ("_count", None, count), ("_sum", None, count + 1)]
+    return [*buckets, ("_count", None, count), ("_sum", None, count + 1 + shape.native)]
 
 
 def exemplar_labels(source: Any) -> dict[str, str]:

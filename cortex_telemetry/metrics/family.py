@@ -40,19 +40,16 @@ else:
 # Reading series together costs more than it saves for this few.
 _FEW_SERIES = 8
 _new = object.__new__
-_with_created = False
 
 
 def enable_created_metrics() -> None:
     """Expose when each counter, histogram and summary series began, as a ``_created`` sample."""
-    global _with_created
-    _with_created = True
+    Family._with_created = True
 
 
 def disable_created_metrics() -> None:
     """Expose no ``_created`` samples. This is the default."""
     global _with_created
-    _with_created = False
 
 
 def join_group_if_any() -> None:
@@ -75,7 +72,7 @@ class Family(_Generic[S], TableCollector):
     _combine: Callable[[list[Any]], tuple[Any, ...]]
     _state_numbers: dict[Any, int]
     _finder: Finder | None = None
-    _declared = _masks_labels = False
+    _declared = _masks_labels = _with_created = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -146,6 +143,7 @@ class Family(_Generic[S], TableCollector):
         max_series: int | None,
         layout: tuple[Any, ...] = (),
         mode: str = "sum",
+        native: bool = False,
     ) -> None:
         if not isinstance(documentation, str):
             raise TypeError(f"Metric {name!r} needs its help text as the second argument, before its labels.")
@@ -153,7 +151,9 @@ class Family(_Generic[S], TableCollector):
             raise ValueError(f"max_series of metric {name!r} must be a whole number from 1, or None.")
         names = checked_names(labelnames, name, self._reserved_labels)
         limit = max_series or float("inf")
-        shape = Shape(name, encodable(documentation), self._type, names, unit or "", layout, mode, limit)
+        shape = Shape(
+            name, encodable(documentation), self._type, names, unit or "", layout, mode, limit, native
+        )
         if self._declared:
             registry._declare_again(self, shape)
             return
@@ -185,8 +185,13 @@ class Family(_Generic[S], TableCollector):
         self._shape, self._name, self._labelnames = shape, shape.name, shape.labelnames
         self._is_stamped = "mostrecent" in shape.mode
         if shape.type in ("histogram", "summary"):
-            self._bounds, self._combine = shape.layout, combiner(shape.layout)
-            self._empty_row = (0,) * (len(shape.layout) + 1) + (0.0,)
+            combine = combiner(shape.layout)
+            if shape.native or self._declared:  # A writer may still hold the cells of an earlier shape.
+                from .native import with_native_buckets
+
+                combine = with_native_buckets(combine, len(shape.layout))
+            self._bounds, self._combine = shape.layout, combine
+            self._empty_row = shape.empty_row()
 
     def _shadow(self, attributes: dict[str, Any]) -> None:
         # A dict of its own: setattr would slow down method calls on every instance of the class.
@@ -320,7 +325,7 @@ class Family(_Generic[S], TableCollector):
                 table.rows += self._series_type._rows(series[chunk])
         if self._has_exemplars:
             table.exemplars = {key: {**slots} for key, each in current.items() if (slots := each._exemplars)}
-        if self._is_stamped or (_with_created and self._type in CUMULATIVE):
+        if self._is_stamped or (self._with_created and self._type in CUMULATIVE):
             table.times = [each._time for each in current.values()]
         if self._has_functions and CALLS_FUNCTIONS.get():
             self._call_functions(table, [*current.values()])

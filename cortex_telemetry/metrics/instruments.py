@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from .. import health
 from .family import Family
-from .model import GAUGE_MODES, MAX_SERIES
+from .model import GAUGE_MODES, MAX_SERIES, Shape
 from .names import checked_names, key_of
 from .registry import REGISTRY
 from .series import CounterSeries, EnumSeries, GaugeSeries, HistogramSeries, InfoSeries, SummarySeries
@@ -16,24 +18,7 @@ if TYPE_CHECKING:
 
     from .model import Table
 
-_INFINITY = float("inf")
-_DEFAULT_BUCKETS = (
-    0.005,
-    0.01,
-    0.025,
-    0.05,
-    0.075,
-    0.1,
-    0.25,
-    0.5,
-    0.75,
-    1.0,
-    2.5,
-    5.0,
-    7.5,
-    10.0,
-    _INFINITY,
-)
+_DEFAULT_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0, inf)
 
 
 class Counter(Family[CounterSeries], CounterSeries):
@@ -102,7 +87,10 @@ class Summary(Family[SummarySeries], SummarySeries):
 
 
 class Histogram(Family[HistogramSeries], HistogramSeries):
-    """Observations counted in buckets. ``buckets`` are their upper bounds, which are inclusive."""
+    """Observations counted in buckets. ``buckets`` are their upper bounds, which are inclusive.
+
+    ``native=True`` also keeps exponential buckets, which Prometheus's protobuf format and OTLP carry.
+    """
 
     DEFAULT_BUCKETS = _DEFAULT_BUCKETS
     _type = "histogram"
@@ -121,18 +109,42 @@ class Histogram(Family[HistogramSeries], HistogramSeries):
         registry: Any = REGISTRY,
         *,
         buckets: Iterable[SupportsFloat | str] = DEFAULT_BUCKETS,
+        native: bool = False,
         max_series: int | None = MAX_SERIES,
     ) -> None:
         name = self._full_name(name, namespace, subsystem, unit)
         bounds = _DEFAULT_BUCKETS[:-1] if buckets is _DEFAULT_BUCKETS else _finite_bounds(buckets, name)
-        self._declare(name, documentation, labelnames, unit, registry, max_series, bounds)
+        self._declare(
+            name, documentation, labelnames, unit, registry, max_series, bounds, native=bool(native)
+        )
+
+    def _set_native(self, native: bool) -> None:
+        """Each series starts again, because its earlier observations have no native buckets."""
+        old = self._shape
+        if old.native != native:
+            layout, limit = old.layout, old.max_series
+            self._take_shape(
+                Shape(
+                    old.name,
+                    old.documentation,
+                    old.type,
+                    old.labelnames,
+                    old.unit,
+                    layout,
+                    old.mode,
+                    limit,
+                    native,
+                )
+            )
+            for series in self._series.copy().values():
+                series._start(self)
 
 
 def _finite_bounds(buckets: Iterable[SupportsFloat | str], name: str) -> tuple[float, ...]:
     bounds = list(map(float, buckets))
-    if bounds[-1:] == [_INFINITY]:
+    if bounds[-1:] == [inf]:
         bounds.pop()
-    if not bounds or not all(map(float.__lt__, bounds, [*bounds[1:], _INFINITY])):
+    if not bounds or not all(map(float.__lt__, bounds, [*bounds[1:], inf])):
         raise ValueError(
             f"The buckets of histogram {name!r} must be at least one finite number, in strictly "
             f"increasing order, such as [0.1, 1, 10]. Got {bounds}."

@@ -62,6 +62,7 @@ class Shape:
         layout: tuple[Any, ...] = (),
         mode: str = "sum",
         max_series: float = MAX_SERIES,
+        native: bool = False,
     ) -> None:
         self.name = name
         self.documentation = documentation
@@ -71,24 +72,34 @@ class Shape:
         self.layout = layout
         self.mode = mode
         self.max_series = max_series
+        self.native = native
         self.names = names_of(self)
         # Templates and masked names, which later scrapes and exports reuse.
         self.cache: dict[Any, Any] = {}
 
     def identity(self) -> tuple[Any, ...]:
         """Two declarations are of one metric if this is equal."""
-        return self.name, self.type, self.labelnames, self.unit, self.layout, self.mode
+        return self.name, self.type, self.labelnames, self.unit, self.layout, self.mode, self.native
+
+    def empty_row(self) -> tuple[Any, ...]:
+        """The row of a histogram or a summary that has no observation."""
+        counts = (0,) * (len(self.layout) + 1)
+        if not self.native:
+            return (*counts, 0.0)
+        from .native import NativeBuckets
+
+        return (*counts, NativeBuckets(), 0.0)
 
 
 class Table:
     """``rows[i]`` is the value of the series whose label values are ``keys[i]``.
 
     A row is a float for a counter or a gauge, the index of its state for an enum, and a dict for an
-    info. For a histogram it is the cumulative count at each bound, the count, and the sum. A summary
-    is a histogram with no bounds.
+    info. For a histogram it is the cumulative count at each bound, the count, a native one's
+    NativeBuckets, and the sum. A summary is a histogram with no bounds.
     """
 
-    __slots__ = ("exemplars", "keys", "rows", "shape", "times")
+    __slots__ = ("exemplars", "keys", "rows", "shape", "times", "timestamps")
 
     def __init__(self, shape: Shape, keys: list[Key], rows: list[Any]) -> None:
         self.shape = shape
@@ -98,6 +109,8 @@ class Table:
         self.exemplars: dict[Key, dict[int, RawExemplar]] = {}
         # Beside rows: when each series began, or when a "mostrecent" gauge was last set.
         self.times: list[float] | None = None
+        # By key, the times that a custom collector gave its samples.
+        self.timestamps: dict[Key, float] = {}
 
     def select(self, indices: list[int]) -> Table:
         """A table of only these series."""

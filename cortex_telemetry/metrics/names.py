@@ -79,9 +79,7 @@ def key_of(values: Iterable[Any]) -> Key:
 def without_credentials(key: Key) -> Key:
     from ..redaction import credentials
 
-    mask = credentials.active.text
-    # In a name such as secrets:list, a colon assigns nothing.
-    return tuple(mask(value) if "://" in value else ":".join(map(mask, value.split(":"))) for value in key)
+    return tuple(map(credentials.active.identifier, key))
 
 
 def _exposed(value: Any) -> str:

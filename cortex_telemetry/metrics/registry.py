@@ -180,7 +180,7 @@ class CollectorRegistry:
     def _declare_built_in(self, family: Any) -> Any:
         """Keep a built-in instrument, unless the application has one that takes the same writes."""
         with _lock:
-            own = self._names_to_collectors.get(family._name)
+            own: Any = self._names_to_collectors.get(family._name)
             if type(own) is type(family) and (own._name, own._labelnames) == (
                 family._name,
                 family._labelnames,
@@ -339,6 +339,7 @@ def _summary(shape: Shape) -> str:
     details = {"labels": list(shape.labelnames), "unit": shape.unit}
     details["states" if shape.type == "stateset" else "buckets"] = list(shape.layout)
     details["multiprocess_mode"] = shape.mode if shape.type == "gauge" else ""
+    details["native"] = "on" if shape.native else ""
     shown = ", ".join(f"{name} {value!r}" for name, value in details.items() if value or name == "labels")
     return f"a {shape.type} with {shown}"
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import time as clock
 from bisect import bisect_left
 from itertools import repeat
 from operator import add
-from time import time
 
 from .. import health
 from ..context.stacks import SPAN
@@ -109,7 +109,7 @@ class CounterSeries(Series):
         self._cells = [0.0]
         self._ticks = new_ticks()
         self._exemplars = None
-        self._time = time()
+        self._time = clock.time()
 
     def inc(self, amount: SupportsFloat = 1, exemplar: Mapping[str, Any] | None = None) -> None:
         """Add ``amount``, which may not be negative. NaN is ignored, and counted as a drop."""
@@ -123,7 +123,7 @@ class CounterSeries(Series):
         if number >= 0.0:
             if exemplar:
                 checked = names.checked_exemplar(exemplar, self._family._name)
-                (self._exemplars or self._exemplar_slots())[0] = checked, number, time()
+                (self._exemplars or self._exemplar_slots())[0] = checked, number, clock.time()
             cells = self._cells
             cells.append(number)
             if len(cells) > _SUM_CELLS:
@@ -172,7 +172,7 @@ class GaugeSeries(Series):
         except _NOT_A_NUMBER as error:
             self._refuse(value, error)
         if self._stamped:
-            self._time = time()
+            self._time = clock.time()
 
     def inc(self, amount: SupportsFloat = 1.0) -> None:
         cells = self._refuse_to_add() if self._stamped else self._cells
@@ -195,7 +195,7 @@ class GaugeSeries(Series):
 
     def set_to_current_time(self) -> None:
         """Set to the Unix time, in seconds."""
-        self.set(time())
+        self.set(clock.time())
 
     def set_function(self, f: Callable[[], SupportsFloat]) -> None:
         """Show what ``f()`` returns at each scrape, whatever else is recorded. Any thread may call it."""
@@ -238,7 +238,7 @@ class _Distribution(Series):
         self._family = family
         self._cells = [family._empty_row]
         self._exemplars = None
-        self._time = time()
+        self._time = clock.time()
 
     def time(self) -> Timer:
         """Observe the seconds that the block or the decorated function took."""
@@ -297,7 +297,7 @@ class HistogramSeries(_Distribution):
         else:
             return
         slots = self._exemplars or self._exemplar_slots()
-        slots[bisect_left(self._family._bounds, number)] = source, number, time()
+        slots[bisect_left(self._family._bounds, number)] = source, number, clock.time()
 
 
 class InfoSeries(Series):
@@ -315,7 +315,7 @@ class InfoSeries(Series):
         if family._labelnames and not facts.keys().isdisjoint(family._labelnames):
             names.checked_names(facts, family._name, reserved=family._labelnames)
         self._cells = [facts]
-        self._time = time()
+        self._time = clock.time()
 
 
 class EnumSeries(Series):

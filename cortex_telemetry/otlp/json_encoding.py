@@ -164,11 +164,14 @@ _TYPES: dict[Any, tuple[str, Any, str]] = {
     schema.ID: ('"', None, '"'),
     schema.BOOL: ("", ("false", "true").__getitem__, ""),
     schema.VARINT: ("", repr, ""),
+    schema.SINT32: ("", repr, ""),
     schema.FIXED32: ("", repr, ""),
     schema.INT64: ('"', repr, '"'),
     schema.FIXED64: ('"', repr, '"'),
     schema.DOUBLE: ("", _double, ""),
-    schema.FIXED64S: ('["', lambda counts: '","'.join(map(repr, counts)), '"]'),
+    **dict.fromkeys(
+        [schema.FIXED64S, schema.VARINTS], ('["', lambda counts: '","'.join(map(repr, counts)), '"]')
+    ),
     schema.DOUBLES: ("[", _bounds, "]"),
 }
 _SCALARS: dict[type, tuple[str, Callable[[Any], str], str]] = {

@@ -8,13 +8,12 @@ from functools import lru_cache, partial
 from itertools import repeat
 from typing import Any
 
+from ..protobuf import FIXED32, FIXED64, SIZED, VARINT, double, sized, varint, zigzag
 from . import schema
 from .columns import columns, nested, spread
 from .schema import Field, Message
 
 CONTENT_TYPE = "application/x-protobuf"
-_VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5  # the wire types
-_BYTES = [bytes([byte]) for byte in range(256)]
 
 
 def encode(message: Message, item: Any) -> bytes:
@@ -22,40 +21,26 @@ def encode(message: Message, item: Any) -> bytes:
     return body
 
 
-def _varint(number: int) -> bytes:
-    if 0 <= number < 0x80:
-        return _BYTES[number]
-    number %= 2**64
-    written = b""
-    while number >= 0x80:
-        written += _BYTES[number & 0x7F | 0x80]
-        number >>= 7
-    return written + _BYTES[number]
-
-
-def _sized(content: bytes) -> bytes:
-    size = len(content)
-    return (_BYTES[size] if size < 0x80 else _varint(size)) + content
-
-
 # By type: its wire type, and the function that writes a value.
 _TYPES: dict[Any, tuple[int, Callable[[Any], bytes]]] = {
-    schema.TEXT: (_SIZED, lambda text: _sized(text.encode())),
-    schema.ID: (_SIZED, lambda digits: _sized(bytes.fromhex(digits))),
-    schema.BOOL: (_VARINT, _varint),
-    schema.VARINT: (_VARINT, _varint),
-    schema.INT64: (_VARINT, _varint),
-    schema.FIXED32: (_FIXED32, struct.Struct("<I").pack),
-    schema.FIXED64: (_FIXED64, struct.Struct("<Q").pack),
-    schema.DOUBLE: (_FIXED64, struct.Struct("<d").pack),
-    schema.FIXED64S: (_SIZED, lambda counts: _sized(struct.pack(f"<{len(counts)}Q", *counts))),
-    schema.DOUBLES: (_SIZED, lambda bounds: _sized(struct.pack(f"<{len(bounds)}d", *bounds))),
+    schema.TEXT: (SIZED, lambda text: sized(text.encode())),
+    schema.ID: (SIZED, lambda digits: sized(bytes.fromhex(digits))),
+    schema.BOOL: (VARINT, varint),
+    schema.VARINT: (VARINT, varint),
+    schema.INT64: (VARINT, varint),
+    schema.SINT32: (VARINT, zigzag),
+    schema.VARINTS: (SIZED, lambda counts: sized(b"".join(map(varint, counts)))),
+    schema.FIXED32: (FIXED32, struct.Struct("<I").pack),
+    schema.FIXED64: (FIXED64, struct.Struct("<Q").pack),
+    schema.DOUBLE: (FIXED64, double),
+    schema.FIXED64S: (SIZED, lambda counts: sized(struct.pack(f"<{len(counts)}Q", *counts))),
+    schema.DOUBLES: (SIZED, lambda bounds: sized(struct.pack(f"<{len(bounds)}d", *bounds))),
 }
 
 
 def _tag(field: Field) -> bytes:
     is_message = not isinstance(field.type, str) or field.type == schema.ATTRIBUTES
-    return _varint(field.number << 3 | (_SIZED if is_message else _TYPES[field.type][0]))
+    return varint(field.number << 3 | (SIZED if is_message else _TYPES[field.type][0]))
 
 
 def _messages(message: Message, items: Sequence[Any]) -> Iterable[bytes]:
@@ -76,7 +61,7 @@ def _column(field: Field, tag: bytes, values: Sequence[Any]) -> Iterable[bytes]:
 
 
 def _embedded(tag: bytes, message: Message, items: Sequence[Any]) -> list[bytes]:
-    return [b"".join((tag, _varint(len(body)), body)) for body in _messages(message, items)]
+    return [b"".join((tag, varint(len(body)), body)) for body in _messages(message, items)]
 
 
 _SCALARS = {kind: (_tag(field), _TYPES[field.type][1]) for kind, field in schema.SCALARS.items()}
@@ -85,12 +70,12 @@ _LIST, _MAPPING, _ITEMS = map(_tag, (schema.LIST, schema.MAPPING, schema.ITEMS))
 
 @lru_cache(maxsize=2000)
 def _before_value(key: str) -> bytes:
-    return _tag(schema.KEY) + _sized(key.encode()) + _tag(schema.VALUE)
+    return _tag(schema.KEY) + sized(key.encode()) + _tag(schema.VALUE)
 
 
 def _attributes(tag: bytes, attributes: Mapping[str, Any]) -> bytes:
     pairs = [
-        _sized(_before_value(key) + _sized(_value(value)))
+        sized(_before_value(key) + sized(_value(value)))
         for key, value in attributes.items()
         if value is not None
     ]
@@ -103,10 +88,10 @@ def _value(value: Any) -> bytes:
         tag, write = _SCALARS[kind]
         return tag + write(value)
     if kind is dict:
-        return _MAPPING + _sized(_attributes(_ITEMS, value))
+        return _MAPPING + sized(_attributes(_ITEMS, value))
     if value is None:
         return _value(schema.NULL)
-    return _LIST + _sized(b"".join([_ITEMS + _sized(_value(item)) for item in value]))
+    return _LIST + sized(b"".join([_ITEMS + sized(_value(item)) for item in value]))
 
 
 def read(body: bytes, *path: Field) -> Any:
@@ -125,14 +110,14 @@ def _fields(body: bytes) -> Iterator[tuple[int, int | bytes]]:
     position = 0
     while position < len(body):
         tag, position = _read_varint(body, position)
-        if tag & 7 == _VARINT:
+        if tag & 7 == VARINT:
             number, position = _read_varint(body, position)
             yield tag, number
             continue
-        if tag & 7 == _SIZED:
+        if tag & 7 == SIZED:
             size, position = _read_varint(body, position)
         else:
-            size = {_FIXED64: 8, _FIXED32: 4}[tag & 7]
+            size = {FIXED64: 8, FIXED32: 4}[tag & 7]
         yield tag, body[position : position + size]
         position += size
 

@@ -27,6 +27,8 @@ FIXED64 = "fixed64"
 DOUBLE = "double"
 FIXED64S = "fixed64s"
 DOUBLES = "doubles"
+SINT32 = "sint32"
+VARINTS = "varints"  # 64-bit counts
 ATTRIBUTES = "attributes"  # a dict of the values that records.py promises
 
 
@@ -145,7 +147,7 @@ class Metric(NamedTuple):
     name: str
     description: str
     unit: str
-    type: str  # gauge, sum, histogram or summary
+    type: str  # gauge, sum, histogram, exponentialHistogram or summary
     delta: bool
     monotonic: bool = True  # of a sum
 
@@ -161,6 +163,7 @@ class Point(NamedTuple):
     bucket_counts: Sequence[int] = ()  # each bucket alone; one more than the bounds
     quantiles: Sequence[tuple[float, float]] = ()
     exemplars: Sequence[Exemplar] = ()
+    native: Any = None  # a native histogram's NativeBuckets
 
 
 _EXEMPLAR = (
@@ -193,6 +196,26 @@ _HISTOGRAM_POINT = (
     _many(8, "exemplars", _EXEMPLAR, "exemplars"),
     _LABELS._replace(number=9),
 )
+# The item is counts by Prometheus's index, which is one more than OTLP's.
+_BUCKETS = (
+    Field(1, "offset", SINT32, lambda counts: min(counts) - 1),
+    Field(
+        2,
+        "bucketCounts",
+        VARINTS,
+        lambda counts: [counts.get(i, 0) for i in range(min(counts), max(counts) + 1)],
+    ),
+)
+_EXPONENTIAL_POINT = (
+    _LABELS._replace(number=1),
+    *_TIMES,
+    *_TOTALS,
+    Field(6, "scale", SINT32, lambda point: point.native.schema),
+    Field(7, "zeroCount", FIXED64, lambda point: point.native.zeroes),
+    Field(8, "positive", _BUCKETS, lambda point: point.native.positive),
+    Field(9, "negative", _BUCKETS, lambda point: point.native.negative),
+    _many(11, "exemplars", _EXEMPLAR, "exemplars"),
+)
 _QUANTILE = (Field(1, "quantile", DOUBLE, itemgetter(0)), Field(2, "value", DOUBLE, itemgetter(1)))
 _SUMMARY_POINT = (*_TIMES, *_TOTALS, _many(6, "quantileValues", _QUANTILE, "quantiles"), _LABELS)
 
@@ -218,6 +241,7 @@ _METRIC = (
         Field(3, "isMonotonic", BOOL, lambda points: points[0].metric.monotonic),
     ),
     _data(9, "histogram", _HISTOGRAM_POINT, _TEMPORALITY),
+    _data(10, "exponentialHistogram", _EXPONENTIAL_POINT, _TEMPORALITY),
     _data(11, "summary", _SUMMARY_POINT),
 )
 

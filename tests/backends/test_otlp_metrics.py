@@ -320,3 +320,33 @@ def test_at_exit_each_process_reports_its_own_counts(receiver, tmp_path, tempora
     run_script(source, receiver.url, temporality, cwd=tmp_path)
     assert values(receiver, "jobs_total") == [2, 5]
     assert len({metric["resource"]["service.instance.id"] for metric in receiver.metrics()}) == 2
+
+
+@pytest.mark.parametrize("protocol", ["http/json", "http/protobuf"])
+@pytest.mark.parametrize("temporality", ["cumulative", "delta"])
+def test_a_native_histogram_is_sent_as_an_exponential_one(export, receiver, registry, protocol, temporality):
+    export(otlp_protocol=protocol, temporality=temporality)
+    wait = ct.Histogram("wait_seconds", "", registry=registry, native=True)
+    for batch in ([0, 0.5, 0.5, 0.54], [-4, 2.0**40]):
+        for value in batch:
+            wait.observe(value)
+        assert ct.flush()
+    sent = [metric for metric in receiver.metrics() if metric["name"] == "wait_seconds"]
+    first, second = (metric["exponentialHistogram"]["dataPoints"][0] for metric in sent)
+    assert (sent[0]["unit"], first["scale"], first["count"], first["zeroCount"]) == ("s", 4, "4", "1")
+    assert first["positive"] == {"offset": -17, "bucketCounts": ["2", "0", "1"]} and first["sum"] == 1.54
+    counts = [int(count) for side in ("positive", "negative") for count in second[side]["bucketCounts"]]
+    assert sum(counts) + int(second.get("zeroCount", 0)) == int(second["count"]) and len(counts) <= 321
+    assert (second["count"], second["scale"]) == (("2", 4) if temporality == "delta" else ("6", 2))
+    assert second["negative"]["offset"] == 2 * 2 ** second["scale"] - 1 and "sum" not in second
+
+
+def test_units_are_sent_in_ucum(export, receiver, registry):
+    export()
+    units = {"a_bytes": "By", "b_usd": "{USD}", "c_tokens": "{token}", "d": None, "e_percent": "%"}
+    for name in units:
+        ct.Gauge(name, "", registry=registry)
+    ct.Gauge("f", "", unit="widgets", registry=registry)
+    assert ct.flush()
+    sent = {metric["name"]: metric.get("unit") for metric in receiver.metrics()}
+    assert sent.items() >= {**units, "f_widgets": "widgets"}.items()

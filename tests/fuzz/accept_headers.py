@@ -4,9 +4,14 @@ from cortex_telemetry.metrics.formats.negotiation import accepts_gzip, choose_fo
 SEEDS = [
     b"application/openmetrics-text;version=1.0.0;escaping=allow-utf-8;q=0.6,text/plain;version=0.0.4;q=0.3,*/*",
     b'text/plain; version="1.0.0"; escaping=dots',
+    b"application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=delimited;q=0.7",
     b"gzip;q=0.5, br",
 ]
-_TYPES = (exposition.CONTENT_TYPE_PLAIN_1_0_0, exposition.CONTENT_TYPE_OPENMETRICS)
+_TYPES = (
+    exposition.CONTENT_TYPE_PLAIN_1_0_0,
+    exposition.CONTENT_TYPE_OPENMETRICS,
+    exposition.CONTENT_TYPE_PROTOBUF,
+)
 KNOWN = {f"{kind}; escaping={scheme}" for kind in _TYPES for scheme in escaping.SCHEMES}
 
 

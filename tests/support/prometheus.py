@@ -23,7 +23,7 @@ class Prometheus:
 
 
 @contextlib.contextmanager
-def scraping(target_port, folder):
+def scraping(target_port, folder, *features):
     port = free_port()
     job = {"job_name": "app", "static_configs": [{"targets": [f"127.0.0.1:{target_port}"]}]}
     config = folder / "prometheus.yml"
@@ -33,7 +33,7 @@ def scraping(target_port, folder):
         f"--config.file={config}",
         f"--storage.tsdb.path={folder / 'tsdb'}",
         f"--web.listen-address=127.0.0.1:{port}",
-        "--enable-feature=exemplar-storage",
+        f"--enable-feature={','.join(['exemplar-storage', *features])}",
     ]
     with running(command, cwd=folder, port=port, stderr=subprocess.DEVNULL):
         yield Prometheus(port)

@@ -20,11 +20,12 @@ from ...config.resource import scrubber_for
 from ...config.settings import Settings
 from ...delivery.backend import Backend
 from ...delivery.outbox import Kind, Outbox
+from ...metrics import builtin
 from ...metrics.collectors.system import GC_COLLECTOR, PROCESS_COLLECTOR
 from ...metrics.model import Table, family_of
-from ...metrics.registry import REGISTRY, read_local
+from ...metrics.registry import REGISTRY, read_local, tables_safely
 from ...otlp.schema import Point
-from . import resource
+from . import genai_metrics, resource
 from .client import Client
 from .endpoints import Endpoint, endpoints
 from .points import History
@@ -70,6 +71,9 @@ class MetricsBackend(Backend):
         self._settings = settings
         self._scrubber = scrubber_for(settings)
         self._interval = settings.export_interval
+        for histogram in genai_metrics.LATENCIES:
+            histogram._set_native(settings.native_histograms)
+        builtin.on_model_call = genai_metrics.record
         self._start()
 
     def _start(self) -> None:
@@ -83,6 +87,8 @@ class MetricsBackend(Backend):
 
     def after_fork(self) -> None:
         self._client.connection.abandon()
+        for histogram in genai_metrics.HISTOGRAMS:
+            histogram.clear()
         self._start()
 
     def tick(self, flushing: bool) -> None:
@@ -110,7 +116,7 @@ class MetricsBackend(Backend):
         if is_due:
             self._due = time.monotonic() + self._interval
         # Only this process's own: each member of a group reports under its own instance id.
-        readings: list[Any] = read_local(REGISTRY)
+        readings: list[Any] = read_local(REGISTRY) + tables_safely(genai_metrics.HISTOGRAMS)
         values = [
             (each.keys, each.rows) if isinstance(each, Table) else list(each.samples)
             for each in readings

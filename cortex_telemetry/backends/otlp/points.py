@@ -9,23 +9,23 @@ import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
-from operator import add, sub
+from operator import add, itemgetter, sub
 from typing import Any
 
 from ... import health
 from ...metrics import attributed
-from ...metrics.custom import exemplar_labels, metric_of
+from ...metrics.custom import exemplar_labels
 from ...metrics.model import Shape, Table, family_of
+from ...metrics.tabulating import number_tables
 from ...otlp.schema import Exemplar, Metric, Point
 from ...redaction.scrubbing import MAX_NAME_LENGTH, Scrubber
-from .samples import tables_of
+from . import genai_metrics
 
 _OTLP_TYPES = {"gauge": "gauge", "counter": "sum", "histogram": "histogram", "summary": "summary"}
 _IDS = {"trace_id": re.compile("[0-9a-f]{32}"), "span_id": re.compile("[0-9a-f]{16}")}
-# Bridged model calls feed our own metrics of these names, so an instrumentation's would count them again.
-_OUR_OWN = {
-    f"gen_ai.client.{name}" for name in ("operation.duration", "operation.time_to_first_chunk", "token.usage")
-}
+# By the last word of a family's name, its unit in UCUM. A name that gains no suffix from its unit stays the
+# same when a collector turns it back into Prometheus's.
+_UNITS = {**{word: code for code, word in attributed.UNITS.items()}, "usd": "{USD}", "tokens": "{token}"}
 
 _new = tuple.__new__
 # What follows the value in the point of a counter or a gauge.
@@ -73,13 +73,15 @@ class History:
         if family is None or family.scrubber is not scrubber:
             family = shape.cache[_Family] = _Family(shape, delta, scrubber)
         metric, series = family.metric, family.series_of(table)
+        if shape.name in genai_metrics.UNITS:
+            series = [(key, dict(filter(itemgetter(1), labels.items())), row) for key, labels, row in series]
         if shape.type == "gauge":
             start = 0 if metric.monotonic else self._first_ns
             yield from [_new(Point, (metric, labels, start, now, row, *_NUMBER)) for _, labels, row in series]
             return
 
         is_counter = shape.type == "counter"
-        members = _MEMBERS[shape.type]
+        members = _exponential if shape.native else _MEMBERS[shape.type]
         # A count falls only when its series starts again. A sum may fall anyway.
         count = len(shape.layout) if shape.type == "histogram" else 0
         last_ns, before = self._seen.get(identity, (0, {}))
@@ -93,7 +95,7 @@ class History:
             if delta:
                 if last is not None:
                     start = since = last_ns
-                    row = row - last if is_counter else _histogram_since(row, last)
+                    row = row - last if is_counter else _histogram_since(row, last, count)
                 if not (row if is_counter else row[count]):
                     continue
             point = _new(Point, (metric, labels, start, now, *members(row, shape.layout)))
@@ -105,11 +107,17 @@ class History:
 
 
 def _tables(reading: Any) -> list[Table]:
-    if not isinstance(reading, Table):
-        return tables_of(reading)
-    if attributed.is_attributed(reading.shape) and attributed.otel_name(reading.shape) in _OUR_OWN:
+    shape = getattr(reading, "shape", None)
+    # Bridged model calls feed our own gen_ai.client.* metrics, so an instrumentation's would count twice.
+    if shape and attributed.is_attributed(shape) and attributed.otel_name(shape) in genai_metrics.UNITS:
         return []
-    return [reading] if reading.shape.type in _OTLP_TYPES else tables_of(metric_of(reading))
+    return number_tables(reading)
+
+
+def _unit(shape: Shape) -> str:
+    if shape.name in ("token_input", "token_output"):
+        return "{token}"
+    return genai_metrics.UNITS.get(shape.name) or _UNITS.get(shape.name.rpartition("_")[2], shape.unit)
 
 
 class _Family:
@@ -120,8 +128,16 @@ class _Family:
         name = f"{shape.name}_total" if shape.type == "counter" else shape.name
         is_bridged = attributed.is_attributed(shape)
         name = attributed.otel_name(shape) if is_bridged else name
-        name, description, unit = scrubber.names([name, shape.documentation[:MAX_NAME_LENGTH], shape.unit])
-        self.metric = Metric(name, description, unit, _OTLP_TYPES[shape.type], delta)
+        name, description, unit = scrubber.names(
+            [name, shape.documentation[:MAX_NAME_LENGTH], shape.unit if is_bridged else _unit(shape)]
+        )
+        self.metric = Metric(
+            name,
+            description,
+            unit,
+            "exponentialHistogram" if shape.native else _OTLP_TYPES[shape.type],
+            delta,
+        )
         if is_bridged and shape.mode == "livesum":  # An UpDownCounter.
             self.metric = Metric(name, description, unit, "sum", delta=False, monotonic=False)
         self._clean_keys: list[Any] = []
@@ -149,26 +165,34 @@ def _added(kind: str, first: Any, second: Any) -> Any:
     return first + second if kind == "counter" else second
 
 
-def _histogram_since(row: Any, last: Any) -> Any:
+def _histogram_since(row: Any, last: Any, bounds: int) -> Any:
     """If a bucket has fallen, the series started again and has already outgrown its old count."""
     change = tuple(map(sub, row, last))
-    return change if min(_bucket_counts(change)) >= 0 else row
+    fell = min(_bucket_counts(change, bounds)) < 0 or (
+        len(row) > bounds + 2 and change[-2].total() != change[bounds]
+    )
+    return row if fell else change
 
 
-def _bucket_counts(row: Any) -> list[int]:
-    return list(map(sub, row[:-1], (0, *row)))
+def _bucket_counts(row: Any, bounds: int) -> list[int]:
+    return list(map(sub, row[: bounds + 1], (0, *row)))
 
 
 def _histogram(row: Any, bounds: tuple[float, ...]) -> tuple[Any, ...]:
     # OTLP takes a sum only of values that are not negative.
     below_zero = bisect_left(bounds, 0)
     has_sum = row[-1] >= 0 and not (below_zero and row[below_zero - 1])
-    return (row[-1] if has_sum else None), row[-2], bounds, _bucket_counts(row), (), ()
+    return (row[-1] if has_sum else None), row[-2], bounds, _bucket_counts(row, len(bounds)), (), (), None
+
+
+def _exponential(row: Any, bounds: tuple[float, ...]) -> tuple[Any, ...]:
+    *_, count, buckets, total = row
+    return (None if buckets.negative else total), count, (), (), (), (), buckets.gapless()
 
 
 def _summary(row: Any, quantiles: tuple[float, ...]) -> tuple[Any, ...]:
     count, total, *values = row
-    return (None if math.isnan(total) else total), count, (), (), list(zip(quantiles, values)), ()
+    return (None if math.isnan(total) else total), count, (), (), list(zip(quantiles, values)), (), None
 
 
 # By type, the function from a row and its layout to the members of a Point, from ``value`` on.

@@ -1,6 +1,6 @@
-"""Write families in the Prometheus text formats and in OpenMetrics.
+"""Write families in the Prometheus text formats, in OpenMetrics or in protobuf.
 
-``templates`` writes our tables of numbers, and ``samples`` everything else.
+As text, ``templates`` writes our tables of numbers, and ``samples`` everything else.
 """
 
 from __future__ import annotations
@@ -20,6 +20,9 @@ from .templates import Template, fits_template
 CONTENT_TYPE_PLAIN_0_0_4 = "text/plain; version=0.0.4; charset=utf-8"
 CONTENT_TYPE_PLAIN_1_0_0 = CONTENT_TYPE_LATEST = "text/plain; version=1.0.0; charset=utf-8"
 CONTENT_TYPE_OPENMETRICS = "application/openmetrics-text; version=1.0.0; charset=utf-8"
+CONTENT_TYPE_PROTOBUF = (
+    "application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited"
+)
 
 
 def generate_latest(
@@ -40,7 +43,7 @@ def render(collector: Any, style: Format) -> list[bytes]:
     for reading in readings:
         try:
             template = type(reading) is Table and reading.shape.cache.get(style)
-            if template and ((template.always_fits and not reading.times) or fits_template(reading, style)):
+            if template and (template.always_fits or fits_template(reading, style)):
                 pieces += template.fill(reading)
             else:
                 pieces += _write(reading, style, readings, taken)
@@ -58,6 +61,10 @@ def _write(reading: Any, style: Format, readings: list[Any], taken: set[str]) ->
             taken.update(name for each in readings for name in names_of(family_of(each)))
         scheme = _scheme_for(family, scheme, taken)
     family_text = FamilyText(family, style, scheme)
+    if style.protobuf:
+        from .protobuf import write_protobuf
+
+        return write_protobuf(reading, family_text)
     if type(reading) is not Table or not fits_template(reading, style):
         metric = metric_of(reading) if type(reading) is Table else reading
         return [encodable(write_samples(metric, family_text)).encode()]

@@ -7,7 +7,16 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..model import SUFFIXES
-from .escaping import UNDERSCORES, escaped_name, escaped_text, is_legacy, label_names, number_text, quoted
+from .escaping import (
+    ALLOW_UTF8,
+    UNDERSCORES,
+    escaped_name,
+    escaped_text,
+    is_legacy,
+    label_names,
+    number_text,
+    quoted,
+)
 
 # By type: the suffix of the family's name in the text format, and the type's name there.
 _TEXT_TYPES = {
@@ -22,6 +31,7 @@ _TEXT_TYPES = {
 class Format(NamedTuple):
     openmetrics: bool = False
     escaping: str = UNDERSCORES
+    protobuf: bool = False
 
 
 class FamilyText:
@@ -37,7 +47,7 @@ class FamilyText:
         )
         self._title: str = family.name + ending
 
-    def _name(self, name: str) -> str:
+    def name(self, name: str) -> str:
         """A suffix stays as it is, so that the sample still belongs to the family in TYPE."""
         # A state set's name is also a label's, where a colon is not allowed.
         label = self.family.type == "stateset"
@@ -46,7 +56,7 @@ class FamilyText:
         return escaped_name(name, self.scheme, label)
 
     def header(self, title: str = "", kind: str = "") -> str:
-        plain = self._name(title or self._title)
+        plain = self.name(title or self._title)
         name = plain if is_legacy(plain) else quoted(plain)
         text, unit = str(self.family.documentation), self.family.unit
         if not self.style.openmetrics:
@@ -58,18 +68,21 @@ class FamilyText:
 
     def around_labels(self, sample_name: str, has_labels: bool) -> tuple[str, str]:
         """The text before a sample's labels, and the text between its labels and its value."""
-        name = self._name(sample_name)
+        name = self.name(sample_name)
         if is_legacy(name):
             return (f"{name}{{", "} ") if has_labels else (name, " ")
         return f"{{{quoted(name)}{',' if has_labels else ''}", "} "
 
-    def labels_pattern(self, names: tuple[str, ...]) -> str:
-        """A pattern for %, which takes the escaped values in the order of their sorted names."""
+    def label_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        if self.style.protobuf and self.style.escaping == ALLOW_UTF8:
+            return names
         own = self.family.name
-        fixed = (own, self._name(own)) if self.family.type == "stateset" else None
-        spelled = label_names(names, self.style.escaping, fixed)
-        pairs = [f'{literal(label)}="%s"' for _, label in sorted(zip(names, spelled))]
-        return ",".join(pairs)
+        fixed = (own, self.name(own)) if self.family.type == "stateset" else None
+        return label_names(names, self.style.escaping, fixed)
+
+    def label_patterns(self, names: tuple[str, ...]) -> list[str]:
+        """A pattern for % for each label, in the order of their sorted names. It takes the escaped value."""
+        return [f'{literal(label)}="%s"' for _, label in sorted(zip(names, self.label_names(names)))]
 
     def exemplar(self, labels: dict[str, str], value: float, timestamp: Any) -> str:
         names = label_names(tuple(labels), self.style.escaping)

@@ -65,7 +65,11 @@ def _form(names: tuple[str, ...], family_text: FamilyText, blocks: dict[str, lis
     if not family_text.style.openmetrics and name.removeprefix(family_text.family.name) in _TEXT_GAUGES:
         block = blocks.setdefault(name, [family_text.header(name, "gauge")])
     before, after = family_text.around_labels(name, bool(labelnames))
-    return literal(before) + family_text.labels_pattern(labelnames) + after, picker(sorted(labelnames)), block
+    return (
+        literal(before) + ",".join(family_text.label_patterns(labelnames)) + after,
+        picker(sorted(labelnames)),
+        block,
+    )
 
 
 def _allowed_in_openmetrics(metric: Metric) -> list[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
 from math import copysign, isfinite
-from operator import itemgetter
+from operator import add, itemgetter
 from typing import Any
 
 from ..custom import exemplar_labels, lines_of
@@ -16,15 +16,15 @@ from .family_text import FamilyText, Format, literal, picker
 
 # A family of this few samples keeps its whole text. For a larger one that would double a series' memory.
 _FEW_SAMPLES = 128
+# Bytes that UTF-8 never has. In a series' pattern they stand for its labels before ``le``, and after it.
+_HEAD, _TAIL = b"\xfe", b"\xff"
 
 
 def fits_template(table: Table, style: Format) -> bool:
     shape = table.shape
-    if shape.type not in CUMULATIVE:
-        return shape.type == "gauge"
-    if table.times:
-        return False
-    if shape.type == "counter" or not style.openmetrics:
+    if shape.type not in ("histogram", "summary"):
+        return shape.type in ("counter", "gauge")
+    if not style.openmetrics:
         return True
     return min(shape.layout, default=0) >= 0 and all(row[-1] >= 0 for row in table.rows)
 
@@ -32,38 +32,68 @@ def fits_template(table: Table, style: Format) -> bool:
 class Template:
     """A family's text without its numbers, kept between scrapes as patterns for the % operator."""
 
-    def __init__(self, family_text: FamilyText) -> None:
+    def __init__(self, family_text: FamilyText, lines: list[Any] | None = None, header: str = "") -> None:
         self._family_text = family_text
-        shape, header = family_text.family, family_text.header()
-        # Unless the table has times. OpenMetrics also needs a look at the sums.
+        shape, header = family_text.family, header or family_text.header()
+        # OpenMetrics needs a look at the sums.
         self.always_fits = not family_text.style.openmetrics or shape.type in ("counter", "gauge")
         self._header, self._header_pattern = header.encode(), literal(header).encode()
-        self._lines = lines_of(shape)
-        self._labels_pattern = family_text.labels_pattern(shape.labelnames)
+        self._lines = lines or lines_of(shape)
+        self._shows_times = lines is None and shape.type in CUMULATIVE
+        pairs = family_text.label_patterns(shape.labelnames)
+        head = sum(name < "le" for name in shape.labelnames) if self._lines[0][1] else len(pairs)
+        self._has_head, self._has_tail = head > 0, head < len(pairs)
+        # An escaped label has no newline, so one marks the place of ``le``.
+        self._labels_pattern = ",".join(pairs[:head]) + "\n" * self._has_tail + ",".join(pairs[head:])
         self._by_name = picker(sorted(range(len(shape.labelnames)), key=shape.labelnames.__getitem__))
         # From a row to its numbers, in the order of the lines. None where a row is one number.
         self._in_order = itemgetter(*[line[2] for line in self._lines]) if len(self._lines) > 1 else None
-        self._series_patterns: dict[tuple[bool, bool], list[bytes]] = {}
+        # The one line whose number can be infinite: the total, or the sum.
+        self._value_line = len(lines_of(shape)) - 1
+        self._series_patterns: dict[tuple[bool, bool], bytes] = {}
         # The series of the last scrape, the text of their labels, and for a small family its whole pattern.
         # Replaced whole, since scrapes can race.
         self._known: tuple[list[Any], list[bytes], bytes] = [], [], self._header_pattern
+        self._created: Template | None = None
+        # The keys and the start times at the last scrape, and the text of their ``_created`` family.
+        self._created_text: tuple[Any, list[bytes]] = None, []
 
     def fill(self, table: Table) -> list[bytes]:
         """The family's text, a piece for each chunk."""
+        if table.times and self._shows_times:
+            return self._fill_with_created(table, table.times)
+        return self._fill(table.keys, table.rows, table.exemplars)
+
+    def _fill_with_created(self, table: Table, times: list[float]) -> list[bytes]:
+        """OpenMetrics ends each series with ``_created``. The text format has a gauge family for them."""
+        text, keys, line = self._family_text, table.keys, ("_created", None, -1)
+        if text.style.openmetrics:
+            self._created = self._created or Template(text, [*self._lines, line])
+            rows = map(add, table.rows, zip(times)) if self._in_order else zip(table.rows, times)
+            return self._created._fill(keys, list(rows), table.exemplars)
+        known, pieces = self._created_text
+        if known != (keys, times):
+            gauges = Template(text, [line], text.header(f"{table.shape.name}_created", "gauge"))
+            pieces = gauges._fill(keys, times, {})
+            self._created_text = (keys, times), pieces
+        return self._fill(keys, table.rows, {}) + pieces
+
+    def _fill(self, series: list[Any], rows: list[Any], exemplars: dict[Any, Any]) -> list[bytes]:
         keys, labels, whole = self._known
-        if table.keys != keys:
-            keys, labels, whole = self._known = self._learn(table.keys)
-        has_exemplars = self._family_text.style.openmetrics if table.exemplars else False
+        if series != keys:
+            keys, labels, whole = self._known = self._learn(series)
+        has_exemplars = self._family_text.style.openmetrics if exemplars else False
         if whole and not has_exemplars:
-            return [whole % self._numbers(table.rows) if keys else self._header]
+            return [whole % self._numbers(rows) if keys else self._header]
         pieces = [self._header]
+        signed = self._family_text.family.type != "counter"
         for chunk in chunks(len(keys), len(self._lines)):
-            rows = table.rows[chunk]
+            some = rows[chunk]
             # Integers print several times faster than floats.
-            as_integers = self._in_order is None and _are_integers(rows, table.shape.type != "counter")
-            numbers = tuple(map(float.__trunc__, rows)) if as_integers else self._numbers(rows)
+            as_integers = self._in_order is None and _are_integers(some, signed)
+            numbers = tuple(map(float.__trunc__, some)) if as_integers else self._numbers(some)
             if has_exemplars:
-                numbers = self._with_exemplars(numbers, map(table.exemplars.get, keys[chunk]))
+                numbers = self._with_exemplars(numbers, map(exemplars.get, keys[chunk]))
             pieces.append(self._pattern(labels[chunk], as_integers, has_exemplars) % numbers)
         return pieces
 
@@ -88,31 +118,37 @@ class Template:
 
     def _pattern(self, labels: list[bytes], as_integers: bool, has_exemplars: bool) -> bytes:
         variant = as_integers, has_exemplars
-        parts = self._series_patterns.get(variant)
-        if parts is None:
-            parts = self._series_patterns[variant] = self._around_labels(*variant)
+        if variant not in self._series_patterns:
+            self._series_patterns[variant] = self._series_pattern(*variant)
+        parts = self._series_patterns[variant].split(_HEAD)
+        if self._has_tail:
+            halves = map(bytes.split, labels, repeat(b"\n"))
+            return b"".join([head.join(parts).replace(_TAIL, tail) for head, tail in halves])
         if len(parts) == 2 and labels:
             return parts[0] + (parts[1] + parts[0]).join(labels) + parts[1]
         return b"".join(map(bytes.join, labels, repeat(parts)))
 
-    def _around_labels(self, as_integers: bool, has_exemplars: bool) -> list[bytes]:
-        """The pattern of one series, cut at each place where its labels go."""
-        shape, parts = self._family_text.family, [b""]
+    def _series_pattern(self, as_integers: bool, has_exemplars: bool) -> bytes:
+        lines: list[bytes] = []
         for suffix, le, _ in self._lines:
-            before, after = self._family_text.around_labels(shape.name + suffix, bool(shape.labelnames or le))
-            if le:
-                after = f'{"," if shape.labelnames else ""}le="{le}"{after}'
+            labels = [_HEAD] * self._has_head + [f'le="{le}"'.encode()] * bool(le) + [_TAIL] * self._has_tail
+            before, after = self._family_text.around_labels(
+                self._family_text.family.name + suffix, bool(labels)
+            )
             number = "%d.0" if as_integers or suffix in ("_bucket", "_count") else "%a"
-            parts[-1] += literal(before).encode()
-            parts.append(f"{after}{number}{'%b' * has_exemplars}\n".encode())
-        return parts
+            lines += (
+                literal(before).encode(),
+                b",".join(labels),
+                f"{after}{number}{'%b' * has_exemplars}\n".encode(),
+            )
+        return b"".join(lines)
 
     def _numbers(self, rows: list[Any]) -> tuple[Any, ...]:
         if self._in_order is None:
             numbers, total = tuple(rows), sum(rows)
         else:
             numbers = tuple(chain.from_iterable(map(self._in_order, rows)))
-            total = sum(numbers[len(self._lines) - 1 :: len(self._lines)])
+            total = sum(numbers[self._value_line :: len(self._lines)])
         if isfinite(total):
             return numbers
         return tuple([number if isfinite(number) else _Verbatim(number_text(number)) for number in numbers])

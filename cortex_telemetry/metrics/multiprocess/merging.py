@@ -97,7 +97,7 @@ def add_exactly(shape: Shape, tables: list[Table]) -> list[Table]:
         if 0 < remainder < math.inf:
             total.rows[index] = rounded if is_counter else (*total.rows[index][:-1], rounded)
             rest.keys.append(key)
-            rest.rows.append(remainder if is_counter else (0,) * (len(shape.layout) + 1) + (remainder,))
+            rest.rows.append(remainder if is_counter else (*shape.empty_row()[:-1], remainder))
     return [total, rest]
 
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from ...text import encodable
 from ..model import CUMULATIVE, GAUGE_MODES, Shape, Table
 from ..names import checked_exemplar, checked_names
+from ..native import COARSEST_SCHEMA, FINEST_SCHEMA, NativeBuckets
 from ..pacing import chunks
 
 _FORMAT = "cortex-telemetry snapshot 1"
@@ -55,11 +56,19 @@ class Encoder:
         lines = {}
         for number, (slot, retired, table) in enumerate(snapshot.entries):
             shape = table.shape
-            head = [slot, retired, shape.documentation, shape.max_series, *shape.identity()]
+            *declared, native = shape.identity()
+            head = [slot, retired, shape.documentation, shape.max_series, *declared]
             for chunk in chunks(len(table.keys), len(shape.layout) + 1):
                 keys = table.keys[chunk]
                 exemplars = list(map(table.exemplars.get, keys)) if table.exemplars else None
-                content = [*head, keys, table.rows[chunk], table.times and table.times[chunk], exemplars]
+                content = [
+                    *head,
+                    keys,
+                    table.rows[chunk],
+                    table.times and table.times[chunk],
+                    exemplars,
+                    native,
+                ]
                 line = self._lines.get((number, chunk.start))
                 if line is None or line[0] != content:
                     line = content, _line(content)
@@ -103,16 +112,20 @@ def _is_text(values: Iterable[Any]) -> bool:
 
 
 def _entry(slot: int, retired: bool, text: str, limit: float, *rest: Any) -> Entry:
-    name, kind, labelnames, unit, layout, mode, keys, rows, times, exemplars = rest
+    name, kind, labelnames, unit, layout, mode, keys, rows, times, exemplars, *flags = rest
     _require(_are([slot], int) and limit >= 1 and mode in GAUGE_MODES, "a family's settings are wrong")
     _require(name and _is_text([name, text, unit]), "a family's name is wrong")
     _require(not unit or (name.endswith(f"_{unit}") and kind in (*CUMULATIVE, "gauge")), "a unit is wrong")
     labelnames = checked_names(labelnames, name, (name,) if kind == "stateset" else _RESERVED.get(kind, ()))
-    shape = Shape(name, text, kind, labelnames, unit, tuple(layout), mode, limit)
+    shape = Shape(name, text, kind, labelnames, unit, tuple(layout), mode, limit, flags == [True])
     table = Table(shape, list(map(tuple, keys)), rows)
     _require(set(map(len, table.keys)) == {len(labelnames)}, "label values are missing")
     _require(_is_text(chain.from_iterable(table.keys)), "a label value is not text")
-    _require(type(rows) is list and len(rows) == len(keys) and _rows_fit(shape, rows), "a value is wrong")
+    _require(type(rows) is list and len(rows) == len(keys), "values are missing")
+    natives = [row.pop(-2) for row in rows] if shape.native else []
+    _require(_rows_fit(shape, rows) and (kind == "histogram" or not natives), "a value is wrong")
+    for row, buckets in zip(rows, natives):
+        row.insert(-1, _native_buckets(row[-2], *buckets))
     if kind in ("histogram", "summary"):
         table.rows = list(map(tuple, rows))
     if times is not None:
@@ -154,6 +167,21 @@ def _rows_fit(shape: Shape, rows: list[Any]) -> bool:
         and max(counts[-1]) < 2**63
         and all(map(le, chain.from_iterable(counts), chain.from_iterable(counts[1:])))
     )
+
+
+def _native_buckets(count: int, schema: int, zeroes: int, *sides: dict[str, int]) -> NativeBuckets:
+    positive, negative = (dict(zip(map(int, side), side.values())) for side in sides)
+    buckets = NativeBuckets(schema, zeroes, positive, negative)
+    counts = [*positive.values(), *negative.values()]
+    _require(
+        _are([schema, zeroes, *counts], int)
+        and COARSEST_SCHEMA <= schema <= FINEST_SCHEMA
+        and min([zeroes + 1, *counts]) > 0
+        and buckets.total() == count
+        and max(map(abs, [0, *positive, *negative])) <= 1074 * 2.0**schema,  # the smallest float's exponent
+        "a native bucket is wrong",
+    )
+    return buckets
 
 
 def _exemplar(shape: Shape, place: int, source: Any, value: float, at: float) -> tuple[Any, float, float]:

@@ -5,12 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ...metrics.model import CUMULATIVE, Shape, Table
+from .custom import metric_of
+from .model import CUMULATIVE, Shape, Table
 
 _OWN_LABELS = {"histogram": "le", "summary": "quantile"}
 
 
-def tables_of(family: Any) -> list[Table]:
+def number_tables(collected: Any) -> list[Table]:
+    """A family as tables of gauges, counters, histograms or summaries: the types of OTLP and of protobuf."""
+    if not isinstance(collected, Table):
+        return _tables_of(collected)
+    return [collected] if collected.shape.type in ("gauge", *CUMULATIVE) else _tables_of(metric_of(collected))
+
+
+def _tables_of(family: Any) -> list[Table]:
     """One table for each name, set of labels and set of bounds.
 
     A type that does not count up becomes gauges. A summary's quantiles are its layout, and their values
@@ -28,6 +36,8 @@ def tables_of(family: Any) -> list[Table]:
         table.keys.append(key)
         table.rows.append(row)
         for place, sample in enumerate(samples.values()):
+            if sample.timestamp is not None:
+                table.timestamps[key] = float(sample.timestamp)
             if exemplar := sample.exemplar:
                 raw = exemplar.labels, float(exemplar.value), float(exemplar.timestamp or 0)
                 table.exemplars.setdefault(key, {})[place] = raw
@@ -42,7 +52,7 @@ def _by_series(family: Any, kind: str) -> dict[tuple[str, Any], dict[Any, Any]]:
         name = sample.name if kind == "gauge" else family.name
         own = labels.pop(_OWN_LABELS[kind], None) if kind in _OWN_LABELS else None
         part = sample.name[len(name) :] if own is None else float(own)
-        if part != "_created":
+        if part != "_created" and not sample.native_histogram:
             found.setdefault((name, tuple(sorted(labels.items()))), {})[part] = sample
     return found
 
