@@ -25,7 +25,9 @@ MAX_VARIABLES = 32_766 if sqlite3.sqlite_version_info >= (3, 32) else 999
 _MOST_ROWS = 512
 _EMPTY_IS_NULL = ("parent_id", "details")
 LABEL_COLUMNS = ("field", "value", "start_ns", "trace")
-_EVENT_ID, _INCOMPLETE = map(USAGE_COLUMNS.index, ("event_id", "incomplete"))
+_EVENT_ID, _INCOMPLETE, _ATTRIBUTES, _TIME = map(
+    USAGE_COLUMNS.index, ("event_id", "incomplete", "attributes", "time_ns")
+)
 _ATTRIBUTION = [USAGE_COLUMNS.index(name) for name in (*ATTRIBUTION_FIELDS, "attributes", "typed_fields")]
 _ORIGIN = [USAGE_COLUMNS.index(name) for name in ("session_id", "trace_id", "span_id")]
 # Under the 999 variables of an old SQLite.
@@ -101,8 +103,11 @@ def add_spans(
     _index(connection, resources, names, numbers, starts, ends, attributes)
 
 
-def index_stored_spans(connection: sqlite3.Connection) -> None:
-    """Fill ``labels`` and ``seen`` for the spans of a store that had neither."""
+def index_stored_rows(connection: sqlite3.Connection) -> None:
+    """Fill ``labels`` and ``seen`` in a store that had neither."""
+    stored = connection.execute("SELECT attributes, time_ns FROM usage WHERE attributes IS NOT NULL")
+    while batch := stored.fetchmany(4096):
+        _note_keys_of_calls(connection, batch)
     stored = connection.execute("SELECT resource, name, trace, start_ns, end_ns, attributes FROM spans")
     while batch := stored.fetchmany(4096):
         resources, names, numbers, starts, ends, attributes = zip(*batch)
@@ -134,8 +139,17 @@ def _index(
     execute_on(connection, _ADD_TO_SEEN, found_now, 4)
 
 
+def _note_keys_of_calls(connection: sqlite3.Connection, attributes_and_times: Sequence[Row]) -> None:
+    if attributes_and_times:
+        texts, moments = zip(*attributes_and_times)
+        keys: set[str] = set().union(*json.loads(f"[{','.join(set(texts))}]"))
+        period = min(moments), max(moments)
+        execute_on(connection, _ADD_TO_SEEN, [("key", key, *period) for key in keys], 4)
+
+
 def add_usage(connection: sqlite3.Connection, calls: Sequence[Row], tariffs: Sequence[Row]) -> None:
     add_rows(connection, "tariffs", TARIFF_COLUMNS, tariffs)
+    _note_keys_of_calls(connection, [(call[_ATTRIBUTES], call[_TIME]) for call in calls if call[_ATTRIBUTES]])
     before = connection.total_changes
     add_rows(connection, "usage", USAGE_COLUMNS, calls)
     if connection.total_changes - before < len(calls):  # Some of these event ids were known.

@@ -69,21 +69,29 @@ def reading(path: str) -> Iterator[sqlite3.Connection]:
     with using(path):
         require_file(path)
         modified = os.stat(path).st_mtime_ns
-        if not os.path.exists(f"{path}-wal"):  # Otherwise a foreign file would gain one.
-            _refuse_if_not_ours(path, PATIENCE_SECONDS)
-        unlocked = not _can_lock(path)
-        with closing(_open_unlocked(path) if unlocked else _connect(path, "mode=ro")) as connection:
-            connection.execute("BEGIN")
-            version = schema.version_of(connection, path)
-            if version == 0:
-                with closing(temporary_store()) as empty:
-                    yield empty
-                return
-            if version < len(schema.MIGRATIONS):
-                schema.show_as_current(connection)
+        connection, unlocked = open_for_reading(path)
+        with closing(connection):
             yield connection
         if unlocked and os.stat(path).st_mtime_ns != modified:
             raise StoreError(f"{path} changed while it was being read. Try again.", "locked")
+
+
+def open_for_reading(path: str) -> tuple[sqlite3.Connection, bool]:
+    """A connection inside a transaction, and whether it had to do without locks. Call it inside ``using``."""
+    if not os.path.exists(f"{path}-wal"):  # Otherwise a foreign file would gain one.
+        _refuse_if_not_ours(path, PATIENCE_SECONDS)
+    unlocked = not _can_lock(path)
+    with ExitStack() as opened:
+        connection = _open_unlocked(path) if unlocked else _connect(path, "mode=ro")
+        opened.callback(connection.close)
+        connection.execute("BEGIN")
+        version = schema.version_of(connection, path)
+        if version == 0:
+            return temporary_store(), False
+        if version < len(schema.MIGRATIONS):
+            schema.show_as_current(connection)
+        opened.pop_all()
+    return connection, unlocked
 
 
 class Writing:
@@ -101,13 +109,13 @@ class Writing:
             self._lock_holder = opened.enter_context(closing(_connect(path, "mode=rw", patience)))
             for connection in self.connection, self._lock_holder:
                 schema.version_of(connection, path)  # Opens the log now: the file may be moved later.
-            self._inodes = _inodes_of(path)
+            self._inodes = inodes_of(path)
             self.inode = str(os.stat(path).st_ino)
             self.close = opened.pop_all().close
 
     def was_moved(self) -> bool:
         """Whether the file or its log was moved or deleted, so that no reader would see further rows."""
-        return _inodes_of(self._path) != self._inodes
+        return inodes_of(self._path) != self._inodes
 
     def checkpoint(self) -> bool:
         """Whether the main file now has every row. An open query can hold some back."""
@@ -200,7 +208,7 @@ def open_for_writing(path: str, patience: float) -> sqlite3.Connection:
                 was_indexed = schema.is_indexed(connection)
                 schema.migrate(connection, path)
                 if not was_indexed:
-                    appending.index_stored_spans(connection)
+                    appending.index_stored_rows(connection)
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
         # The spool lets a row go once it is committed, so a commit has to survive a power cut.
         connection.execute("PRAGMA synchronous = FULL")
@@ -237,7 +245,7 @@ def _refuse_if_not_ours(path: str, patience: float) -> None:
                 raise
 
 
-def _inodes_of(path: str) -> list[int] | None:
+def inodes_of(path: str) -> list[int] | None:
     try:
         return [os.stat(file).st_ino for file in (path, f"{path}-wal")]
     except FileNotFoundError:
@@ -271,5 +279,6 @@ def _connect(path: str, options: str, patience: float = PATIENCE_SECONDS) -> sql
         cached_statements=_CACHED_STATEMENTS,
     )
     connection.create_function("attribute", 2, rows.attribute)
+    connection.create_function("caseless", 1, rows.caseless)
     connection.create_function("number", 1, rows.number)
     return connection

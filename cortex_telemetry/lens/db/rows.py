@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import lru_cache
@@ -87,6 +88,11 @@ def attribute(attributes: str | None, key: str) -> str | None:
 def number(text: str | None) -> float | None:
     """The SQL function ``number(text)``: None for text that is no number."""
     return float(text) if text and _NUMBER(text) else None
+
+
+def caseless(text: str | None) -> str | None:
+    """The SQL function ``caseless(text)``, for searches. SQLite's own lower() knows only ASCII."""
+    return text and unicodedata.normalize("NFC", text).casefold()
 
 
 def content_id(text: str) -> int:
