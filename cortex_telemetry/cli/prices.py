@@ -1,30 +1,39 @@
-"""Show or search the price table, or convert a newer one."""
+"""Show or search the price table, list the rows that it lacks, or convert a newer one."""
 
 from __future__ import annotations
 
 import argparse
+import os
+import sys
+from collections.abc import Iterable
 from decimal import Decimal
 from pathlib import Path
 
 from ..files import replace_file
-from ..usage.prices.columns import LIMITS
-from ..usage.prices.names import provider_key
-from ..usage.prices.rates import EXACT, PRICES, Row
+from ..lens.errors import StoreError
+from ..lens.spreadsheets import csv_lines
+from ..usage.prices.columns import COLUMNS, LIMITS
+from ..usage.prices.names import provider_key, tier_key
+from ..usage.prices.rates import EXACT, PRICES, UNKNOWN, Row, count_prices
 from ..usage.prices.row_index import Sheet
 from ..usage.prices.table import PriceError, PriceTable
 from .common import (
     CommandError,
+    add_db_option,
     add_json_option,
     add_prices_option,
+    db_paths,
     note,
+    open_lens,
     price_table,
     print_json,
     print_table,
 )
 
 EXAMPLE = """\
-cortex-telemetry prices                       the version, and the providers
+cortex-telemetry prices                       the version, the providers, and the missing rows
 cortex-telemetry prices openai gpt-4o         the rows that hold every word
+cortex-telemetry prices missing > ours.csv    only the missing rows, as a price file to fill in
 cortex-telemetry prices --prices ours.csv     check your own file, and show its rows
 cortex-telemetry prices refresh               convert the installed genai-prices into prices.json"""
 
@@ -35,11 +44,15 @@ _Found = list[tuple[Sheet, Row]]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "words", nargs="*", metavar="WORD", help="parts of a provider's or a model's name, or `refresh`"
+        "words",
+        nargs="*",
+        metavar="WORD",
+        help="parts of a provider's or a model's name, `missing` or `refresh`",
     )
     parser.add_argument(
         "-o", "--output", metavar="FILE", help=f"where `refresh` writes (default {_DEFAULT_OUTPUT})"
     )
+    add_db_option(parser)
     add_prices_option(parser)
     add_json_option(parser)
 
@@ -50,20 +63,71 @@ def run(args: argparse.Namespace) -> int:
     if args.output is not None:
         raise CommandError("--output goes with `prices refresh`.", 2)
     table = price_table(args)
+    if args.words == ["missing"]:
+        missing = _missing(args, table)
+        print_json({"prices": list(map(_as_json, missing))}) if args.json else _print_csv(missing)
+        return 0
     found = _search(table, [word.lower() for word in args.words])
+    missing = []
+    if len(args.words) == 2 and not found:
+        missing = _rows_to_fill(table, [(args.words[0], args.words[1], None, "no_price")])
+    elif not args.words and (args.db or os.path.exists(db_paths(args)[0])):
+        try:
+            missing = _missing(args, table)
+        except StoreError as error:  # The prices are still worth showing.
+            note(str(error))
     if args.json:
         rows = [{**_as_json(row), "source": sheet.version} for sheet, row in found]
-        print_json({"version": table.version, "as_of": table.as_of.isoformat(), "prices": rows})
+        heading = {"version": table.version, "as_of": table.as_of.isoformat()}
+        print_json({**heading, "prices": rows, "missing": list(map(_as_json, missing))})
     elif found and args.words:
         _print_rows(table, found)
     elif args.prices and not args.words:
         _print_rows(table, [(sheet, row) for sheet, row in found if sheet is table.sheets[0]])
     elif found:
         _print_providers(table, found)
+    if missing and not args.json:
+        print(f"\nAdd these rows to your price file, with a price in place of each {UNKNOWN!r}:\n")
+        _print_csv(missing)
     if found:
         return 0
     note(f"No price matches {' '.join(args.words)!r}. Try a shorter word, or add one with --prices FILE.")
     return 1
+
+
+def _missing(args: argparse.Namespace, table: PriceTable) -> list[Row]:
+    gaps = [gap for gap in open_lens(args).cost().gaps if gap.kind == "unpriced"]
+    return _rows_to_fill(table, [(gap.provider, gap.model, gap.service_tier, gap.reason) for gap in gaps])
+
+
+def _rows_to_fill(table: PriceTable, gaps: Iterable[tuple[str, str, str | None, str]]) -> list[Row]:
+    """A user's row replaces the listed ones, so each model gets all its rows, with the known prices."""
+    by_model: dict[tuple[str, str, str], dict[tuple[object, ...], Row]] = {}
+    for provider, model, tier, reason in gaps:
+        kind, _, name = reason.partition(":")
+        if kind == "long_context":  # No price can settle this one.
+            continue
+        key = (provider, name if kind == "other_model" else model, tier_key(tier))
+        rows = by_model.setdefault(key, {})
+        blank = dict.fromkeys(("input", "output", "cache_read"), UNKNOWN)
+        for row in () if rows else [row for _, row in table.rows_for(*key[:2], key[1], tier)] or [blank]:
+            row = {**row, **dict(zip(("provider", "model", "service_tier"), key))}
+            row.pop("aliases", None)
+            rows.setdefault(tuple(map(row.get, LIMITS)), row)
+        for row in rows.values():
+            if kind == "no_rate":
+                row.setdefault(name, UNKNOWN)
+            elif kind == "unknown_count" and name not in count_prices(row):
+                row["per_count"] = f"{row.get('per_count', '')} {name}={UNKNOWN}".lstrip()
+    return [row for rows in by_model.values() for row in rows.values()]
+
+
+def _print_csv(rows: list[Row]) -> None:
+    used = {"provider", "model", "input", "output"}.union(*rows)
+    columns = [column for column in COLUMNS if column in used]
+    sys.stdout.writelines(
+        csv_lines([columns, *[[_shown(row.get(name, "")) for name in columns] for row in rows]])
+    )
 
 
 def _search(table: PriceTable, words: list[str]) -> _Found:
@@ -100,7 +164,7 @@ def _shown(value: object) -> str:
 
 def _print_rows(table: PriceTable, found: _Found) -> None:
     used = {column for _, row in found for column in row}
-    columns = ["provider", "model", *[column for column in (*LIMITS, *PRICES) if column in used]]
+    columns = ["provider", "model", *[column for column in (*LIMITS, *PRICES, "per_count") if column in used]]
     lines = [[_shown(row.get(column, "")) for column in columns] for _, row in found]
     if len({sheet for sheet, _ in found}) > 1:
         columns.append("source")

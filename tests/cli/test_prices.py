@@ -6,6 +6,7 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry.cli.main import main
+from cortex_telemetry.cli.prices import _rows_to_fill
 from tests.support.pricing import ACME, event, price_file
 from tests.support.subjects import package
 
@@ -74,3 +75,34 @@ def test_refresh_without_the_source_says_what_to_install(prices, monkeypatch):
     monkeypatch.setitem(sys.modules, "genai_prices.data", None)
     assert "pip install -U genai-prices" in prices("refresh", status=1)
     assert not Path("prices.json").exists()
+
+
+def test_it_prints_a_row_to_fill_in_for_each_gap(prices, capsys):
+    ct.configure()
+    usage = {"prompt_tokens": 10**6, "completion_tokens": 0}
+    for provider, model, tier in [("acme", "@cf/acme-1", None), ("anthropic", "claude-opus-4-1", "priority")]:
+        with ct.llm_call(provider, model, service_tier=tier) as call:
+            call.record({"usage": usage})
+    with ct.llm_call("openai", "gpt-4.1-nano") as call:
+        call.record_usage(input=10**6, web_searches=2)
+    ct.shutdown()
+    rows = prices("missing")
+    assert prices().endswith(rows)
+    assert "openai,gpt-4.1-nano,standard,0.1,0.4,0.025," in rows
+    Path("ours.csv").write_text(rows.replace("unknown", "1"))
+    assert prices("missing", "--prices", "ours.csv") == "provider,model,input,output\n"
+    assert main(["cost", "--json", "--prices", "ours.csv"]) == 0
+    assert sorted(row["cost_usd"] for row in json.loads(capsys.readouterr().out)["rows"]) == ["1", "1", "2.1"]
+
+
+def test_an_unknown_count_gets_a_place_in_its_row():
+    gaps = [("openai", "gpt-5.4", None, f"unknown_count:{name}") for name in ("a", "b")]
+    rows = _rows_to_fill(ct.load_prices(), gaps)
+    assert {(row.get("above_input_tokens"), row["per_count"]) for row in rows} == {
+        (None, "a=unknown b=unknown"),
+        (272_000, "a=unknown b=unknown"),
+    }
+
+
+def test_a_model_that_is_not_listed_gets_a_row_to_fill_in(prices):
+    assert "acme,acme-9,standard,unknown,unknown" in prices("acme", "acme-9", status=1)

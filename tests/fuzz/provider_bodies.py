@@ -16,6 +16,11 @@ SEEDS = [
     b'"promptTokensDetails":[{"modality":"AUDIO","tokenCount":5}]}}',
     b'[{"metadata":{"usage":{"inputTokens":1,"cacheDetails":[{"ttl":"1h","inputTokens":2}]}}}]',
     b'{"meta":{"billed_units":{"input_tokens":4.0}},"done":true,"eval_count":3}',
+    b'{"custom_id":"a","response":{"status_code":200,"body":{"usage":{"input_tokens":9,"total_tokens":9,'
+    b'"cost":0.1,"x":{"y_tokens":[2]}},"output":[{"type":"x_call"}],"status":"completed","object":"batch"}}}',
+    b'[{"type":"response.done","response":{"id":"a","usage":{"input_tokens":1}}},{"response":{"id":"b"}},'
+    b'{"interaction":{"usage":{"total_input_tokens":3,"grounding_tool_count":[{"type":"a","count":1}]}}}]',
+    b'{"stop_reason":"refusal","stop_details":{"category":"x"},"usage":{"input_tokens":4,"output_tokens":0}}',
 ]
 
 
@@ -29,6 +34,7 @@ def check(data: bytes):
         if reading.tokens is not None:
             assert all(type(count) is int and count >= 0 for count in reading.tokens[:-1])
             call = event(reading.tokens, reading.model or "gpt-4o", "openai", reading.service_tier)
+            call = call._replace(unknown_counts=reading.unknown_counts, charged_usd=reading.charged_usd)
             cost = cost_of(call)
             assert cost is None or cost >= 0
             assert cost_of(UsageEvent.from_dict(json.loads(json.dumps(call.to_dict())))) == cost

@@ -4,6 +4,7 @@
 """
 
 import json
+import re
 from datetime import datetime, timezone
 from importlib import metadata
 
@@ -33,6 +34,23 @@ PROBES = {
 }
 
 
+# By a pattern for "provider name probes": why the two tables differ.
+CAUSES = {
+    r"aws \S+ (batch|flex|priority| )+$": "AWS rounds a tier's price to a cent, and our rule does not",
+    r"aws (anthropic|claude|openai|amazon\.nova-2)": "with no region in its id, we use the regional price",
+    r"azure \S+/gpt-5\.6|openai gpt-5\.6-cyber": "an ended promotion, or an unlisted long-context rate",
+    r"azure azure/(ada|gpt-3\.5|gpt-4-turbo|text-embedding)": "LiteLLM has a regional price, we the global",
+    r"google (gemini/)?gemini-2\.5-pro ": "the Gemini API now bills this model as its successor",
+    r"google vertex_ai/(claude-3-5-haiku|gemini-2\.0)": "a retired model that had another price on Vertex AI",
+    r"\w+ \S*(gpt-4o-mini-tts|claude-opus-5-5|ft:gpt-4o-2024-11)": "the two sources disagree",
+}
+
+
+def cause_of(provider, name, probes):
+    described = " ".join((provider, name, *probes))
+    return next((cause for pattern, cause in CAUSES.items() if re.match(pattern, described)), None)
+
+
 def oracle():
     """Read from its file, since importing LiteLLM takes seconds."""
     path = metadata.distribution("litellm").locate_file("litellm/model_prices_and_context_window_backup.json")
@@ -48,12 +66,11 @@ def compare():
             continue
         prefix, _, rest = name.partition("/")
         model = rest if prefix in PROVIDERS else name
+        seller = prefix if prefix == "vertex_ai" else provider
         for probe, (tokens, tier, key) in PROBES.items():
-            cost = table.cost(event(tokens, model, provider, tier, AT))
+            cost = table.cost(event(tokens, model, seller, tier, AT))
             if cost is not None and entry.get(key):
-                cost -= table.price(
-                    event(Tokens(), model, provider, tier, AT)
-                ).known  # any fee by the request
+                cost -= table.price(event(Tokens(), model, seller, tier, AT)).known  # any fee by the request
                 ours, theirs = float(cost) * 1e6 / (tokens.input + tokens.output), entry[key] * 1e6
                 differences = found.setdefault((provider, name), {})
                 if abs(ours - theirs) > 0.01 * theirs:
@@ -64,10 +81,9 @@ def compare():
 if __name__ == "__main__":
     compared = compare()
     different = {model: probes for model, probes in compared.items() if probes}
-    for (provider, name), probes in sorted(different.items()):
-        print(
-            provider,
-            name,
-            *(f"{probe}: {ours} against {theirs};" for probe, (ours, theirs) in probes.items()),
-        )
-    print(f"{len(different)} of {len(compared)} models differ")
+    for cause in (*CAUSES.values(), None):
+        models = [model for model, probes in different.items() if cause_of(*model, probes) == cause]
+        print(f"{len(models)}: {cause or 'no known cause'}")
+        for model in models:
+            print("   ", *model, different[model])
+    print(f"{len(different)} of {len(compared)} models differ; each pair is our price, then LiteLLM's")

@@ -271,7 +271,8 @@ def _name(value: Any) -> str:
         raise ValueError(
             "holds a line break or an unreadable character. Check its quotes, and save the file as UTF-8"
         )
-    return name
+    # `prices missing` puts an apostrophe before a name such as @cf/meta/llama, which would be a formula.
+    return name[1:] if name.startswith("'@") else name
 
 
 def _names(value: Any) -> list[str]:

@@ -51,6 +51,7 @@ _new = tuple.__new__
 _ZERO = Decimal(0)
 ALONE = -1
 _BITS = [1 << position for position in range(len(Tokens._fields))]
+_NO_WRITES = (0, 0)
 _ONLY_TEXT = Tokens()[6:]
 
 
@@ -72,6 +73,7 @@ class Rates:
         "_per_count",
         "_per_request",
         "_savings",
+        "_text_rates",
         "_unpriced",
         "above",
         "always_fits",
@@ -118,6 +120,11 @@ class Rates:
             for name in _COLUMN_OF_COUNT
         ]
         self._unpriced = [(at, name) for at, name in enumerate(_COLUMN_OF_COUNT) if name not in units]
+        text_rates = [units[name] for name in ("input", "output", "cache_read") if name in units]
+        is_simple = (
+            len(text_rates) == 3 and self._per_request == 0 and units.get("reasoning") == text_rates[1]
+        )
+        self._text_rates = text_rates if is_simple else None
 
     def fits(self, input_tokens: int, moment: datetime) -> bool:
         if input_tokens <= self.above or (self.start is not None and moment < self.start):
@@ -132,6 +139,14 @@ class Rates:
 
     def charge(self, tokens: Tokens, calls: int, unknown_counts: tuple[tuple[str, int], ...] = ()) -> Cost:
         """The cost of ``calls`` calls whose counts add up to ``tokens``, each with these unknown counts."""
+        if self._text_rates and not unknown_counts and tokens[3:5] == _NO_WRITES and tokens[6:] == _ONLY_TEXT:
+            # The commonest call, spelled out for speed.
+            prompt, output, read, _, _, reasoning = tokens[:6]
+            per_input, per_output, per_read = self._text_rates
+            if 0 <= read <= prompt and 0 <= reasoning <= output:
+                saving = read * (per_input - per_read)
+                known = _scaleb(prompt * per_input + output * per_output - saving, self._exponent)
+                return _new(Cost, (known, _scaleb(saving, self._exponent) if read else _ZERO, (), False))
         counts = _split(tokens)
         if min(counts) < 0:
             counts = _split(_fitted(tokens))
@@ -161,16 +176,6 @@ class Rates:
 def count_prices(row: Row) -> dict[str, str]:
     """The row's prices for unknown counts, which it holds as text such as "pages=0.001 audio_seconds=0"."""
     return dict(pair.split("=") for pair in row.get("per_count", "").split())
-
-
-def is_additive(tokens: Tokens) -> bool:
-    """Whether pricing a sum of such calls gives the sum of their prices.
-
-    Audio and tools do not qualify: their price may be unknown, which must not void the rest of the sum.
-    """
-    audio = tokens.input_audio or tokens.output_audio
-    tools = tokens.web_searches or tokens.file_searches or tokens.tool_images
-    return not (tokens.other_models or audio or tools) and min(_split(tokens)) >= 0
 
 
 def shape_of(tokens: Tokens) -> int:

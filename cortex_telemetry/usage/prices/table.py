@@ -18,10 +18,10 @@ from ... import health
 from ...records import NOT_BILLED, Tokens, UsageEvent, in_utc
 from . import published
 from .names import MAX_NAME, STANDARD, is_route_to, model_forms, provider_key, tier_key
-from .rates import EXACT, UNKNOWN, Cost, Rates, Row, is_additive
+from .rates import EXACT, UNKNOWN, Cost, Rates, Row
 from .row_index import BundledSheet, PriceError, Sheet
 
-__all__ = ["PriceError", "PriceTable", "cost_of", "is_additive", "load_prices", "use_file"]
+__all__ = ["PriceError", "PriceTable", "cost_of", "load_prices", "use_file"]
 
 _MAX_REMEMBERED = 4096
 _UTC = timezone.utc
@@ -118,10 +118,6 @@ class PriceTable:
         from .price_files import parse
 
         return cls(parse(text.encode(), "the stored prices") if text else None)
-
-    def cost_of_group(self, example: UsageEvent, total: Tokens, calls: int) -> Decimal | None:
-        cost = self.price_group(example, total, calls, None)
-        return None if cost.gaps else cost.known
 
     def matches(self, provider: str, model: str, requested_model: str = "") -> list[Match]:
         """A model's rows in order of precedence."""

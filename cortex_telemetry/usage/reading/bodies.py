@@ -281,7 +281,6 @@ def summed(readings: Sequence[Reading], operation: str) -> Reading:
         model=model,
         service_tier=billed[-1].service_tier,
         operation=operation if len(billed) > 1 else billed[0].operation or CHAT,
-        truncated=last.truncated or (last.tokens is None and not last.refused),
         unknown_counts=tuple(sorted(unknown.items())),
         charged_usd=reduce(EXACT.add, charges) if len(charges) == len(billed) else None,
         refused=False,

@@ -31,7 +31,9 @@ _NEWS = (
 )
 _NEWS_UNTIL_NAMED = (*_NEWS, "model", "id", "modelVersion", "model_version")
 _CLOSING_TYPES = ("message_stop", "message-end", "stream-end", "response.completed", "response.incomplete")
-_NEWS_TYPES = ("error", "message_start", "message_delta", "content_block_start", *_CLOSING_TYPES)
+_ANTHROPIC_TYPES = ("message_start", "content_block_start", "message_delta", "message_stop")
+_NEWS_TYPES = ("error", *_ANTHROPIC_TYPES, *_CLOSING_TYPES)
+_CONTENT_TYPES = ("content_block_delta", "response.output_text.delta", "content_block_stop", "ping")
 # An event whose type ends so closes the stream if it brings the usage, as speech.audio.done does.
 _CLOSING_ENDINGS = (".done", ".completed", ".incomplete", ".failed", ".cancelled", ".expired", ".closed")
 # A chunk of OpenAI's chat has none of these.
@@ -48,11 +50,27 @@ _MAX_DEPTH = 3
 class StreamReader:
     """The usage of one stream. A request's counts are running totals, and the last ones stand."""
 
-    __slots__ = ("_body", "_earlier", "_ended", "_failed", "_increments", "_named", "_reasons", "finished")
+    __slots__ = (
+        "_body",
+        "_earlier",
+        "_ended",
+        "_failed",
+        "_has_several",
+        "_increments",
+        "_named",
+        "_reasons",
+        "finished",
+    )
 
     def __init__(self) -> None:
         # The readings of the requests before the current one, in a stream that carries several.
         self._earlier: list[Reading] = []
+        self._has_several = False
+        self._start_request()
+
+    def _put_by(self, reading: Reading) -> None:
+        self._earlier.append(reading)
+        self._has_several = True
         self._start_request()
 
     def _start_request(self) -> None:
@@ -77,6 +95,8 @@ class StreamReader:
                     choice = choice if type(choice) is dict else fields_of(choice)
                     choices = choice.get("finish_reason") or choice.get("usage")
                 is_news = choices or get("usage") or get("x_groq") or get("error")
+            elif (kind := get("type")) in _CONTENT_TYPES:
+                return
             elif type(chunk) is tuple:  # xAI's SDK yields the reply so far, and the chunk
                 self._take(fields_of(chunk[0]), _MAX_DEPTH)
                 self._ended = self._body.get("finish_reason") != "REASON_INVALID"
@@ -86,7 +106,7 @@ class StreamReader:
                 return
             else:
                 names = _NEWS if self._named else _NEWS_UNTIL_NAMED
-                is_news = any(map(get, names)) or get("type") in _NEWS_TYPES
+                is_news = any(map(get, names)) or kind in _NEWS_TYPES
             if is_news:
                 self._take(fields, _MAX_DEPTH)
         except Exception as error:
@@ -98,16 +118,21 @@ class StreamReader:
         return earlier
 
     def reading(self) -> Reading:
-        """The usage so far. It includes any earlier requests that ``take_earlier`` has not removed."""
+        """The usage so far. It includes any earlier requests that ``take_earlier`` has not removed.
+
+        Where those were all that the stream carried, the reading is ``refused``: it needs no row.
+        """
         try:
-            if not self._earlier:
-                return self._current()
-            readings = (
-                [*self._earlier, self._current()]
-                if self._body.keys() - _KEPT or self._named
-                else self._earlier
-            )
-            return summed(readings, "batch" if readings[0].service_tier == "batch" else "agent")
+            reading = self._current()
+            if not self._has_several:
+                return reading
+            is_open = bool(self._body) and not self._ended
+            if self._earlier:
+                operation = "batch" if self._earlier[0].service_tier == "batch" else "agent"
+                reading = summed(
+                    [*self._earlier, reading] if is_open or reading.tokens else self._earlier, operation
+                )
+            return reading._replace(truncated=is_open, refused=reading.tokens is None and not is_open)
         except Exception as error:
             report_unreadable(error)
             return Reading()
@@ -149,34 +174,35 @@ class StreamReader:
         """Take a chunk that is a request of its own: a batch line, or a model request of a session."""
         get = fields.get
         if type(get("custom_id")) is str or get("type") == "span.model_request_end":
-            self._earlier.append(read_body(fields))
+            self._put_by(read_body(fields))
+            self._ended = True
             return True
         # A realtime connection carries one response after another.
         if self.finished and (inner := get("response")):
             response_id = text(fields_of(inner).get("id"))
             if response_id not in (None, self._body.get("id")):
-                self._earlier.append(self._current())
-                self._start_request()
+                self._put_by(self._current())
         return text(get("type")) == "session.usage"  # the session's total since long before this stream
 
     def _take_event(self, fields: Fields, usage: object, depth: int) -> None:
         get, body = fields.get, self._body
         kind = text(get("type") or get("event_type") or get("event")) or ""
+        if kind in _ANTHROPIC_TYPES and not get(INVOCATION_METRICS):
+            return self._take_anthropic(fields, kind)
         groq = fields_of(get("x_groq"))
         if request_id := groq.get("id"):
             body["_request_id"] = request_id
         before = body.get("usage")
         if usage := usage or groq.get("usage"):
-            self._take_usage(usage, kind == "message_delta")
+            self._take_usage(usage)
         if type(get("response_metadata")) is dict or has_count(
             fields_of(get("usage_metadata")), "input_tokens"
         ):
             self._take_langchain(fields)
         elif not kind:
             self._take_gemini(fields)
-        self._take_anthropic(fields, kind)
-        if reason := text(fields_of(get("messageStop")).get("stopReason")):
-            body["stop_reason"] = reason
+        if stop := get("messageStop"):  # Bedrock
+            body["stop_reason"] = fields_of(stop).get("stopReason")
         if depth:
             for inner in _enclosed(fields, kind):
                 self._take(inner, depth - 1)
@@ -196,11 +222,9 @@ class StreamReader:
         if has_usage and kind.startswith(("thread.run.", "agent.session.")):
             body["object"], body["status"] = "thread.run", body.get("status", "completed")
 
-    def _take_usage(self, usage: object, is_delta: bool = False) -> bool:
-        new, earlier = fields_of(usage), self._body.get("usage")
-        if is_delta and earlier is not None:  # Anthropic's deltas overwrite field by field.
-            usage = {**_given(fields_of(earlier)), **_given(new)}
-        elif new.get("prompt_tokens") == 0 and not new.get("completion_tokens"):
+    def _take_usage(self, usage: object) -> bool:
+        counts = fields_of(usage)
+        if counts.get("prompt_tokens") == 0 and not counts.get("completion_tokens"):
             return False  # a placeholder, which some servers put on every chunk
         self._body["usage"] = usage
         return True
@@ -219,8 +243,7 @@ class StreamReader:
         live = fields_of(fields.get("serverContent") or fields.get("server_content"))
         if live.get("turnComplete") is True or live.get("turn_complete") is True:
             self._ended = True
-            self._earlier.append(self._current())
-            self._start_request()
+            self._put_by(self._current())
 
     def _take_langchain(self, chunk: Fields) -> None:
         usage = chunk.get("usage_metadata") or {"input_tokens": 0}
@@ -232,17 +255,24 @@ class StreamReader:
         self._ended = self._ended or bool(new.finish_reasons) or chunk.get("chunk_position") == "last"
 
     def _take_anthropic(self, event: Fields, kind: str) -> None:
-        if kind == "content_block_start":
+        body = self._body
+        if kind == "message_start":
+            message = fields_of(event.get("message"))
+            body.update(id=message.get("id"), model=message.get("model"), usage=message.get("usage"))
+            self._named = True
+        elif kind == "content_block_start":
             block = fields_of(event.get("content_block"))
             if block.get("type") in ("fallback", "server_tool_use"):
-                self._body.setdefault("content", []).append(block)
-                if model := fields_of(block.get("to")).get("model"):
-                    self._body["model"] = model
-        elif kind == "message_delta":
+                body.setdefault("content", []).append(block)
+                body["model"] = fields_of(block.get("to")).get("model") or body.get("model")
+        elif kind == "message_delta":  # Its counts overwrite the earlier ones field by field.
+            body["usage"] = {**_given(fields_of(body.get("usage"))), **_given(fields_of(event.get("usage")))}
             delta = fields_of(event.get("delta"))
             if reason := text(delta.get("stop_reason")):
-                self._body.update(stop_reason=reason, stop_details=delta.get("stop_details"))
+                body.update(stop_reason=reason, stop_details=delta.get("stop_details"))
                 self._ended = True
+        else:
+            self._ended = self.finished = True
 
     def _end(self, reason: str) -> None:
         self._ended = True
@@ -258,8 +288,6 @@ def _given(fields: Fields) -> dict[str, Any]:
 
 def _enclosed(event: Fields, kind: str) -> list[Fields]:
     """The events and bodies inside ``event`` that may hold usage."""
-    if kind == "message_start":  # Anthropic
-        return [fields_of(event.get("message"))]
     if kind == "message-end":  # Cohere
         return [fields_of(event.get("delta"))]
     found = [

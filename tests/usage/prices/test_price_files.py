@@ -154,3 +154,24 @@ def test_the_version_names_both_tables_and_follows_a_files_content():
 @given(st.sampled_from(price_files.SEEDS), st.integers(0, 200), st.text('019.,;:/-"$e\n\0{[', max_size=5))
 def test_a_damaged_file_gives_prices_or_a_price_error(seed, place, damage):
     price_files.check(seed[:place] + damage.encode() + seed[place + 1 :])
+
+
+@pytest.mark.parametrize(
+    ("days", "counts"),
+    [("Sat-Mon", "a=0.5 b=0"), ("saturday, Sunday, MON", "a = 0.5, b=0"), ("mon; sat – sun", "a=0,5;b=free")],
+)
+def test_days_and_prices_of_counts_as_people_write_them(days, counts):
+    sheet = parse(
+        f'provider,model,input,output,days,per_count\nacme,m,1,1,"{days}","{counts}"'.encode(), "p.csv"
+    )
+    (row,) = sheet.rows_of("acme")
+    assert (row["days"], row["per_count"]) == ("mon sat sun", "a=0.5 b=0")
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("days", "weekend"), ("per_count", "0.5"), ("per_count", "a=1 a=2"), ("per_count", "a=-1")],
+)
+def test_bad_days_or_prices_of_counts_are_refused(column, value):
+    with pytest.raises(PriceError, match=f"row 2: {column} "):
+        parse(f"provider,model,input,output,{column}\nacme,m,1,1,{value}".encode(), "p.csv")

@@ -12,7 +12,7 @@ from cortex_telemetry.records import Tokens
 from cortex_telemetry.usage.prices.rates import ALONE, shape_of
 from cortex_telemetry.usage.prices.table import _MAX_REMEMBERED, PriceError, load_prices, use_file
 from cortex_telemetry.usage.reading.replies import read_response
-from tests.support.billing import bill, spend, use_acme_prices
+from tests.support.billing import bill, use_acme_prices
 from tests.support.pricing import ACME, NOON, event, price_file, read_stream, table
 
 MARCH = datetime(2026, 3, 1, tzinfo=timezone.utc)
@@ -20,6 +20,11 @@ MARCH = datetime(2026, 3, 1, tzinfo=timezone.utc)
 
 def cost_of_body(body):
     return table(ACME).cost(event(read_response(body).tokens))
+
+
+def billed():
+    row = bill()["acme"]
+    return row["cost_usd"], row["unpriced_calls"]
 
 
 def test_cached_tokens_are_counted_once_in_either_style():
@@ -173,23 +178,22 @@ def test_media_and_requests_have_their_own_prices():
         ("tool_images", "per_tool_image"),
     ],
 )
-def test_a_tool_without_a_listed_fee_leaves_only_its_own_call_unpriced(count, fee):
+def test_a_tool_without_a_listed_fee_flags_only_its_own_call_and_bills_the_rest(count, fee):
     use_acme_prices()
     for uses in (0, 3):
         with ct.llm_call("acme", "acme-1") as call:
             call.record_usage(input=10**6, **{count: uses})
-    assert bill() == {"acme": spend(2, 2 * 10**6, 0, "2", unpriced=1)}
+    assert billed() == (4, 1)
     price_file({**ACME, fee: 0.1})
-    assert bill() == {"acme": spend(2, 2 * 10**6, 0, "4.3")}
+    assert billed() == (Decimal("4.3"), 0)
 
 
-def test_audio_of_unknown_price_leaves_only_its_own_call_unpriced():
-    use_acme_prices()
-    price_file({**ACME, "input_audio": "unknown"})
+def test_audio_of_unknown_price_flags_only_its_own_call_and_bills_the_rest():
+    ct.configure(prices=price_file({**ACME, "input_audio": "unknown"}))
     for audio in (0, 3):
         with ct.llm_call("acme", "acme-1") as call:
             call.record_usage(input=10**6, input_audio=audio)
-    assert bill() == {"acme": spend(2, 2 * 10**6, 0, "2", unpriced=1)}
+    assert billed() == (Decimal("3.999994"), 1)
 
 
 def test_overlapping_parts_never_make_a_negative_count():

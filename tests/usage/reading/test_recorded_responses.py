@@ -56,3 +56,20 @@ def test_priced_bodies_give_the_expected_cost():
         != Decimal(row["cost_usd"])
     ]
     assert len(missed) <= 0.02 * len(priced), missed
+
+
+def test_under_one_in_a_hundred_priced_bodies_is_flagged():
+    calls = [
+        recorded(row)
+        for row in rows("usage-records.jsonl")
+        if row["cost_usd"] and row["provider"] != "huggingface"
+    ]
+    flagged = [call.model for call in calls if ct.cost_of(call) is None]
+    assert len(flagged) < 0.01 * len(calls), flagged
+
+
+def test_every_whole_stream_is_complete_and_flagged_only_for_a_container():
+    for row in rows("streams.jsonl"):
+        reading = read_stream(row["chunks"])
+        assert dict(reading.unknown_counts).keys() <= {"code_interpreter_call"}, row
+        assert "error_event" in row["flags"] or not reading.truncated, row

@@ -5,6 +5,7 @@ from cortex_telemetry.usage.reading.replies import read_response
 from tests.support.pricing import read_stream
 from tests.support.subjects import package
 from tests.usage.reading.test_replies import CHATS, EMBEDDINGS, STREAMS
+from tests.usage.test_right_price_or_gap import INTERACTION, gemini, message, response
 
 
 def built(sdk, type_, value):
@@ -55,3 +56,47 @@ def test_google_genai_with_its_enums_and_snake_case():
         assert reading[:3] == (expected, "m", "flex")
     embedded = types.EmbedContentResponse(embeddings=[{"statistics": {"token_count": 4.0}}] * 2)
     assert (read_response(embedded).tokens, read_response(embedded).operation) == (Tokens(8), "embeddings")
+
+
+def test_batch_results_refusals_and_interactions_as_the_sdks_build_them():
+    steps = [
+        {"type": "message", "model": "a", "input_tokens": 9, "output_tokens": 0},
+        {"type": "fallback_message", "model": "b", "input_tokens": 9, "output_tokens": 1},
+    ]
+    block = {
+        "type": "fallback",
+        "from": {"model": "a"},
+        "to": {"model": "b"},
+        "trigger": {"category": "cyber"},
+    }
+    answer = message("b", 9, 1, {"content": [block]}, iterations=steps)
+    line = {"custom_id": "a", "result": {"type": "succeeded", "message": answer}}
+    done = {"type": "response.done", "response": response("m", input_token_details={"audio_tokens": 4})}
+    google = package("google.genai.types")
+    job = {"name": "batches/1", "dest": {"inlined_responses": [{"response": gemini()}]}}
+    for body, typed in (
+        (
+            line,
+            built(
+                "anthropic", package("anthropic.types.beta.messages").BetaMessageBatchIndividualResponse, line
+            ),
+        ),
+        (done, built("openai", package("openai.types.realtime").ResponseDoneEvent, done)),
+        (INTERACTION, package("google.genai.interactions").Interaction.model_validate(INTERACTION)),
+        (job, google.BatchJob.model_validate(job)),
+    ):
+        assert read_response(body).tokens is not None
+        assert read_response(typed) == read_response(body)
+
+
+def test_a_langchain_message():
+    usage = {
+        "input_tokens": 9,
+        "output_tokens": 2,
+        "total_tokens": 11,
+        "input_token_details": {"cache_creation": 4},
+    }
+    reply = package("langchain_core.messages").AIMessage(
+        "a", usage_metadata=usage, response_metadata={"model_name": "m"}
+    )
+    assert read_response(reply)[:2] == (Tokens(9, 2, 0, 4), "m")
