@@ -1,4 +1,4 @@
-"""``doctor``: check the settings, the store, the collector and the prices, and give each fix."""
+"""``doctor``: check the settings, the prices, the store, the spool and the collector, and give each fix."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import NamedTuple
 
 from .. import health
@@ -16,6 +17,7 @@ from ..config import loading
 from ..config.settings import Settings
 from ..context import attribution
 from ..delivery.backend import Rejected, RetryLater, TooLarge
+from ..delivery.spool import folders, reader
 from ..lens.errors import StoreError
 from ..lens.views.text import counted, paint
 from ..redaction import credentials
@@ -28,6 +30,11 @@ cortex-telemetry doctor --config telemetry.json --json
 """
 STALE_PRICE_DAYS = 90
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "red"}
+_FIXES_FOR_DROPS = {
+    "queue_full": "Raise maxQueueSize and maxUsageQueueSize.",
+    "spool_full": "Raise maxSpoolBytes.",
+    "before_configure": "Call configure() before the first model call.",
+}
 _NAMES_SHOWN = 5
 _LOW_DISK_BYTES = 100 * 10**6
 _FULL_DISK_BYTES = 10**6
@@ -87,6 +94,10 @@ def _examine(args: argparse.Namespace) -> Iterator[Finding]:
             yield Finding("store", "fail", str(error))
         except ImportError as error:
             yield Finding("store", "fail", f"{error}. Use a Python with sqlite3, or choose another backend.")
+        if args.db:
+            yield from _check_spool(settings._replace(backend=("lens",), lens_path=path))
+    if not args.db:
+        yield from _check_spool(settings)
     yield _check_collector(settings)
 
 
@@ -144,11 +155,7 @@ def _check_store(path: str, prices: PriceTable | None) -> Iterator[Finding]:
     yield Finding("store", "ok", f"{path} holds {contents}, in {os.path.getsize(path) / 1e6:,.1f} MB.")
     yield from _check_surroundings(path)
     for (kind, reason), count in lens.dropped().items():
-        fix = (
-            "Raise maxQueueSize and maxUsageQueueSize."
-            if reason == "queue_full"
-            else "The application's log has the fix."
-        )
+        fix = _FIXES_FOR_DROPS.get(reason, "The application's log has the fix.")
         yield Finding("store", "warn", f"{counted(count, f'{kind} record')} never arrived: {reason}. {fix}")
     unpriced = [row.key for row in lens.cost("provider,model").rows if row.spend.unpriced_calls]
     if unpriced:
@@ -173,6 +180,33 @@ def _check_surroundings(path: str) -> Iterator[Finding]:
         yield Finding(
             "store", "warn", f"Its disk has {free / 1e6:,.0f} MB left. Run prune, or set retentionDays."
         )
+
+
+def _check_spool(settings: Settings) -> Iterator[Finding]:
+    folder = folders.folder_for(settings)
+    if folder is None:
+        yield Finding(
+            "spool", "warn", "It is off, so a crash loses recent calls. Leave usage.spoolDir unset."
+        )
+        return
+    try:
+        nearest = next(path for path in (Path(folder), *Path(folder).parents) if path.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise PermissionError(0, f"{nearest} is not a writable folder")
+        backlog = reader.backlog(folder)
+    except OSError as error:
+        fix = "Run doctor as the application's user, or set usage.spoolDir to a writable folder."
+        yield Finding("spool", "fail", f"Cannot use {folder}: {error.strerror}. {fix}")
+        return
+    if not backlog:
+        yield Finding("spool", "ok", f"Nothing is waiting in {folder}.")
+    for (backend, kind, is_alive), count in sorted(backlog.items()):
+        waiting = f"Waiting for {backend} in {folder}: {counted(count, f'{kind} record')}"
+        if is_alive:
+            yield Finding("spool", "ok", f"{waiting}, with a running process.")
+        else:
+            fix = "The next process with the same settings delivers them."
+            yield Finding("spool", "warn", f"{waiting}, from a process that has ended. {fix}")
 
 
 def _check_collector(settings: Settings) -> Finding:

@@ -11,7 +11,10 @@ import cortex_telemetry as ct
 from cortex_telemetry.backends.otlp import client
 from cortex_telemetry.backends.otlp.backend import probe
 from cortex_telemetry.config import loading
+from cortex_telemetry.records import Score
+from cortex_telemetry.usage import events
 from tests.support import subjects
+from tests.support.billing import acme_call
 from tests.support.otlp import HANG_UP, JSON, PROTOBUF, SILENCE, Receiver, Reply, official_class
 from tests.support.processes import free_port, run_script, wait_for
 from tests.support.recording import dropped
@@ -339,3 +342,57 @@ def test_without_zlib_and_ssl_only_those_features_go(receiver, tmp_path):
     done = run_script(source, receiver.url, cwd=tmp_path)
     assert wait_for(lambda: names(receiver)) == ["plain"]
     assert done.stderr.count("no zlib") == 1 and "ssl" in done.stderr
+
+
+@pytest.mark.parametrize("status", [401, 408, 500])
+def test_usage_outlasts_an_answer_that_can_pass(otlp, receiver, status):
+    receiver.script(status, signal="logs")
+    otlp()
+    acme_call()
+    assert ct.flush(30)
+    assert len(receiver.logs()) == 1
+
+
+def test_a_batch_that_gets_400_is_split_around_the_culprit(otlp, receiver, caplog):
+    receiver.answer = lambda request: 400 if b'"span-17"' in request.body else 200
+    otlp(batch_delay=600)
+    make_spans(40)
+    assert not ct.flush(30)
+    assert len(receiver.spans()) == 39 and dropped("span", "rejected") == 1
+    assert "otlpProtocol" in caplog.text
+
+
+def test_a_receiver_that_answers_400_to_everything_is_not_sent_each_span_alone(otlp, receiver):
+    receiver.answer = lambda request: 400
+    otlp(batch_delay=600)
+    make_spans(500)
+    assert not ct.flush(30)
+    assert dropped("span", "rejected") == 500 and len(receiver.requests) < 50
+
+
+def test_bodies_are_utf_8_under_4_mib_with_each_prompt_once(otlp, receiver):
+    otlp(capture_content=True, batch_delay=600)
+    for _ in range(100):
+        acme_call(prompt="漢" * 16_000)
+    assert ct.flush(60)
+    bodies = [request.body for request in receiver.requests_for("traces")]
+    assert max(map(len, bodies)) < 4 * 2**20
+    assert sum(body.count("漢".encode()) for body in bodies) == 100 * 16_000
+
+
+def test_one_span_over_4_mib_is_cut_to_fit(otlp, receiver):
+    otlp()
+    ct.span("huge", {f"part{number}": "漢" * 60_000 for number in range(25)}).end()
+    ct.flush(60)
+    [span] = receiver.spans()
+    assert span["attributes"]["part24"] == "漢" * 8192
+    assert dropped("attribute_value", "request_size") > 0
+
+
+def test_a_score_is_an_evaluation_event(otlp, receiver):
+    otlp()
+    events.publish_score(Score("1" * 32, "helpful", 0.5, 10**18, "a" * 32))
+    assert ct.flush(30)
+    [record] = receiver.logs()
+    assert (record["eventName"], record["traceId"]) == ("gen_ai.evaluation.result", "a" * 32)
+    assert record["attributes"]["gen_ai.evaluation.score.value"] == 0.5

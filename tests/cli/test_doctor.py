@@ -9,6 +9,7 @@ import pytest
 
 from cortex_telemetry.usage.prices.table import PriceTable
 from tests.support.otlp import Receiver
+from tests.support.processes import run_script
 from tests.support.stores import call, command, command_json, span, store
 
 
@@ -83,3 +84,23 @@ def test_drops_open_permissions_unpriced_models_and_old_prices_warn(capsys, monk
     about_store, about_prices = (problems(capsys, check, code=0) for check in ("store", "prices"))
     assert all(words in about_store for words in ("7 span records", "maxQueueSize", "chmod 600"))
     assert all(words in about_prices for words in ("acme/mystery", "days old. Upgrade"))
+
+
+def test_records_that_a_killed_process_left_are_shown(capsys, tmp_path):
+    script = """
+        import os, cortex_telemetry as ct
+        from tests.support.billing import acme_call
+        ct.configure(batch_delay=600)
+        acme_call(), acme_call()
+        os._exit(0)
+    """
+    assert "Nothing is waiting" in command(capsys, "doctor")
+    run_script(script, cwd=tmp_path)
+    assert "lens.db-spool: 2 usage records, from a process that has ended" in problems(
+        capsys, "spool", code=0
+    )
+
+
+def test_a_spool_that_cannot_be_written_fails(capsys):
+    Path("lens.db-spool").touch()
+    assert "not a writable folder" in problems(capsys, "spool")

@@ -142,3 +142,15 @@ def test_an_endpoint_adds_otlp_only_when_no_backend_is_named():
     endpoint = {"otlp_endpoint": "http://c.example"}
     assert load(None, endpoint).backend == ("lens", "otlp")
     assert load(None, {**endpoint, "backend": ["stdout", "lens", "stdout"]}).backend == ("stdout", "lens")
+
+
+def test_the_ledgers_password_is_in_no_repr_or_error():
+    assert "hunter2" not in repr(loading.load({"usage": {"ledger": "postgresql://app:hunter2@db/bill"}}))
+    with pytest.raises(ct.SettingsError, match="PostgreSQL address") as caught:
+        ct.configure(ledger="mysql://app:hunter2@db/bill")
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("off", [False, "false", " FALSE "])
+def test_the_spool_is_turned_off_in_any_spelling(off):
+    assert loading.load({"usage": {"spoolDir": off}}).spool_dir is False

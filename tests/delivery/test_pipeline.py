@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import time
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ import pytest
 import cortex_telemetry as ct
 from cortex_telemetry import health
 from cortex_telemetry.delivery import outbox
+from cortex_telemetry.tracing import to_records
 from tests.support.processes import wait_for
 from tests.support.recording import Recorder, dropped
 
@@ -260,3 +262,28 @@ def test_a_queue_that_is_crowded_by_bytes_pauses_too(monkeypatch):
     for number in range(158):
         box.put(number, 2**15)
     assert pauses == [152, 154, 156, 158]
+
+
+def test_an_event_loop_never_pauses_for_a_backend_that_may_be_waiting(monkeypatch):
+    box = outbox.Outbox(outbox.Kind("span", 400, 0, lambda _: 0, list, ""), "otlp", list, 100, lambda: None)
+    pauses = pauses_of(box, monkeypatch)
+
+    async def main():
+        for number in range(1000):
+            box.put(number, 0)
+
+    asyncio.run(main())
+    assert pauses == [] and len(box.items) == 400
+
+
+def test_a_span_is_masked_once_and_no_backend_can_change_it_for_another(monkeypatch):
+    finished, finish = [], to_records.to_records
+    monkeypatch.setattr(
+        to_records, "to_records", lambda spans, **rest: finished.extend(spans) or finish(spans, **rest)
+    )
+    vandal, plain = Scripted(lambda spans: spans[0].attributes.clear()), Recorder()
+    ct.configure(backend=[vandal, plain], batch_delay=600)
+    make_spans(5, password="hunter2hunter2")
+    assert ct.flush()
+    assert len(finished) == len(vandal.spans) == 5
+    assert [span.attributes for span in plain.spans] == [{"password": "[masked]"}] * 5

@@ -9,10 +9,11 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 import cortex_telemetry as ct
+from cortex_telemetry.lifecycle import stopping
 from tests.support.billing import acme_call
 from tests.support.pricing import event
 from tests.support.processes import run_script
-from tests.support.recording import Recorder
+from tests.support.recording import Recorder, dropped
 
 
 def one_event(**options):
@@ -136,3 +137,68 @@ def test_a_set_drops_a_redelivered_event():
     first = event()._replace(context={"attributes": {"plan": "pro"}})
     again = ct.UsageEvent.from_dict(first.to_dict())
     assert len({first, again, first._replace(event_id="e2")}) == 2
+
+
+def test_an_observer_can_ask_for_incomplete_calls():
+    observed = []
+    ct.set_usage_observer(observed.append, incomplete=True)
+    acme_call()
+    acme_call(None, None)
+    assert [event.incomplete for event in observed] == [None, "no_usage"]
+
+
+def test_an_observer_still_at_work_when_its_loop_ends_gets_to_finish():
+    done = []
+
+    async def observer(event):
+        await asyncio.sleep(0.05)
+        done.append(event)
+
+    async def main():
+        for _ in range(50):
+            acme_call()
+        return ct.flush()
+
+    ct.set_usage_observer(observer)
+    assert asyncio.run(main()) is False
+    assert len(done) == 50 and ct.flush()
+
+
+def test_a_stuck_observer_lets_its_loop_end_and_makes_the_next_flush_false(monkeypatch):
+    monkeypatch.setattr(stopping, "STOP_SECONDS", 0.01)
+
+    async def main():
+        acme_call()
+
+    ct.set_usage_observer(lambda event: asyncio.sleep(600))
+    asyncio.run(main())
+    assert (ct.flush(), ct.flush()) == (False, True)
+    assert dropped("usage_notification", "cancelled") == 1
+
+
+def test_a_flush_waits_for_an_observer_on_another_thread():
+    done = []
+
+    async def observer(event):
+        await asyncio.sleep(0.05)
+        done.append(event)
+
+    ct.set_usage_observer(observer)
+    acme_call()
+    assert ct.flush(30) and len(done) == 1
+
+
+def test_calls_before_configure_are_kept_up_to_a_limit_and_the_rest_are_counted(tmp_path):
+    script = """
+        import cortex_telemetry as ct
+        from cortex_telemetry.usage import events
+        from tests.support.billing import acme_call
+        events.MAX_EARLY_CALLS = 3
+        for _ in range(5):
+            acme_call()
+        ct.configure(usage_context={"tenant_id": "north"})
+    """
+    run_script(script, cwd=tmp_path)
+    report = ct.Lens("lens.db").cost("tenant_id")
+    assert [(row.key, row.spend.calls) for row in report.rows] == [(("north",), 3)]
+    assert report.dropped_calls == 2

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+import time
 from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
@@ -56,6 +57,14 @@ class SpoolFile(NamedTuple):
     path: str
     owner: str
     id: str  # starts with the time, and stays the same when the file is adopted
+
+    @property
+    def is_adopted(self) -> bool:
+        return not self.id.endswith(self.owner[:8])
+
+
+def new_path(folder: str, owner: str) -> str:
+    return path_of(folder, owner, f"{time.time_ns():016x}{owner[:8]}")
 
 
 def path_of(folder: str, owner: str, file_id: str) -> str:

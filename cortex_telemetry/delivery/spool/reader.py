@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...records import Score, SpanRecord, UsageEvent
@@ -61,7 +62,7 @@ class SpoolReader:
 
     def _read(self, file: folders.SpoolFile, owner_is_dead: bool) -> Held | None:
         progress = self._progress.setdefault(file.id, _Progress())
-        is_abandoned = owner_is_dead or not file.id.endswith(file.owner[:8])
+        is_abandoned = owner_is_dead or file.is_adopted
         status = os.stat(file.path)
         if status.st_size == progress.offset and is_abandoned == progress.is_abandoned:
             return None
@@ -97,3 +98,20 @@ class SpoolReader:
             dict(+lost),
             status.st_mtime_ns,
         )
+
+
+def backlog(folder: str) -> Counter[tuple[str, str, bool]]:
+    """How many records wait, by the backend's name, their kind, and whether a live process has them."""
+    counts: Counter[tuple[str, str, bool]] = Counter()
+    for file in folders.listing(folder)[0]:
+        is_alive = folders.is_alive(folder, file.owner)
+        with suppress(FileNotFoundError):
+            contents = folders.read(file.path)
+            backends = contents.header.backends if contents.header else {"any": STREAMS.values()}
+            for stream, found in contents.streams(not is_alive or file.is_adopted).items():
+                for key in [key for key, kinds in backends.items() if STREAMS[stream] in kinds]:
+                    waiting = found[contents.passed.get((key, stream), 0) :]
+                    counts[key.partition("-")[0], STREAMS[stream], is_alive] += len(waiting) - waiting.count(
+                        None
+                    )
+    return +counts

@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from os import write as _write
@@ -129,9 +128,7 @@ class Spool:
 
     def _create(self, segment: Segment) -> None:
         if segment.path is None:
-            owner = self._owner()
-            # The id ends like the name of its first owner, which tells a reader whether it has been adopted.
-            path = folders.path_of(self.folder or "", owner, f"{time.time_ns():016x}{owner[:8]}")
+            path = folders.new_path(self.folder or "", self._owner())
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL | folders.BINARY
             descriptor = os.open(path, flags, 0o600)
             header, written = segment.header.to_line(), 0
