@@ -136,6 +136,7 @@ def _apply(chosen: Settings) -> None:
         named = tuple(name for name in chosen.backend if isinstance(name, str))
         children.pass_to_children(partial(_inherit, chosen._replace(backend=named)))
         if has_metrics:
+            import_module(".metrics.builtin", __package__).use_native_histograms(chosen.native_histograms)
             import_module(".metrics.multiprocess.membership", __package__).start(chosen.multiprocess_dir)
 
 

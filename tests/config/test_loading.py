@@ -145,7 +145,7 @@ def test_an_endpoint_adds_otlp_only_when_no_backend_is_named():
 
 
 def test_the_ledgers_password_is_in_no_repr_or_error():
-    assert "hunter2" not in repr(loading.load({"usage": {"ledger": "postgresql://app:hunter2@db/bill"}}))
+    assert "hunter2" not in repr(load({"usage": {"ledger": "postgresql://app:hunter2@db/bill"}}))
     with pytest.raises(ct.SettingsError, match="PostgreSQL address") as caught:
         ct.configure(ledger="mysql://app:hunter2@db/bill")
     assert "hunter2" not in str(caught.value)
@@ -153,4 +153,4 @@ def test_the_ledgers_password_is_in_no_repr_or_error():
 
 @pytest.mark.parametrize("off", [False, "false", " FALSE "])
 def test_the_spool_is_turned_off_in_any_spelling(off):
-    assert loading.load({"usage": {"spoolDir": off}}).spool_dir is False
+    assert load({"usage": {"spoolDir": off}}).spool_dir is False

@@ -39,8 +39,8 @@ log = os.open(f"returned-{sys.argv[2]}", os.O_WRONLY | os.O_CREAT)
 for number in range(10**6):
     call(f"{sys.argv[2]}-{number}")
     os.write(log, f"{sys.argv[2]}-{number}\\n".encode())
-    if number % 8 == 0:
-        time.sleep(0.005)
+    if number % 4 == 0:
+        time.sleep(0.01)
 """
 
 
