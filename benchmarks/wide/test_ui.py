@@ -6,7 +6,7 @@ import pytest
 
 import cortex_telemetry as ct
 from benchmarks import stores
-from cortex_telemetry.lens.web.page import notebook_html, trace_page
+from cortex_telemetry.lens.views.page import notebook_html, trace_page
 from tests.support.browsing import long_story, serving
 from tests.support.processes import http_get
 
@@ -14,12 +14,12 @@ from tests.support.processes import http_get
 QUERIES = {
     "spend": lambda answer, turns: answer["total"]["calls"] == turns,
     "activity": lambda answer, turns: answer["total"]["traces"] == turns,
-    "tools": lambda answer, turns: answer["tools"][0]["calls"] == turns,
+    "tools": lambda answer, turns: answer["rows"][0]["count"] == turns,
     "top?by=tenant_id": lambda answer, turns: answer["total"]["calls"] == turns,
     "cost?by=tenant_id,model": lambda answer, turns: answer["total"]["calls"] == turns,
-    "traces": lambda answer, turns: len(answer["traces"]) == 50,
-    "traces?where.feature=chat": lambda answer, turns: len(answer["traces"]) == 50,
-    "traces?search=absent": lambda answer, turns: not answer["traces"],
+    "traces": lambda answer, turns: len(answer["rows"]) == 50,
+    "traces?where.feature=chat": lambda answer, turns: len(answer["rows"]) == 50,
+    "traces?search=absent": lambda answer, turns: not answer["rows"],
 }
 
 

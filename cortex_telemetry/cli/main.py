@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import takewhile
 
 from ..config.settings import did_you_mean
 from ..lens.errors import QueryError, StoreError
@@ -18,7 +19,9 @@ PROGRAM = "cortex-telemetry"
 SUMMARIES = {
     "demo": "Run a small offline agent, then show its waterfall, cost and metrics.",
     "traces": "List and filter traces.",
-    "trace": "Show one trace as a waterfall.",
+    "trace": "Show one trace as a waterfall, or one session's turns.",
+    "sessions": "List conversations.",
+    "stats": "Show how many, how slow and how often failing, by model, tool or any field.",
     "cost": "Show spend, by tenant, model, day or any other field.",
     "ui": "Browse the store, on loopback.",
     "export": "Replay the store to an OpenTelemetry collector.",
@@ -59,7 +62,7 @@ def _command_first(arguments: list[str]) -> list[str]:
     if arguments[:1] == ["help"]:
         return [*arguments[1:], "--help"]
     if arguments and arguments[0].startswith("-"):
-        for place, word in enumerate(arguments):
+        for place, word in enumerate(takewhile("--".__ne__, arguments)):
             if word in SUMMARIES and arguments[place - 1] not in ("--db", "--prices"):
                 return [word, *arguments[:place], *arguments[place + 1 :]]
     return arguments
@@ -88,7 +91,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _overview() -> argparse.ArgumentParser:
-    commands = "".join(f"\n  {name:<8}{summary}" for name, summary in SUMMARIES.items())
+    commands = "".join(f"\n  {name:<10}{summary}" for name, summary in SUMMARIES.items())
     parser = _parser(
         PROGRAM,
         f"Metrics, traces and cost for LLM applications.\n\ncommands:{commands}",

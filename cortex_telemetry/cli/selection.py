@@ -1,10 +1,11 @@
-"""The options with which ``traces``, ``cost`` and ``prune`` choose what to work on."""
+"""The options with which the commands choose their traces and calls."""
 
 from __future__ import annotations
 
 import argparse
 
 from ..context.scopes import ATTRIBUTION_FIELDS
+from ..lens.db.conditions import Filter, parse
 from .common import CommandError
 
 
@@ -30,7 +31,7 @@ def add_field_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="only where a field or an attribute has this value; may be repeated",
+        help="a field, an attribute or score.NAME, with =, !=, <, <=, > or >=; may be repeated",
     )
     for field in (*ATTRIBUTION_FIELDS, "session_id", "provider"):
         parser.add_argument(
@@ -43,12 +44,16 @@ def add_field_options(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def chosen_fields(args: argparse.Namespace) -> dict[str, str]:
-    fields: dict[str, str] = {}
-    for pair in args.where:
-        key, equals, value = pair.partition("=")
-        if not key or not equals:
-            raise CommandError(f"--where takes KEY=VALUE, such as tenant_id=acme, not {pair!r}.", exit_code=2)
-        if fields.setdefault(key, value) != value:
-            raise CommandError(f"{key} is given two values. Run the command once for each.", exit_code=2)
-    return fields
+def add_limit_option(parser: argparse.ArgumentParser, default: int) -> None:
+    parser.add_argument(
+        "-n", "--limit", type=int, default=default, help=f"how many to show (default {default}); 0 for all"
+    )
+
+
+def chosen_fields(args: argparse.Namespace) -> list[Filter]:
+    chosen = list(map(parse, args.where))
+    equal: dict[str, str | None] = {}
+    for field, operator, value in chosen:
+        if operator == "=" and equal.setdefault(field, value) != value:
+            raise CommandError(f"{field} is given two values. Run the command once for each.", exit_code=2)
+    return chosen

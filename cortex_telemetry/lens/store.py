@@ -1,85 +1,163 @@
-"""``Lens``: the queries behind every command and view."""
+"""``Lens``: the queries behind every command and view. Those on the bill are in its base, ``Ledger``."""
 
 from __future__ import annotations
 
 import os
+import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .db import appending, filters, rows, schema
-from .db.conditions import Sql
-from .errors import TraceNotFound
+from ..redaction.identifiers import stored_forms
+from . import times
+from .db import appending, conditions, rows, schema
+from .db.conditions import Where
+from .errors import QueryError, TraceNotFound
 from .ledger import Ledger
-from .queries import merging, ranking, spend
-from .queries.merging import Stores, in_each
-from .queries.summaries import TraceSummary, summarise
+from .queries import costs, ranking, sessions, spend, stats, summaries
+from .queries.sessions import Session, SessionSummary
+from .queries.summaries import TraceSummary
 from .queries.tree import Trace
+from .times import When
+from .views import waterfall
+
+
+class ShownTrace(Trace):
+    """A trace that prints as a waterfall, and draws itself in a notebook."""
+
+    def __str__(self) -> str:
+        return waterfall.render(self)
+
+    def _repr_html_(self) -> str:
+        from .views.page import notebook_html
+
+        return notebook_html(self)
 
 
 class Lens(Ledger):
     """Reads one store, or several as one. It keeps none open, and any thread may use it.
 
-    ``prices`` is a price file or a table.
+    ``prices`` is a price file or a table, which overrides the prices that the store keeps.
     """
 
     def traces(
         self, limit: int | None = 50, after: str | None = None, order: str = "newest", **chosen: Any
     ) -> list[TraceSummary]:
-        """A page of traces, ``newest`` or ``slowest`` first. For the next, pass the last one's ``cursor``.
+        """A page of traces: ``newest``, ``slowest`` or by ``cost``. For the next, pass the last ``cursor``.
 
         The filters are ``since``, ``until``, ``tz``, ``status``, ``name``, ``min_duration``,
         ``max_duration``, ``model``, ``where``, ``search``, and each field, such as ``tenant_id``.
+        With ``by_calls``, the period and the fields choose model calls, and the traces are those calls'.
         """
-        wanted = ranking.matching(**chosen)
-        with merging.reading(self.paths) as stores:
-            places = ranking.page(stores, wanted, limit, after, order)
-            return [summarise(stores, self.prices, place) for place in places]
+        wanted, limit = ranking.matching(**chosen), ranking.checked_limit(limit)
+        place = ranking.place_of(after) if after else None
+        with self.reading() as db:
+            bill = self.stored_bill(db)
+            if order == "cost":
+                places = ranking.page_by_cost(db, bill, wanted, limit, place)
+            else:
+                places = ranking.page(db, wanted, limit, place, order)
+            return [summaries.summarise(db, bill, each, wanted.calls) for each in places]
 
     def follow(self, backlog: int | None = 0, interval: float = 0.5, **chosen: Any) -> Iterator[TraceSummary]:
         """The last ``backlog`` traces, then each new one as its root ends. It waits for a missing store."""
-        return self._follow(ranking.matching(**chosen), backlog, interval)
-
-    def _follow(self, wanted: ranking.Wanted, backlog: int | None, interval: float) -> Iterator[TraceSummary]:
-        positions = None
-        while True:
-            found = []
-            if all(map(os.path.exists, self.paths)):
-                with merging.reading(self.paths) as stores:
-                    if positions is None:
-                        places = ranking.page(stores, wanted, backlog)
-                    else:
-                        places = ranking.among(stores, wanted, _finished_after(stores, positions))
-                    found = [summarise(stores, self.prices, place) for place in places]
-                    positions = [appending.last_id(store, "spans") for store in stores]
-            else:
-                positions = [0] * len(self.paths)
-            yield from reversed(found)
-            time.sleep(interval)
+        return self._follow(ranking.matching(**chosen), ranking.checked_limit(backlog), interval)
 
     def trace(self, trace_id: str = "last") -> Trace:
         """One trace, by its id or the start of it. ``last`` is the one that started last."""
         with self.reading() as db:
-            trace_id = self._full_id([db], filters.checked_text(trace_id.strip().lower()))
-            spans = merging.spans_of([db], trace_id)
-            period = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
-            calls = self.priced_calls(db, Sql("trace_id = ?", (trace_id,)))
-            amounts = [(event.span_id, amount) for event, amount in calls]
-            return Trace(spans, amounts, self.price_version(db), spend.by_kind(self.drops_in(db, period)))
+            trace_id = self._full_id(db, conditions.checked_text(trace_id.strip().lower()))
+            trace = summaries.whole(db, self.stored_bill(db), trace_id, ShownTrace)
+            trace.dropped = spend.by_kind(self.drops_in(db, (trace.start_ns, trace.end_ns)))
+        return trace
 
-    def _full_id(self, stores: Stores, start: str) -> str:
-        names = " or ".join(self.paths)
+    def sessions(
+        self, limit: int | None = 50, after: str | None = None, **chosen: Any
+    ) -> list[SessionSummary]:
+        """A page of the sessions that have a trace which passes the filters of ``traces``, latest first."""
+        wanted, limit = ranking.matching(**chosen), ranking.checked_limit(limit)
+        with self.reading() as db:
+            return sessions.page(db, self.stored_bill(db), wanted, limit, after)
+
+    def session(self, session_id: object, limit: int | None = 1000) -> Session:
+        """One session, with its latest ``limit`` turns in order."""
+        asked = conditions.checked_text(rows.as_text(session_id) or "")
+        with self.reading() as db:
+            found = sessions.traces_of(db, stored_forms(asked))
+            stored = next((form for form in found if found[form]), None)
+            if stored is None:
+                raise TraceNotFound(
+                    f"No session in {self._names()} has the id {asked!r}. List them with: sessions"
+                )
+            bill = self.stored_bill(db)
+            summary, places = sessions.summarise(db, bill, stored, found[stored])
+            turns = sessions.read_turns(db, bill, places[-(ranking.checked_limit(limit) or 0) :])
+            period = summary.first_ns, max(turn.record.end_ns for turn in turns)
+            return Session(summary, turns, spend.by_kind(self.drops_in(db, period)))
+
+    def stats(
+        self,
+        by: str | Sequence[str] = "name",
+        since: When = None,
+        until: When = None,
+        where: Where = None,
+        tz: str = "UTC",
+        name: str | None = None,
+        limit: int | None = 1000,
+        compare: bool = True,
+    ) -> stats.Stats:
+        """Counts, errors and percentiles of spans. ``name`` keeps the spans of one name.
+
+        With ``since`` and ``compare``, each row also has its figures for the period before.
+        """
+        fields, wanted = costs.checked_fields(by), conditions.filters_of(where)
+        if timed := [field for field in fields if field in costs.TIME_FORMATS]:
+            raise QueryError(
+                f"Stats cannot be grouped by {timed[0]}. Give a period, to see it beside the one before."
+            )
+        period = times.window(since, until, tz)
+        before = stats.period_before(period, time.time_ns()) if compare else None
+        with self.reading() as db:
+            report = stats.measure(db, fields, period, before, wanted, name, ranking.checked_limit(limit))
+            lost = spend.by_kind(self.drops_in(db, ((before or period)[0], period[1]))).get("span")
+        if lost:
+            report.notes.append(spend.describe_drops({"span": lost}))
+        return report
+
+    def _follow(self, wanted: ranking.Wanted, backlog: int | None, interval: float) -> Iterator[TraceSummary]:
+        last_span = None
+        while True:
+            found = []
+            if all(map(os.path.exists, self.paths)) or self.is_shared:
+                with self.reading() as db:
+                    if last_span is None:
+                        places = ranking.page(db, wanted, backlog)
+                    else:
+                        places = ranking.among(db, wanted, _finished_after(db, last_span))
+                    bill = self.stored_bill(db)
+                    found = [summaries.summarise(db, bill, place, wanted.calls) for place in places]
+                    last_span = appending.last_id(db, "spans")
+            else:
+                last_span = 0
+            yield from reversed(found)
+            time.sleep(interval)
+
+    def _full_id(self, db: sqlite3.Connection, start: str) -> str:
         if start in ("last", "latest"):
-            newest = _started_last(stores)
-            if not newest:
-                raise TraceNotFound(f"There is no trace in {names} yet. Run your application, or the demo.")
-            return newest[0][1]
+            # A coarse clock gives two traces one start. The id says which was stored second.
+            for (newest,) in db.execute(
+                "SELECT trace_id FROM traces ORDER BY start_ns DESC, id DESC LIMIT 1"
+            ):
+                return str(newest)
+            raise TraceNotFound(
+                f"There is no trace in {self._names()} yet. Run your application, or the demo."
+            )
         condition, parameters = schema.starting_with(start)
-        found = in_each(stores, f"SELECT trace_id FROM traces WHERE {condition} LIMIT 5", parameters)
+        found = db.execute(f"SELECT trace_id FROM traces WHERE {condition} LIMIT 5", parameters)
         ids: list[str] = sorted(trace_id for (trace_id,) in found if start)
         if not ids:
             raise TraceNotFound(
-                f"No trace in {names} has an id that starts with {start!r}. List them with: traces"
+                f"No trace in {self._names()} has an id that starts with {start!r}. List them with: traces"
             )
         if len(ids) > 1:
             raise TraceNotFound(
@@ -87,15 +165,11 @@ class Lens(Ledger):
             )
         return ids[0]
 
-
-def _started_last(stores: Stores) -> list[ranking.Place]:
-    if len(stores) > 1:
-        return ranking.page(stores, ranking.matching(), 1)
-    # A coarse clock gives two traces one start. One store knows which came second.
-    return list(in_each(stores, "SELECT start_ns, trace_id FROM traces ORDER BY 1 DESC, id DESC LIMIT 1"))
+    def _names(self) -> str:
+        return " or ".join(self.paths)
 
 
-def _finished_after(stores: Stores, positions: Sequence[int]) -> set[str]:
-    """The traces whose root, or a span that continued a remote trace, was stored after these spans."""
+def _finished_after(db: sqlite3.Connection, last_span: int) -> set[str]:
+    """The traces whose root, or a span that continued a remote trace, was stored after that span."""
     query = f"SELECT trace_id FROM spans WHERE id > ? AND (parent_id IS NULL OR flags & {rows.REMOTE_PARENT})"
-    return {row[0] for store, last in zip(stores, positions) for row in store.execute(query, (last,))}
+    return {trace_id for (trace_id,) in db.execute(query, (last_span,))}

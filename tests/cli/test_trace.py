@@ -45,3 +45,12 @@ def test_html_writes_one_page_and_never_over_the_store(capsys):
 def test_a_cancelled_span_is_marked(capsys):
     store([span(1, attributes={"cancelled": True})])
     assert command(capsys, "trace", "last").rstrip().endswith("cancelled")
+
+
+def test_the_page_is_for_its_owner_only_even_over_an_older_file(capsys):
+    store([span(1)])
+    Path("old.html").touch()
+    Path("old.html").chmod(0o644)
+    for name in "new.html", "old.html":
+        command(capsys, "trace", "--html", name)
+        assert Path(name).stat().st_mode & 0o777 == 0o600

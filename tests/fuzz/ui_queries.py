@@ -17,6 +17,10 @@ SEEDS = [
     b"traces?search=web&status=error&order=slowest&min_duration=250ms&after=1:a&where.model=acme-1",
     b"cost?by=tenant_id,day,attributes.plan&sort=calls",
     b"cost.csv?by=model",
+    b"traces?order=cost&by_calls=1&where.score.helpful%3C=0.5&without.user_id=x&name=%C3%A9",
+    b"stats?by=model,service.version,score.tone&since=2026-03-02+10:00&name=llm_call&where.size%3E=3",
+    b"sessions?after=1:a/s&where.tenant_id%21%3D=north",
+    b"session?id=s",
     b"trace?id=00000003",
     b"optimizer?trace=last&span=11",
 ]

@@ -37,7 +37,7 @@ class Story:
     """Spans and calls at chosen times, in milliseconds after START_NS."""
 
     def __init__(self):
-        self.spans, self.calls = [], []
+        self.spans, self.calls, self.scores = [], [], []
         self._ids = itertools.count(1)
 
     def span(self, name, under, at, length, attributes=None, **fields):
@@ -69,6 +69,8 @@ class Story:
     def store(self, folder, drops=None):
         """Write ``lens.db`` and ``prices.json``, and open them. acme-1 costs $2 in and $10 out."""
         path = stores.store(self.spans, self.calls, folder / "lens.db", drops)
+        with contextlib.closing(stores.backend(path)) as writer:
+            writer.write_scores(self.scores)
         return ct.Lens(path, prices=stores.price_file(path=folder / "prices.json"))
 
 

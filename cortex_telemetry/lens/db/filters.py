@@ -1,86 +1,140 @@
-"""Turn what the user asks for into SQL conditions. Users' text only ever travels as a parameter."""
+"""The conditions that filters and searches put on spans and traces. Users' text travels as a parameter."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
-from .conditions import ALWAYS, LEDGER_FIELDS, Sql, attribute_key, checked_text, joined
-from .rows import as_text, to_json
+from ...redaction.identifiers import stored_forms
+from . import conditions
+from .conditions import RESOURCE, SCORE, Filter, Sql, Where, attribute_key, checked_text, compare, joined
+from .rows import caseless, to_json
 
-__all__ = ["ALWAYS", "LEDGER_FIELDS", "Sql", "checked_text", "joined"]
-
+NAME_FIELDS = ("name", "span_name")
 # How the JSON of a value that is no string starts.
 _NOT_TEXT = re.compile(r"[-0-9[{]|true|false")
 
 
-def ledger_value(field: str) -> Sql:
-    """The value of a field or an attribute in a row of ``usage``."""
-    return Sql(field) if field in LEDGER_FIELDS else _attribute(attribute_key(field))
+def span_attribute(key: str) -> Sql:
+    """A look for the key in the JSON spares most rows the call into Python."""
+    text = "CASE WHEN instr(spans.attributes, ?) THEN attribute(spans.attributes, ?) END"
+    return Sql(text, (f"{to_json(key)}:", key))
 
 
-def calls_where(where: Mapping[str, Any]) -> Sql:
-    """A condition on ``usage``. None matches the calls that lack the field."""
-    return joined("AND", [_call_has(field, as_text(value)) for field, value in where.items()])
+def span_value(field: str) -> Sql:
+    """The value of a field in a row of ``spans``. A bare name is its attribute, or else its writer's."""
+    if field in NAME_FIELDS:
+        return Sql("spans.name")
+    if field == "trace_id":
+        return Sql("spans.trace_id")
+    own = span_attribute(attribute_key(field))
+    if field.startswith(SCORE):
+        return _as_a_call(conditions.call_value(field), "spans")
+    key = resource_key(field)
+    if key is None:
+        return own
+    writers = "(SELECT attribute(resources.attributes, ?) FROM resources WHERE resources.id = spans.resource)"
+    if field.startswith(RESOURCE):
+        return Sql(writers, (key,))
+    return Sql(f"coalesce({own.text}, {writers})", (*own.parameters, key))
 
 
-def traces_where(where: Mapping[str, Any]) -> Sql:
-    """A condition on ``traces``: each value is on one of its spans, or on one of its calls."""
-    return joined("AND", [_trace_has(field, as_text(value)) for field, value in where.items()])
+def span_matches(wanted: Filter) -> Sql:
+    if wanted.field.startswith(SCORE):
+        return _as_a_call(conditions.call_matches(wanted), "spans")
+    return compare(span_value(wanted.field), wanted)
 
 
-def traces_named(fragment: str) -> Sql:
-    return _any("spans", _contains("name", fragment))
+def is_step(name: str) -> Sql:
+    """A condition on ``spans``. A bridged span keeps its own name, and has ours in the attribute ``step``."""
+    return Sql("(spans.name = ? OR instr(spans.attributes, ?))", (name, f'"step":{to_json(name)}'))
+
+
+def resource_key(field: str) -> str | None:
+    """The resource attribute that a field may stand for."""
+    if field in conditions.LEDGER_FIELDS or field.startswith(SCORE) or attribute_key(field) != field:
+        return None
+    return field.removeprefix(RESOURCE)
+
+
+def resources_matching(wanted: Filter) -> Sql:
+    """A query for the ids of the writers that pass a filter."""
+    key = resource_key(wanted.field)
+    passes = Sql("0") if key is None else compare(Sql("attribute(resources.attributes, ?)", (key,)), wanted)
+    return Sql(f"SELECT id FROM resources WHERE {passes.text}", passes.parameters)
+
+
+def traces_where(where: Where) -> Sql:
+    """A condition on ``traces``: each value is on one of its spans or calls, and for != on none."""
+    return joined("AND", list(map(_trace_matches, conditions.filters_of(where))))
+
+
+def asks_for_absence(wanted: Filter) -> bool:
+    return wanted.operator == ("=" if wanted.value is None else "!=")
+
+
+def calls_bearing(wanted: Filter) -> Sql:
+    """A condition on ``usage``: the calls that make their trace pass a filter."""
+    fields = ["model", "requested_model"] if wanted.field == "model" else [wanted.field]
+    return joined("OR", [conditions.call_matches(wanted._replace(field=field)) for field in fields])
+
+
+def traces_calling(calls: Sql) -> Sql:
+    """A condition on ``traces``: one of its calls passes ``calls``."""
+    # The + keeps SQLite on the index of trace ids, whatever other index the condition could use.
+    text = f"EXISTS (SELECT 1 FROM usage WHERE usage.trace_id = traces.trace_id AND +({calls.text}))"
+    return Sql(text, calls.parameters)
+
+
+def traces_with_span(spans: Sql) -> Sql:
+    text = f"EXISTS (SELECT 1 FROM spans WHERE spans.trace = traces.id AND ({spans.text}))"
+    return Sql(text, spans.parameters)
 
 
 def traces_mentioning(fragment: str) -> Sql:
     escaped = to_json(fragment)[1:-1]
-    in_span = [_contains("name", fragment), _contains("attributes", escaped), _contains("details", escaped)]
+    in_span = [contains("name", fragment), contains("attributes", escaped), contains("details", escaped)]
+    name, space, subject = escaped.partition(" ")
+    if space:  # A waterfall's label, such as "llm_call gpt-4o".
+        in_span.append(joined("AND", [contains("name", name), contains("attributes", f'"{subject}')]))
     starts_id = Sql("instr(trace_id, ?) = 1", (fragment.lower(),))
-    return joined("OR", [starts_id, _any("spans", joined("OR", in_span))])
+    return joined("OR", [starts_id, traces_with_span(joined("OR", in_span))])
 
 
-def _call_has(field: str, value: str | None) -> Sql:
-    expression = ledger_value(field)
-    return Sql(f"{expression.text} IS ?", (*expression.parameters, value and checked_text(value)))
+def contains(column: str, fragment: str) -> Sql:
+    """Ignoring case. SQLite's own lower() knows only ASCII, so other text needs the function ``caseless``."""
+    if checked_text(fragment).isascii():
+        return Sql(f"instr(lower({column}), ?)", (fragment.lower(),))
+    return Sql(f"instr(caseless({column}), ?)", (caseless(fragment),))
 
 
-def calls_bearing(field: str, value: str | None) -> Sql:
-    """A condition on ``usage``: the calls that give their trace this value, or with None any value."""
-    if value is None:
-        return _is_set(ledger_value(field))
-    fields = [field, "requested_model"] if field == "model" else [field]
-    return joined("OR", [_call_has(each, value) for each in fields])
+def _trace_matches(wanted: Filter) -> Sql:
+    if wanted.field.startswith(SCORE):
+        return _as_a_call(conditions.call_matches(wanted), "traces")
+    if wanted.field == "trace_id":
+        return compare(Sql("traces.trace_id"), wanted)
+    if asks_for_absence(wanted):
+        present = _trace_matches(wanted._replace(operator="!=" if wanted.value is None else "="))
+        return Sql(f"NOT ({present.text})", present.parameters)
+    writers = resources_matching(wanted)
+    on_span = [Sql(f"spans.resource IN ({writers.text})", writers.parameters)]
+    if wanted.field in NAME_FIELDS:
+        on_span.append(span_matches(wanted))
+    if not wanted.field.startswith(RESOURCE):
+        on_span.append(_span_has(attribute_key(wanted.field), wanted))
+    return joined("OR", [traces_with_span(joined("OR", on_span)), traces_calling(calls_bearing(wanted))])
 
 
-def _trace_has(field: str, value: str | None) -> Sql:
-    key = attribute_key(field)
-    on_span = _is_set(_attribute(key)) if value is None else _span_has(key, value)
-    found = joined("OR", [_any("spans", on_span), _any("usage", calls_bearing(field, value))])
-    return Sql(f"NOT ({found.text})", found.parameters) if value is None else found
+def _span_has(key: str, wanted: Filter) -> Sql:
+    passes = compare(span_attribute(key), wanted)
+    if wanted.operator != "=" or wanted.value is None:
+        return passes
+    spellings = [*map(to_json, stored_forms(wanted.value))]
+    spellings += [wanted.value] if _NOT_TEXT.match(wanted.value) else []
+    written = [Sql("instr(spans.attributes, ?)", (f"{to_json(key)}:{each}",)) for each in spellings]
+    return joined("AND", [joined("OR", written), passes])
 
 
-def _span_has(key: str, value: str) -> Sql:
-    """A test for the key and value as JSON spells them spares nearly every row the call into Python."""
-    spellings = [to_json(value), value] if _NOT_TEXT.match(value) else [to_json(value)]
-    written = joined("OR", [Sql("instr(attributes, ?)", (f"{to_json(key)}:{each}",)) for each in spellings])
-    return joined("AND", [written, Sql("attribute(attributes, ?) = ?", (key, value))])
-
-
-def _attribute(key: str) -> Sql:
-    return Sql("attribute(attributes, ?)", (key,))
-
-
-def _is_set(value: Sql) -> Sql:
-    return Sql(f"{value.text} IS NOT NULL", value.parameters)
-
-
-def _any(table: str, condition: Sql) -> Sql:
-    belongs = "spans.trace = traces.id" if table == "spans" else "usage.trace_id = traces.trace_id"
-    return Sql(f"EXISTS (SELECT 1 FROM {table} WHERE {belongs} AND ({condition.text}))", condition.parameters)
-
-
-def _contains(column: str, fragment: str) -> Sql:
-    """Ignoring the case of ASCII letters."""
-    return Sql(f"instr(lower({column}), lower(?))", (checked_text(fragment),))
+def _as_a_call(expression: Sql, table: str) -> Sql:
+    """An expression on ``usage`` that reads only the trace id, for a row of another table."""
+    text = f"(SELECT {expression.text} FROM (SELECT {table}.trace_id AS trace_id) AS usage)"
+    return Sql(text, expression.parameters)

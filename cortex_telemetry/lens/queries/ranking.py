@@ -1,48 +1,49 @@
-"""Choose a page of traces from one store or several: which traces match, and in what order."""
+"""Choose a page of traces: which traces match, and in what order."""
 
 from __future__ import annotations
 
+import heapq
 import re
 import sqlite3
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from ...config.settings import did_you_mean
 from .. import times
-from ..db import appending, filters, schema
-from ..db.filters import Sql
-from ..db.rows import as_text
+from ..db import conditions, filters, schema
+from ..db.conditions import Filter, Sql, Where, joined, marks
 from ..errors import QueryError
-from ..times import When
-from . import merging
-from .merging import Stores
+from ..times import EARLIEST_NS, LATEST_NS, When
+from . import candidates, costs
+from .candidates import Period, Source, within
+from .costs import Bill
 
-# By order, what it sorts on, largest first.
-ORDERS = {"newest": "start_ns", "slowest": "end_ns - start_ns"}
+# By order, the figure that it sorts on, largest first. The cost is not stored, so it has no SQL.
+ORDERS = {"newest": "start_ns", "slowest": "end_ns - start_ns", "cost": ""}
 STATUSES = {"ok": "error_count = 0", "error": "error_count > 0"}
-# Looking one trace up in every store costs about as much as passing this many in the search for shared ones.
-_LOOKUP_COST = 16
-_FIRST_WINDOW = 64
+# A source with fewer candidates than this is read whole, in any order.
+_FEW = 2000
+_BATCH = 128
 
-Place = tuple[int, str]  # what the order sorts on, and the trace's id
+Place = tuple[int, str]  # the figure that the order sorts on, and the trace's id
 
 
 class Wanted(NamedTuple):
-    """Conditions on ``traces``, kept apart by how they apply to a trace that lies in several stores."""
+    """The traces that were asked for. ``conditions`` decide; the fields after it help to find them."""
 
-    period: tuple[int, int]
-    whole: list[Sql]  # on its start, its end and whether it failed
-    somewhere: list[Sql]  # each must hold in one of the stores
-    everywhere: list[Sql]  # each must hold in all that have the trace
-    calls: list[Sql]  # on usage: the calls that bear on those two
+    conditions: list[Sql]  # on ``traces``
+    period: Period
+    filters: list[Filter]
+    name: str | None
+    status: str | None
+    lengths: Period | None
+    calls: Sql | None  # on ``usage``, where the period and the filters choose calls
+    in_session: bool = False
 
-
-class _Page(NamedTuple):
-    wanted: Wanted
-    rank: str
-    limit: int | None
+    def narrowed(self, condition: Sql) -> Wanted:
+        return self._replace(conditions=[condition, *self.conditions])
 
 
 def matching(
@@ -55,129 +56,174 @@ def matching(
     min_duration: str | float | timedelta | None = None,
     max_duration: str | float | timedelta | None = None,
     model: str | None = None,
-    where: Mapping[str, Any] | None = None,
+    where: Where = None,
     search: str | None = None,
+    by_calls: bool = False,
     **fields: Any,
 ) -> Wanted:
     for field in fields:
-        if field not in filters.LEDGER_FIELDS:
-            hint = did_you_mean(field, [*(matching.__kwdefaults__ or ()), *filters.LEDGER_FIELDS])
+        if field not in conditions.LEDGER_FIELDS:
+            hint = did_you_mean(field, [*(matching.__kwdefaults__ or ()), *conditions.LEDGER_FIELDS])
             raise QueryError(
                 f"There is no filter {field!r}.{hint} For an attribute, use where={{{field!r}: ...}}."
             )
     period = times.window(since, until, tz)
-    whole = [] if since is None and until is None else [_starting_in(period)]
-    if status is not None:
-        whole.append(Sql(_one_of(STATUSES, status, "status")))
-    for comparison, length in ((">=", min_duration), ("<=", max_duration)):
-        if length is not None:
-            whole.append(Sql(f"end_ns - start_ns {comparison} ?", (times.duration_ns(length),)))
-    somewhere = [filters.traces_named(name)] if name else []
-    everywhere: list[Sql] = []
-    calls = []
-    for field, value in [*([("model", model)] if model else []), *{**(where or {}), **fields}.items()]:
-        (everywhere if value is None else somewhere).append(filters.traces_where({field: value}))
-        calls.append(filters.calls_bearing(field, as_text(value)))
+    chosen = conditions.filters_of(where) + conditions.filters_of(
+        {**fields, "model": model} if model else fields
+    )
+    tests = [] if status is None else [Sql(_one_of(STATUSES, status, "status"))]
+    lengths = calls = None
+    if min_duration is not None or max_duration is not None:
+        longest = LATEST_NS if max_duration is None else times.duration_ns(max_duration)
+        lengths = times.duration_ns(min_duration or 0), longest
+        tests.append(Sql("end_ns - start_ns BETWEEN ? AND ?", lengths))
+    if by_calls:
+        calls = joined("AND", [within("time_ns", period), conditions.calls_where(chosen)])
+        tests.append(filters.traces_calling(calls))
+        period, chosen = (EARLIEST_NS, LATEST_NS), []
+    elif since is not None or until is not None:
+        tests.append(within("start_ns", period))
+    tests.append(filters.traces_where(chosen))
+    if name:
+        tests.append(filters.traces_with_span(filters.contains("name", name)))
     if search:
-        somewhere.append(filters.traces_mentioning(search))
-    return Wanted(period, whole, somewhere, everywhere, calls)
+        tests.append(filters.traces_mentioning(search))
+    return Wanted(tests, period, chosen, name, status, lengths, calls)
 
 
 def page(
-    stores: Stores, wanted: Wanted, limit: int | None, after: str | None = None, order: str = "newest"
+    db: sqlite3.Connection,
+    wanted: Wanted,
+    limit: int | None,
+    after: Place | None = None,
+    order: str = "newest",
 ) -> list[Place]:
+    """The newest or the slowest traces."""
     rank = _one_of(ORDERS, order, "order")
-    if limit is not None and not 0 <= limit <= times.LATEST_NS:
-        raise QueryError(f"The limit must be a number of traces, not {limit}.")
     start, end = wanted.period
     if after:
-        place = _place_of(after)
-        wanted = _narrowed(wanted, Sql(f"({rank}, trace_id) < (?, ?)", place))
-        if order == "newest" and place[0] < end:
-            end = place[0] + 1
-    asked = _Page(wanted, rank, limit)
-    if len(stores) == 1:
-        return _in_one(stores[0], asked)
-    found = _from_the_newest(stores, asked, (start, end), ends_early=order == "newest" and limit is not None)
-    if found is None:
-        strays = merging.stray_keys(stores, filters.joined("OR", wanted.calls)) if wanted.calls else ()
-        found = _joined(stores, asked, chain(merging.shared_keys(stores), strays))
-        rest = asked._replace(wanted=_narrowed(wanted, merging.NOT_JOINED))
-        found += [place for store in stores for place in _in_one(store, rest)]
-    return sorted(found, reverse=True)[:limit]
+        wanted = wanted.narrowed(Sql(f"{rank} <= ? AND ({rank}, trace_id) < (?, ?)", (after[0], *after)))
+        if order == "newest" and after[0] < end:
+            end = after[0] + 1
+    if schema.is_indexed(db):
+        longest = candidates.longest_trace_ns(db)
+        for first, last in _when_possible(db, wanted):
+            start, end = max(start, first - longest), min(end, last)
+        if start >= end:
+            return []
+        source = _best_source(db, wanted, (start, min(end + longest, LATEST_NS)), order)
+        if source is not None:
+            return _from_source(db, wanted, source, limit, order)
+    if order == "newest":
+        wanted = wanted.narrowed(within("start_ns", (start, end)))
+    return _select(db, "INDEXED BY traces_by_start" if order == "newest" else "", wanted, rank, limit)
 
 
-def among(stores: Stores, wanted: Wanted, trace_ids: Collection[str]) -> list[Place]:
-    """Those of these traces that match, newest first."""
-    found = _joined(stores, _Page(wanted, ORDERS["newest"], None), [schema.trace_keys(trace_ids)])
-    return [place for place in found if place[1] in trace_ids]
+def page_by_cost(
+    db: sqlite3.Connection, bill: Bill, wanted: Wanted, limit: int | None, after: Place | None
+) -> list[Place]:
+    """The costliest traces, in billionths of a dollar. Only a trace that could make the page is looked up."""
+    if limit == 0:
+        return []
+    start, end = wanted.period
+    calls = wanted.calls or costs.within((start, min(end + candidates.longest_trace_ns(db), LATEST_NS)))
+    sums = bill.spend_by(["trace_id"], condition=calls)
+    places = ((int(amount.cost_usd.scaleb(9)), trace_id) for (trace_id,), amount in sums if trace_id)
+    best: list[Place] = []
+    for batch in _batches(place for place in places if after is None or place < after):
+        hopeful = [place for place in batch if len(best) != limit or place > best[-1]]
+        passed = {trace_id for _, trace_id in among(db, wanted, [trace_id for _, trace_id in hopeful])}
+        best += [place for place in hopeful if place[1] in passed]
+        best = best if limit is None else heapq.nlargest(limit, best)
+    if not wanted.calls and (len(best) != limit or best[-1][0] == 0):
+        calling = filters.traces_calling(calls)
+        free = wanted.narrowed(Sql(f"NOT {calling.text}", calling.parameters))
+        best += _select(db, "", free.narrowed(Sql("(0, trace_id) < (?, ?)", after or (1, ""))), "0", limit)
+    return sorted(best, reverse=True)[:limit]
+
+
+def among(
+    db: sqlite3.Connection, wanted: Wanted, trace_ids: Collection[str], order: str = "newest"
+) -> list[Place]:
+    """Those of these traces that match, in order."""
+    found = []
+    for batch in _batches(set(trace_ids)):
+        keyed = Sql(f"{schema.TRACE_KEY} IN ({marks(batch)})", tuple(schema.trace_keys(batch)))
+        places = _select(db, "INDEXED BY traces_by_key", wanted.narrowed(keyed), ORDERS[order], None)
+        found += [place for place in places if place[1] in batch]
+    return sorted(found, reverse=True)
+
+
+def checked_limit(limit: int | None) -> int | None:
+    if limit is not None and not 0 <= limit <= LATEST_NS:
+        raise QueryError(f"The limit must be a number of rows, not {limit}.")
+    return limit
 
 
 def cursor_of(place: Place) -> str:
     return f"{place[0]}:{place[1]}"
 
 
-def _place_of(cursor: str) -> Place:
+def place_of(cursor: str) -> Place:
     parts = re.fullmatch(r"([0-9]{1,19}):([0-9a-f]+)", cursor)
-    if not parts or int(parts[1]) > times.LATEST_NS:
-        raise QueryError(f"{cursor!r} is no cursor. Take it from the last trace of the page before.")
+    if not parts or int(parts[1]) > LATEST_NS:
+        raise QueryError(f"{cursor!r} is no cursor. Take it from the last row of the page before.")
     return int(parts[1]), parts[2]
 
 
-def _from_the_newest(
-    stores: Stores, asked: _Page, period: tuple[int, int], ends_early: bool
-) -> list[Place] | None:
-    """The page, by looking up the period's traces from the newest. None where that would cost too much."""
-    budget = sum(appending.last_id(store, "traces") for store in stores) // (_LOOKUP_COST * len(stores))
-    size = _FIRST_WINDOW if ends_early else budget
-    inside = _starting_in(period).text
-    first_left_out = f"SELECT start_ns FROM traces WHERE {inside} ORDER BY 1 DESC LIMIT 1 OFFSET ?"
-    start, end = period
-    found: list[Place] = []
-    while 0 < size <= budget:
-        left_out = merging.in_each(stores, first_left_out, (start, end, size))
-        if left_out and not ends_early:
+def _when_possible(db: sqlite3.Connection, wanted: Wanted) -> list[Period]:
+    named = [candidates.when_named(db, wanted.name)] if wanted.name else []
+    return named + [candidates.when_filter_holds(db, each) for each in wanted.filters]
+
+
+def _best_source(db: sqlite3.Connection, wanted: Wanted, period: Period, order: str) -> Source | None:
+    """A source that has few candidates, or else the one with the fewest for each hour. None means a scan."""
+    sources = [candidates.of_filter(db, each, period) for each in wanted.filters]
+    if wanted.calls:
+        sources.append(candidates.of_calls(db, wanted.calls))
+    if wanted.status == "error":
+        sources.append(candidates.of_failures(db, period))
+    if wanted.lengths:
+        sources.append(candidates.of_lengths(db, *wanted.lengths))
+    if wanted.in_session:
+        sources.append(candidates.of_sessions(db, period))
+    best, reached = None, candidates.UNORDERED
+    for source in filter(None, sources):
+        head = list(islice(source, _FEW))
+        if len(head) < _FEW:
+            return iter(head)
+        if order == "newest" and head[-1][0] < reached:
+            best, reached = chain(head, source), head[-1][0]
+    return best
+
+
+def _from_source(
+    db: sqlite3.Connection, wanted: Wanted, source: Source, limit: int | None, order: str
+) -> list[Place]:
+    found: set[Place] = set()
+    for batch in _batches(source):
+        found.update(among(db, wanted, [trace_id for _, trace_id in batch], order))
+        # Every trace that the source has yet to list started at or before the batch's last entry.
+        if (
+            order == "newest"
+            and limit is not None
+            and sum(start > batch[-1][0] for start, _ in found) >= limit
+        ):
             break
-        window = (max(left_out)[0] + 1 if left_out else start, end)
-        keys = merging.in_each(stores, f"SELECT {schema.TRACE_KEY} FROM traces WHERE {inside}", window)
-        # A trace with a piece in the window may have started before it. A later window has that one.
-        within = asked._replace(wanted=_narrowed(asked.wanted, _starting_in(window)))
-        matches = _joined(stores, within, [[key for (key,) in keys]])
-        found += matches
-        if not left_out or len(found) >= (asked.limit or 0):
-            return found
-        if not matches:  # While they keep coming, the page will fill.
-            budget -= size
-        end, size = window[0], min(2 * size, budget)
-    return None
+    return sorted(found, reverse=True)[:limit]
 
 
-def _in_one(store: sqlite3.Connection, asked: _Page) -> list[Place]:
-    _, whole, somewhere, everywhere, _ = asked.wanted
-    return _select(store, "traces", [*whole, *somewhere, *everywhere], asked)
-
-
-def _joined(stores: Stores, asked: _Page, keys: Iterable[Collection[str]]) -> list[Place]:
-    _, whole, somewhere, everywhere, calls = asked.wanted
-    facts = [*(("max", each) for each in somewhere), *(("min", each) for each in everywhere)]
-    table = merging.join_traces(stores, keys, facts, strays=bool(calls))
-    return _select(stores[0], table, [*whole, *(Sql(f"fact_{n}") for n in range(len(facts)))], asked)
-
-
-def _select(store: sqlite3.Connection, table: str, conditions: list[Sql], asked: _Page) -> list[Place]:
-    condition = filters.joined("AND", conditions)
-    return store.execute(
-        f"SELECT {asked.rank}, trace_id FROM {table} WHERE {condition.text} ORDER BY 1 DESC, 2 DESC LIMIT ?",
-        (*condition.parameters, -1 if asked.limit is None else asked.limit),
+def _select(db: sqlite3.Connection, index: str, wanted: Wanted, rank: str, limit: int | None) -> list[Place]:
+    condition = joined("AND", wanted.conditions)
+    return db.execute(
+        f"SELECT {rank}, trace_id FROM traces {index} WHERE {condition.text} ORDER BY 1 DESC, 2 DESC LIMIT ?",
+        (*condition.parameters, -1 if limit is None else limit),
     ).fetchall()
 
 
-def _narrowed(wanted: Wanted, condition: Sql) -> Wanted:
-    return wanted._replace(whole=[condition, *wanted.whole])
-
-
-def _starting_in(period: tuple[int, int]) -> Sql:
-    return Sql("start_ns >= ? AND start_ns < ?", period)
+def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, _BATCH)), [])
 
 
 def _one_of(choices: Mapping[str, str], choice: str, what: str) -> str:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
-from ...records import SpanRecord
-from ..db.rows import REMOTE_PARENT
-from . import spend
+from ...context.scopes import ATTRIBUTION_FIELDS
+from ...records import Score, SpanRecord, thawed
+from ..db.rows import REMOTE_PARENT, as_text
+from . import scores, spend
 from .spend import NOTHING, Spend
+
+# By field, such as tenant_id, its distinct values. A batch may serve several tenants.
+Attribution = dict[str, list[str]]
+_MOST_VALUES = 20
 
 
 class TraceSpan(NamedTuple):
@@ -29,6 +35,14 @@ class TraceSpan(NamedTuple):
             return stated
         is_later_attempt = record.name == "generation_attempt" and record.attributes.get("attempt", 1) != 1
         return sum(event.name in ("retry", "assertion_retry") for event in record.events) + is_later_attempt
+
+    @property
+    def outcome(self) -> str | None:
+        """``rejected`` or ``cancelled``, for a step that neither failed nor succeeded."""
+        attributes = self.record.attributes
+        if attributes.get("approved") is False or attributes.get("status") == "rejected":
+            return "rejected"
+        return "cancelled" if attributes.get("cancelled") is True else None
 
     def to_dict(self, origin_ns: int) -> dict[str, Any]:
         record = self.record
@@ -66,7 +80,7 @@ class Trace:
         records: Sequence[SpanRecord],
         calls: Iterable[tuple[str | None, Spend]],
         prices: str,
-        dropped: Mapping[str, int],
+        judged: list[Score],
     ) -> None:
         own: dict[str | None, Spend] = {}
         stored = {record.span_id for record in records}
@@ -84,29 +98,44 @@ class Trace:
         self.error_count = sum(record.status == "error" for record in records)
         self.status = "error" if self.error_count else "ok"
         self.prices = prices
-        # By kind, what any process failed to store at about that time.
-        self.dropped = dict(dropped)
+        self.scores = judged
+        self.attribution = attribution_of(span.record.attributes for span in self.spans)
+        # By kind, the records that any process failed to store at about that time.
+        self.dropped: dict[str, int] = {}
+
+    def subtree(self, span_id: str) -> list[TraceSpan]:
+        """A span and its descendants."""
+        place = next(place for place, span in enumerate(self.spans) if span.record.span_id == span_id)
+        top = self.spans[place]
+        return [top, *takewhile(lambda span: span.depth > top.depth, self.spans[place + 1 :])]
 
     def to_dict(self) -> dict[str, Any]:
-        caveats = {"unplaced": self.unplaced.calls and self.unplaced.to_dict(), "dropped": self.dropped}
+        extras = {
+            "scores": list(map(scores.to_dict, self.scores)),
+            "unplaced": self.unplaced.calls and self.unplaced.to_dict(),
+            "dropped": self.dropped,
+        }
         return {
             "trace_id": self.trace_id,
             "spans": [span.to_dict(self.start_ns) for span in self.spans],
-            **{name: caveat for name, caveat in caveats.items() if caveat},
+            **{name: extra for name, extra in extras.items() if extra},
         }
 
     def __repr__(self) -> str:
         return f"<Trace {self.trace_id} {self.name!r}, {len(self.spans)} spans>"
 
-    def __str__(self) -> str:
-        from ..views.waterfall import render
 
-        return render(self)
-
-    def _repr_html_(self) -> str:
-        from ..web.page import notebook_html
-
-        return notebook_html(self)
+def attribution_of(sources: Iterable[Mapping[str, Any]], found: Attribution | None = None) -> Attribution:
+    """Add the attribution among spans' attributes, or calls' contexts, to ``found``."""
+    found = {} if found is None else found
+    for source in sources:
+        for field in ATTRIBUTION_FIELDS:
+            if (given := source.get(field)) is not None:
+                values = found.setdefault(field, [])
+                if given not in values and len(values) < _MOST_VALUES:
+                    text = as_text(thawed(given)) or ""
+                    values += [] if text in values else [text]
+    return found
 
 
 def rank_as_root(parent_id: str | None, start_ns: int, end_ns: int) -> tuple[bool, int, int]:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from ...context.scopes import ATTRIBUTION_FIELDS
-from ...records import SpanRecord
+from ...records import Score, SpanRecord
 from ...redaction.credentials import printable
 from .. import times
 from ..db.rows import as_text
+from ..queries import scores
 from ..queries.spend import Spend, describe_drops
+from ..queries.tree import Attribution, Trace, TraceSpan
 from ..wording import clipped, counted, duration, padded, paint, width_of
-
-if TYPE_CHECKING:
-    from ..queries.tree import Trace, TraceSpan
 
 # Deeper spans show their depth as a number, so that a line stays short.
 _MAX_INDENT = 12
@@ -87,18 +86,28 @@ def _heading(trace: Trace, colour: bool) -> list[str]:
     ]
     if trace.error_count:
         facts.append(paint(counted(trace.error_count, "error"), "red", colour))
-    attributes = trace.spans[0].record.attributes
-    who = [f"{name}={as_text(attributes[name])}" for name in ATTRIBUTION_FIELDS if name in attributes]
     heading = [paint(f"trace {printable(trace.trace_id)}", "bold", colour), "  ".join(facts)]
-    if who:
-        heading.append("  ".join(clipped(field, _MAX_LABEL) for field in who))
+    heading += describe_attribution(trace.attribution)
     spend = trace.spend
     if spend.calls:
         heading.append(
             f"{counted(spend.calls, 'model call')}  {spend.tokens_in:,} tokens in  {spend.tokens_out:,} out  "
             f"{spend.describe_cost()}  (prices {printable(trace.prices)})"
         )
-    return heading
+    return heading + score_lines(trace.scores)
+
+
+def describe_attribution(attribution: Attribution) -> list[str]:
+    """One line, or none if there is no attribution."""
+    fields = [clipped(f"{name}={','.join(values)}", _MAX_LABEL) for name, values in attribution.items()]
+    return ["  ".join(fields)] if fields else []
+
+
+def score_lines(judged: Iterable[Score]) -> list[str]:
+    return [
+        printable(f"score {score.name}={scores.shown(score.value)}  {score.comment or ''}".rstrip())
+        for score in judged
+    ]
 
 
 def _branches(spans: list[TraceSpan]) -> list[str]:
@@ -147,10 +156,8 @@ def _marks(span: TraceSpan, colour: bool) -> list[str]:
     warnings = span.total.caveats()
     if span.retries:
         warnings.append("retry" if span.retries == 1 else f"{span.retries} retries")
-    if record.name == "tool_execution" and record.attributes.get("approved") is False:
-        warnings.append("rejected")
-    if record.attributes.get("cancelled") is True:
-        warnings.append("cancelled")
+    if span.outcome:
+        warnings.append(span.outcome)
     cut = {
         "attribute": record.dropped_attributes,
         "event": record.dropped_events,

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import json
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..db.rows import as_text
 from ..errors import TraceNotFound
-from ..queries import merging
+from ..queries.tree import Trace, TraceSpan
+from ..store import Lens
 from ..times import window
-from .shapes import drop_notice, milliseconds
-
-if TYPE_CHECKING:
-    from ..queries.tree import Trace, TraceSpan
-    from ..store import Lens
+from ..views.shapes import drop_notice, milliseconds
 
 MOST_RUNS = 200
 
@@ -25,8 +21,8 @@ _RUNS = """
 
 
 def runs(lens: Lens, since: str | None, until: str | None) -> dict[str, Any]:
-    with merging.reading(lens.paths) as stores:
-        rows = sorted(merging.in_each(stores, _RUNS, (*window(since, until), MOST_RUNS + 1)), reverse=True)
+    with lens.reading(["spans"]) as db:
+        rows = db.execute(_RUNS, (*window(since, until), MOST_RUNS + 1)).fetchall()
     listed = [
         _heading(trace_id, span_id, start_ns, end_ns, status, json.loads(attributes))
         for start_ns, trace_id, span_id, end_ns, status, attributes in rows[:MOST_RUNS]
@@ -43,6 +39,7 @@ def run(trace: Trace, span_id: str | None) -> dict[str, Any]:
     )
     rounds = [span.record for span in inside if span.record.name == "optimizer_round"]
     candidates = [span.record for span in inside if span.record.name == "optimizer_candidate"]
+    candidates.sort(key=lambda each: each.start_ns)  # Rounds may overlap.
     numbers = {
         each.span_id: _number(each.attributes.get("round")) or place for place, each in enumerate(rounds, 1)
     }
@@ -54,6 +51,18 @@ def run(trace: Trace, span_id: str | None) -> dict[str, Any]:
     ids = [as_text(each.attributes.get("candidate", each.span_id)) for each in candidates]
     # A candidate that was scored again is judged by its latest scores.
     latest = dict(zip(ids, candidates))
+    tries: dict[bool, list[dict[str, Any]]] = {True: [], False: []}
+    for each, candidate, own in zip(candidates, ids, scores):
+        tries[each is latest[candidate]].append(
+            {
+                "id": candidate,
+                "span_id": each.span_id,
+                "round": numbers.get(each.parent_id or ""),
+                "scores": [_number(own.get(name)) for name in objectives],
+                "on_front": candidate in front,
+                "selected": candidate == heading["selected"],
+            }
+        )
     return {
         **heading,
         "status_message": record.status_message,
@@ -69,33 +78,20 @@ def run(trace: Trace, span_id: str | None) -> dict[str, Any]:
             }
             for each, best in zip(rounds, bests)
         ],
-        "candidates": [
-            {
-                "id": candidate,
-                "span_id": each.span_id,
-                "round": numbers.get(each.parent_id or ""),
-                "scores": [_number(own.get(name)) for name in objectives],
-                "on_front": candidate in front and each is latest[candidate],
-                "selected": candidate == heading["selected"] and each is latest[candidate],
-            }
-            for each, candidate, own in zip(candidates, ids, scores)
-        ],
+        "candidates": tries[True],
+        "superseded": tries[False],
     }
 
 
 def _spans_of_run(trace: Trace, span_id: str | None) -> tuple[TraceSpan, list[TraceSpan]]:
     """The run's span and its descendants, but for those of a run inside it."""
-    places = [
-        place
-        for place, span in enumerate(trace.spans)
-        if span.record.name == "optimizer_run" and span_id in (None, span.record.span_id)
-    ]
-    if not places:
+    found = [span.record.span_id for span in trace.spans if span.record.name == "optimizer_run"]
+    if not found or span_id not in (None, *found):
         raise TraceNotFound(f"The trace {trace.trace_id} holds no such optimizer run.")
-    top, *later = trace.spans[places[0] :]
+    top, *descendants = trace.subtree(span_id or found[0])
     inside = []
     inner_run = None
-    for span in takewhile(lambda each: each.depth > top.depth, later):
+    for span in descendants:
         if inner_run is None or span.depth <= inner_run.depth:
             inner_run = span if span.record.name == "optimizer_run" else None
             inside.append(span)

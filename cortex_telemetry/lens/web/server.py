@@ -10,24 +10,27 @@ import socketserver
 import sys
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import parse_qsl
 
 from ..errors import QueryError, StoreError, TraceNotFound
-from . import assets
+from ..store import Lens
+from ..views import assets
+from ..views.page import BASE_POLICY
 from .api import ENDPOINTS
-from .page import BASE_POLICY
 from .visitors import can_tell_accounts, is_another_account
-
-if TYPE_CHECKING:
-    from ..store import Lens
 
 LOOPBACK = "127.0.0.1"
 
 # Another site can point its own name at 127.0.0.1, but the browser then sends that name as the Host.
 # Any port is good, so that an SSH tunnel may use another.
 _OUR_HOST = re.compile(r"(?:127\.0\.0\.1|localhost|\[::1\])(?::\d+)?", re.IGNORECASE)
-_MEDIA_TYPES = {**assets.MEDIA_TYPES, "csv": "text/csv", "json": "application/json"}
+_MEDIA_TYPES = {
+    **assets.MEDIA_TYPES,
+    "csv": "text/csv",
+    "xlsx": "application/octet-stream",
+    "json": "application/json",
+}
 _HEADERS = {
     "Content-Security-Policy": (
         f"{BASE_POLICY}; frame-ancestors 'none'; "
@@ -81,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
                 HTTPStatus.FORBIDDEN, "Only the account that started this server can read through it."
             )
         else:
-            self._answer(path.removeprefix("api/"), dict(parse_qsl(query)))
+            self._answer(path.removeprefix("api/"), dict(parse_qsl(query, keep_blank_values=True)))
 
     do_HEAD = do_GET
 
@@ -114,7 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
             )
             raise
         else:
-            if isinstance(answer, str):
+            if isinstance(answer, (str, bytes)):
                 self._send(HTTPStatus.OK, name.rpartition(".")[2], answer)
             else:
                 self._send(HTTPStatus.OK, "json", json.dumps(answer, separators=(",", ":")))
@@ -122,8 +125,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _refuse(self, status: HTTPStatus, reason: str) -> None:
         self._send(status, "json", json.dumps({"error": reason}))
 
-    def _send(self, status: HTTPStatus, extension: str, text: str) -> None:
-        body = text.encode()
+    def _send(self, status: HTTPStatus, extension: str, content: str | bytes) -> None:
+        body = content.encode() if isinstance(content, str) else content
         self.send_response(status)
         self.send_header("Content-Type", f"{_MEDIA_TYPES[extension]}; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))

@@ -8,18 +8,17 @@ from hypothesis import strategies as st
 
 import cortex_telemetry as ct
 from cortex_telemetry.lens.queries.spend import Spend
-from cortex_telemetry.lens.queries.tree import Trace
+from cortex_telemetry.lens.store import ShownTrace
 from cortex_telemetry.lens.views.waterfall import render
 from cortex_telemetry.lens.wording import duration, width_of
 from tests.support.stores import HOSTILE_NAMES, call, price_file, span, span_id, store
 
 
 def trace_of(*spans, calls=()):
-    return Trace(spans, calls, "test-1", {})
+    return ShownTrace(spans, calls, "test-1", [])
 
 
 def test_a_trace_whose_top_span_never_arrives_is_listed_once_and_shown_whole():
-    """B42: all 3 spans, with their full cost, and the gap is marked."""
     spans = [span(3, 2), span(2, 1), span(1, 99)]
     lens = ct.Lens(store(spans, [call(on=2), call(10_000, on=3)]), prices=price_file())
     [summary] = lens.traces()

@@ -43,7 +43,7 @@ def test_the_buckets_add_up_to_the_totals_in_any_period(sample, period):
 def test_a_period_with_nothing_in_it_has_empty_buckets(sample, period):
     assert {each["calls"] for each in ask(sample, "spend", **period)["buckets"]} == {0}
     assert ask(sample, "activity", **period)["total"] == {"traces": 0, "failed": 0, "spans": 0}
-    assert ask(sample, "tools", **period) == {"tools": []}
+    assert ask(sample, "tools", **period)["rows"] == []
 
 
 def test_percentiles_are_of_all_traces_and_right_to_three_digits(tmp_path):
@@ -121,7 +121,6 @@ def test_a_real_optimizer_run_reads_back_without_the_run_inside_it():
     assert [
         (each["id"], each["round"], each["scores"], each["on_front"]) for each in shown["candidates"]
     ] == [
-        ("a", 1, [0.9, 1], False),
         ("b", 1, [0.5, None], False),
         ("a", 2, [0.7, 2], True),
     ]

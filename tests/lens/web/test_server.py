@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from cortex_telemetry.lens.web import api, assets, visitors
+from cortex_telemetry.lens.views import assets
+from cortex_telemetry.lens.web import api, visitors
 from tests.support.browsing import Story, serving, trace_id
 from tests.support.processes import run_script
 
@@ -17,7 +18,7 @@ def get(url, path, host=None, method="GET"):
     try:
         connection.request(method, path, headers={} if host is None else {"Host": host})
         reply = connection.getresponse()
-        return reply.status, reply.headers, reply.read().decode()
+        return reply.status, reply.headers, reply.read().decode(errors="replace")
     finally:
         connection.close()
 
@@ -96,8 +97,8 @@ def test_a_bad_query_is_told_its_fault(url, path, status, words):
 def test_no_request_changes_the_store(url, sample):
     with open(sample.paths[0], "rb") as file:
         before = file.read()
-        statuses = {get(url, f"/api/{name}?trace={trace_id(5)}")[0] for name in api.ENDPOINTS}
-        assert statuses == {200}
+        statuses = {name: get(url, f"/api/{name}?trace={trace_id(5)}")[0] for name in api.ENDPOINTS}
+        assert statuses == {**dict.fromkeys(api.ENDPOINTS, 200), "session": 404}
         assert get(url, "/api/traces", method="POST")[0] == 501
         file.seek(0)
         assert file.read() == before

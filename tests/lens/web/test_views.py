@@ -1,6 +1,7 @@
 """The views of ``ui``, in Chromium."""
 
 import re
+import zipfile
 
 import pytest
 
@@ -26,7 +27,7 @@ def read_chart(page, label, steps):
 def test_from_the_overview_to_a_tenant_a_trace_a_span_the_bill_and_the_pareto_plot(page, url):
     page.goto(url)
     expect(figure(page, "Spend")).to_have_text(["$0.2020", "9 calls1 unpriced1 incomplete"])
-    expect(figure(page, "Tokens")).to_have_text(["68,000", "57,500 in · 10,500 out"])
+    expect(figure(page, "Tokens")).to_have_text(["≥ 68,000", "57,500 in · 10,500 out"])
     expect(figure(page, "Traces")).to_have_text(["5", "25 spans"])
     expect(figure(page, "With errors")).to_have_text(["20%", "1 trace"])
     expect(figure(page, "Latency, p50")).to_have_text(["2 s", "p95 4 s · p99 4 s"])
@@ -38,7 +39,7 @@ def test_from_the_overview_to_a_tenant_a_trace_a_span_the_bill_and_the_pareto_pl
     ]
     expect_rows(card(page, "Top tenants"), tenants)
     expect_rows(card(page, "Top models"), ["acme-1 8 $0.2020 1 incomplete", "mystery 1 unknown 1 unpriced"])
-    expect_rows(card(page, "Top tools"), ["web_search 2 1 200 ms", f"{MARKUP} 1 0 50 ms"])
+    expect_rows(card(page, "Top tools"), ["web_search 2 1 100 ms", f"{MARKUP} 1 0 50 ms"])
 
     page.get_by_role("link", name="north").click()
     expect(figure(page, "Spend")).to_have_text(["$0.0700", "3 calls"])
@@ -77,7 +78,7 @@ def test_from_the_overview_to_a_tenant_a_trace_a_span_the_bill_and_the_pareto_pl
     expect_rows(page, ["acme-1 100% 3 17,500 3,500 $0.0700"])
     page.get_by_label("Remove the filter tenant_id = north").click()
     expect(page.locator("tfoot")).to_have_text(
-        "Total 9 57,500 10,500 1 unpriced 1 incomplete $0.2020", use_inner_text=True
+        "Total 9 ≥ 57,500 ≥ 10,500 1 unpriced 1 incomplete $0.2020", use_inner_text=True
     )
 
     page.get_by_role("link", name="Optimizers").click()
@@ -122,11 +123,11 @@ def test_the_cost_explorer_groups_sorts_filters_and_downloads(page, url):
     expect_rows(page, ["acme-1 2026-03-02 100% 1 1,000 1,000 $0.0120"])
 
     page.get_by_role("link", name="2026-03-02").click()
-    expect_rows(page, ["acme-1 100% 1 1,000 1,000 $0.0120"])
-    expect(page.get_by_label("Until")).to_have_value("2026-03-02")
+    expect_rows(page, ["(none) 100% 1 1,000 1,000 $0.0120"])
+    expect(page.get_by_label("Until")).to_have_value("2026-03-03 00:00")
     page.get_by_label("Another field").fill("hour")
     page.keyboard.press("Enter")
-    expect_rows(page, ["acme-1 2026-03-02T12:00 100% 1 1,000 1,000 $0.0120"])
+    expect_rows(page, ["(none) 2026-03-02T12:00 100% 1 1,000 1,000 $0.0120"])
 
     page.goto(f"{url}#/cost?until=2026-03-02T13:00")
     page.get_by_role("link", name="Tokens in").click()
@@ -135,7 +136,10 @@ def test_the_cost_explorer_groups_sorts_filters_and_downloads(page, url):
     expect(page.locator("tbody td:first-child")).to_have_text(["north", "south", FORMULA])
     with page.expect_download() as download:
         page.get_by_role("link", name="Download CSV").click()
-    assert "'=1+1,1,1000,1000,0.012,0,0" in download.value.path().read_text().splitlines()
+    assert "\n'=1+1,1,1000,1000,0.012,0,0," in download.value.path().read_text().replace('"', "")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download XLSX").click()
+    assert zipfile.is_zipfile(download.value.path())
 
 
 def test_more_traces_load_a_page_at_a_time(page, tmp_path):
@@ -157,7 +161,7 @@ def test_an_empty_store_a_bad_date_and_a_stopped_server_each_say_what_to_do(page
         page.goto(address)
         expect(page.locator("main")).to_contain_text("The store is empty")
         expect(page.locator(".notice")).to_contain_text("7 spans")
-        for key, words in ("2", "No traces yet"), ("3", "No model calls"), ("4", "No optimizer runs"):
+        for key, words in ("2", "No traces yet"), ("3", "No model calls"), ("6", "No optimizer runs"):
             page.keyboard.press(key)
             expect(page.locator(".message")).to_contain_text(words)
     page.keyboard.press("1")
@@ -183,7 +187,9 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, url):
     expect(page.locator("body")).to_have_css("background-color", light)
 
 
-@pytest.mark.parametrize("path", ["", "traces", f"traces/{trace_id(4)}", "cost", f"optimizers/{trace_id(5)}"])
+@pytest.mark.parametrize(
+    "path", ["", "traces", f"traces/{trace_id(4)}", "cost", "stats", f"optimizers/{trace_id(5)}"]
+)
 def test_a_view_fits_a_phone_and_makes_no_element_of_a_name(page, url, path):
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(f"{url}#/{path}")

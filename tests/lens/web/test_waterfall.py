@@ -2,7 +2,7 @@
 
 import pytest
 
-from cortex_telemetry.lens.web.page import trace_page
+from cortex_telemetry.lens.views.page import trace_page
 from tests.support.browsing import FORMULA, MARKUP, Story, expect, figure, long_story, trace_id
 
 
@@ -72,7 +72,6 @@ def test_keys_move_fold_find_and_zoom(page, sample, tmp_path):
 
 
 def test_a_missing_parent_is_a_marked_gap_and_the_cost_is_whole(page, sample, tmp_path):
-    """B42: the spans show under a gap, with what they cost and what is not known."""
     open_file(page, sample.trace(trace_id(3)), tmp_path)
     summary = page.locator(".trace-summary")
     expect(figure(summary, "Spans")).to_have_text(["4", "1 missing"])

@@ -1,4 +1,4 @@
-// The address is the whole state of a view: #/path?query. The API takes the same query.
+// The address says what a view shows: #/path?query. The API takes the same query.
 
 export function here() {
   const [, path, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/);
@@ -16,6 +16,10 @@ export function href(path, query = {}) {
 
 export function spanHref({ trace_id, span_id }) {
   return href(`traces/${trace_id}`, { span: span_id });
+}
+
+export function sessionHref(id) {
+  return href(`sessions/${encodeURIComponent(id)}`);
 }
 
 /** The current view with some of its query changed. Null removes a parameter. */
@@ -38,11 +42,27 @@ export function period({ since, until } = here().query) {
   return { since, until };
 }
 
-/** Filters on attribution and attributes are written `where.tenant_id=acme`. */
-export const WHERE = "where.";
+// A filter is a parameter: `where.tenant_id=acme`, `where.score.helpful<` with the value 0.5,
+// or `without.tenant_id` for what lacks the field.
+const FILTER = /^(where|without)\.(.*?)([!<>]=|[<>])?$/s;
 
 export function filters(query = here().query) {
-  return Object.fromEntries(Object.entries(query).filter(([name]) => name.startsWith(WHERE)));
+  return Object.fromEntries(Object.entries(query).filter(([name]) => FILTER.test(name)));
+}
+
+/** The change of query that adds a filter. A null value asks for what lacks the field. */
+export function filterOf(field, value, operator = "=") {
+  if (value == null) return { [`without.${field}`]: "" };
+  return { [`where.${field}${operator === "=" ? "" : operator}`]: value };
+}
+
+export function filteredField(parameter) {
+  return parameter.match(FILTER)[2];
+}
+
+export function filterText(parameter, value) {
+  const [, kind, field, operator = "="] = parameter.match(FILTER);
+  return kind === "without" ? `no ${field}` : `${field} ${operator} ${value}`;
 }
 
 export function apiHref(endpoint, query = {}) {

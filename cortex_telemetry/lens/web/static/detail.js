@@ -1,5 +1,6 @@
 // The pane beside the waterfall, which says everything about one span.
 
+import { chat, scoreList } from "./chat.js";
 import { h } from "./dom.js";
 import { count, duration, percent, plural, timestamp } from "./format.js";
 import { figure, meter, usageFigures } from "./parts.js";
@@ -23,25 +24,32 @@ function fields(pairs) {
 }
 
 /** Self time beneath a span, added up by name: the answer to "why was it slow?" */
-function slowest(spans) {
+function slowest(tree, top, select) {
   const groups = new Map();
   let all = 0;
-  for (const span of spans.filter((each) => !each.gap)) {
+  for (const index of tree.subtree(top)) {
+    const span = tree.spans[index];
+    if (span.gap) continue;
     const label = `${span.name} ${span.subject}`;
-    if (!groups.has(label)) groups.set(label, { span, spans: 0, time: 0 });
-    groups.get(label).spans += 1;
-    groups.get(label).time += span.self_ms;
+    if (!groups.has(label)) groups.set(label, { worst: index, spans: 0, time: 0 });
+    const group = groups.get(label);
+    if (span.self_ms > tree.spans[group.worst].self_ms) group.worst = index;
+    group.spans += 1;
+    group.time += span.self_ms;
     all += span.self_ms;
   }
-  const top = [...groups.values()].sort((a, b) => b.time - a.time).slice(0, SLOWEST_SHOWN);
-  const item = ({ span, spans: amount, time }) =>
-    h(
+  const item = ({ worst, spans: amount, time }) => {
+    const { name, subject } = tree.spans[worst];
+    const link = { type: "button", title: "Go to the slowest of these", onclick: () => select(worst) };
+    return h(
       "li",
-      h("span.name", span.name, " ", h("span.muted", span.subject, amount > 1 && ` ×${count(amount)}`)),
+      h("button.name", link, name, " ", h("span.muted", subject, amount > 1 && ` ×${count(amount)}`)),
       h("span.number", duration(time)),
-      meter(time / all, spanColor({ name: span.name })),
+      meter(time / all, spanColor({ name })),
     );
-  return section("Where the time went", h("ol.slowest", top.map(item)));
+  };
+  const ranked = [...groups.values()].sort((a, b) => b.time - a.time);
+  return section("Where the time went", h("ol.slowest", ranked.slice(0, SLOWEST_SHOWN).map(item)));
 }
 
 function eventItem(event, span) {
@@ -69,8 +77,9 @@ const GAP_NOTICE =
   "A missing one may still be running, belong to another service, or have been dropped.";
 
 /** `hrefOf({trace_id, span_id})` gives the address of a linked span, where there is a server to ask. */
-export function spanDetail(trace, tree, index, hrefOf) {
+export function spanDetail(trace, tree, index, { hrefOf, select }) {
   const span = tree.spans[index];
+  const scores = trace.scores.filter((score) => (score.span_id ? score.span_id === span.span_id : index === 0));
   const dropped = span.dropped.flatMap((amount, at) => (amount ? plural(amount, LIMITED[at]) : []));
   const identity = [
     ["span", span.span_id],
@@ -97,7 +106,9 @@ export function spanDetail(trace, tree, index, hrefOf) {
       : null,
     dropped.length > 0 && h("p.notice", `Dropped at the span's limits: ${dropped.join(", ")}.`),
     h("dl.figures", !span.gap && timeFigures(span), span.total && usageFigures(span.total)),
-    tree.descendants(index) > 0 && slowest(tree.subtree(index)),
+    scores.length > 0 && section("Scores", scoreList(scores)),
+    span.messages && section("Messages", chat(span.messages)),
+    tree.descendants(index) > 0 && slowest(tree, index, select),
     sections.map(
       ([title, items, show]) =>
         items.length > 0 &&

@@ -32,13 +32,10 @@ export function later(promise, build) {
   return place;
 }
 
-/** A column is {title, cell(row), type, header, footer}. The type is a class, such as "number". */
-export function tableRows(columns, rows) {
-  const cells = (row) => columns.map(({ cell, type }) => h("td", { class: type }, cell(row)));
-  return rows.map((row) => h("tr", cells(row)));
-}
-
-/** The whole of a row acts as its first link, and the arrow keys go from row to row. */
+/**
+ * A column is {title, cell(row), type, sorted, footer}. The type is a class, such as "number".
+ * The whole of a row acts as its first link, and the arrow keys go from row to row.
+ */
 export function table(columns, rows) {
   const step = (sibling) => (event) => event.target.closest("tr")[sibling]?.querySelector("a")?.focus();
   const onkeydown = onKeys({
@@ -50,19 +47,21 @@ export function table(columns, rows) {
   };
   const head = ({ title, type, sorted }) =>
     h("th", { class: type, scope: "col", "aria-sort": sorted }, title);
+  const cells = (row) => columns.map(({ cell, type }) => h("td", { class: type }, cell(row)));
   const foot = ({ footer, type }) => h("td", { class: type }, footer);
   return h(
     "div.table",
     h(
       "table",
       h("thead", h("tr", columns.map(head))),
-      h("tbody", { onkeydown, onclick }, tableRows(columns, rows)),
+      h("tbody", { onkeydown, onclick }, rows.map((row) => h("tr", cells(row)))),
       columns.some(({ footer }) => footer) && h("tfoot", h("tr", columns.map(foot))),
     ),
   );
 }
 
-/** An attribution value, which a call may not have. */
-export function valueOrNone(value) {
-  return value ?? h("span.muted", "(none)");
+/** A link that bears the value of a group, which may be absent or empty. */
+export function keyLink(href, value) {
+  if (value) return h("a.name", { href, title: value }, value);
+  return h("a.name.muted", { href }, value == null ? "(none)" : "(empty)");
 }

@@ -21,15 +21,17 @@ export function cost(usage) {
   return h("span", { title: `$${usage.cost_usd}` }, money(usage.cost_usd));
 }
 
-export function tokenCount(usage) {
-  const amount = usage.tokens_in + usage.tokens_out;
-  return amount === 0 && usage.incomplete_calls > 0 ? h("span.muted", "unknown") : count(amount);
+/** With incomplete calls, a count of tokens is only the least that was used. */
+export function tokenCount(usage, amount = usage.tokens_in + usage.tokens_out, format = count) {
+  if (!usage.incomplete_calls) return format(amount);
+  if (usage.tokens_in + usage.tokens_out === 0) return h("span.muted", "unknown");
+  return h("span", { title: `At least: ${plural(usage.incomplete_calls, "call")} incomplete` }, `≥ ${format(amount)}`);
 }
 
 /** Why a cost may fall short. These stand beside every total. */
 export function caveats(usage) {
   const reasons = [
-    [usage?.unpriced_calls, "unpriced", "Calls to a model with no price. Their tokens count."],
+    [usage?.unpriced_calls, "unpriced", "Calls with no price for some or all of their usage. The known part counts."],
     [usage?.incomplete_calls, "incomplete", "Calls whose provider reported part of the usage, or none."],
   ];
   return reasons
@@ -67,4 +69,10 @@ export function meter(share, color = "var(--accent)") {
 /** The warning that records never reached the store, if the server sent one. */
 export function droppedNotice(text) {
   return text && h("p.notice", h("strong", "Totals may fall short. "), text);
+}
+
+/** The server's sentences on why figures may mislead. */
+export function notices(sentences) {
+  const item = (text) => h("li", text);
+  return sentences.length > 0 && h("ul.notice", sentences.map(item));
 }

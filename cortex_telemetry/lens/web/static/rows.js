@@ -2,7 +2,7 @@
 
 import { clamp, h } from "./dom.js";
 import { compact, count, duration, plural, ticks } from "./format.js";
-import { badge, caveats, cost } from "./parts.js";
+import { badge, caveats, cost, tokenCount } from "./parts.js";
 
 export const ROW_HEIGHT = 28;
 // Deeper spans show their depth as a number, which leaves room for their names.
@@ -24,6 +24,7 @@ export function spanMarks(span) {
   return [
     span.gap && badge("warning", "gap", "This parent span is not in the store."),
     span.status === "error" && badge("error", "error", span.status_message),
+    span.outcome && badge("warning", span.outcome),
     span.retries > 0 && badge("warning", span.retries === 1 ? "1 retry" : `${span.retries} retries`),
     caveats(span.total),
   ];
@@ -54,6 +55,7 @@ export function spanRow(tree, index, { view, selected, matched }) {
   const classes = [
     "div.row",
     span.gap && "gap",
+    span.outcome && "stopped",
     inside && "parent",
     !span.own_calls && "summed",
     matched && "matched",
@@ -87,7 +89,7 @@ export function spanRow(tree, index, { view, selected, matched }) {
     timeline(span, view),
     h("div.number.duration", span.gap ? "" : duration(span.duration_ms)),
     h("div.number.self", span.gap ? "" : duration(span.self_ms)),
-    h("div.number.tokens", tokens ? compact(tokens) : ""),
+    h("div.number.tokens", tokens ? tokenCount(span.total, tokens, compact) : ""),
     h("div.number.cost", span.total && cost(span.total)),
   );
 }

@@ -1,7 +1,8 @@
-// Charts of figures over time. `timeline` is {step_ms, buckets}, and each bucket has its start_ms.
+// Charts of figures over time. `timeline` is {step_ms, buckets}, and each bucket has its start_ms,
+// and the since and until of its part of the period.
 // A series is {label, color, value(bucket)}.
 
-import { filters, go, href } from "./address.js";
+import { filters, go, href, period } from "./address.js";
 import { h } from "./dom.js";
 import { ticks, timestamp } from "./format.js";
 import { plot, polyline, reading, svg } from "./plot.js";
@@ -25,22 +26,26 @@ function timeAxis({ step_ms: step, buckets }) {
   return { range, format, ticks: starts.filter((start) => spacing === step || start % spacing === 0) };
 }
 
-/** Options: `format` for the tooltip, `axisFormat`, `whole` for counts, `note(bucket)` and `height`. */
+function startedHref(query) {
+  return href("traces", query);
+}
+
+/**
+ * Options: `format` for the tooltip, `axisFormat`, `whole` for counts, `height`, `hrefOf(query)` for a
+ * click, and `note(bucket)`, which lists the reasons why a bucket falls short.
+ */
 function timePlot(label, timeline, series, options, { highest, draw }) {
-  const { format, axisFormat = format, whole, note, height } = options;
+  const { format, axisFormat = format, whole, note, height, hrefOf = startedHref } = options;
   const stop = (bucket) => {
-    const [since, until] = [bucket.start_ms, bucket.start_ms + timeline.step_ms].map((time) =>
-      timestamp(time).slice(0, 16),
-    );
     const shown = series.filter((each) => each.value(bucket) != null);
     return {
       x: bucket.start_ms + timeline.step_ms / 2,
       describe: () => [
-        h("div.muted", `From ${since} UTC`),
+        h("div.muted", `From ${bucket.since} UTC`),
         shown.map((each) => reading(each, format(each.value(bucket)))),
         h("div.notes", note?.(bucket)),
       ],
-      open: () => go(href("traces", { ...filters(), since, until })),
+      open: () => go(hrefOf({ ...filters(), ...period(bucket) })),
     };
   };
   const marks = ticks(0, highest || 1, height ? 3 : 4).filter((value) => !whole || Number.isInteger(value));
@@ -63,7 +68,14 @@ export function stackedBars(label, timeline, series, options) {
       };
       return svg("rect", { ...box, rx: 1, style: { fill: color } });
     };
-    return timeline.buckets.map((bucket) => series.map((each, index) => bar(bucket, each, index)));
+    const shortfall = (bucket) => {
+      const [left, top] = [x(bucket.start_ms) + slot / 2, y(height(bucket, series)) - 3];
+      return svg("path", { class: "shortfall", d: `M${left - 3.5} ${top}h7l-3.5 -6z` });
+    };
+    return timeline.buckets.map((bucket) => [
+      series.map((each, index) => bar(bucket, each, index)),
+      options.note?.(bucket).length > 0 && shortfall(bucket),
+    ]);
   };
   const highest = Math.max(...timeline.buckets.map((bucket) => height(bucket, series)));
   return timePlot(label, timeline, series, options, { highest, draw });

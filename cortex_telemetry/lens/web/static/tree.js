@@ -1,7 +1,7 @@
 // Which spans of a trace are folded away. Spans come in depth-first order, each with its depth.
 
 export class SpanTree {
-  constructor(spans) {
+  constructor(spans, folded) {
     this.spans = spans;
     this.parents = new Int32Array(spans.length);
     // The descendants of span i are those after it and before ends[i].
@@ -12,7 +12,7 @@ export class SpanTree {
       this.parents[index] = ancestors.at(-1) ?? -1;
       ancestors.push(index);
     });
-    this.folded = new Set();
+    this.folded = new Set(folded.filter((index) => index != null));
     // The indexes of the spans that are not folded away, in order.
     this.visible = [];
     this.#refresh();
@@ -22,8 +22,9 @@ export class SpanTree {
     return this.ends[index] - index - 1;
   }
 
+  /** The indexes of a span and its descendants. */
   subtree(index) {
-    return this.spans.slice(index, this.ends[index]);
+    return Array.from({ length: this.ends[index] - index }, (_, offset) => index + offset);
   }
 
   isOpen(index) {

@@ -1,6 +1,7 @@
 // A trace as a waterfall, for `ui`, `trace --html` and notebooks alike.
 // Only the rows in sight exist as elements, so a trace of any length scrolls at the same speed.
 
+import { scoreBadge } from "./chat.js";
 import { spanDetail } from "./detail.js";
 import { clamp, h, onKeys, refill } from "./dom.js";
 import { count, duration, plural, timestamp } from "./format.js";
@@ -15,12 +16,14 @@ const SHORTEST_VIEW_MS = 0.001;
 function summary(trace, actions) {
   const gaps = trace.spans.filter((span) => span.gap).length;
   const errors = trace.spans.filter((span) => span.status === "error").length;
+  const who = Object.entries(trace.attribution).map(([name, values]) => h("span.name", `${name} ${values.join(", ")}`));
   return h(
     "header.trace-summary",
     h(
       "div.title",
       h("h1", trace.name),
       h("p.notes", h("span", `${timestamp(trace.start_ms)} UTC`), h("code", trace.trace_id), actions),
+      h("p.notes", who, trace.scores.map(scoreBadge)),
     ),
     h(
       "dl.figures",
@@ -46,37 +49,59 @@ function viewOf(from, length) {
   return { from, to: from + Math.max(length, SHORTEST_VIEW_MS) };
 }
 
+/** Text as a search compares it: case and the encoding of accents do not count. */
+function caseless(text) {
+  return text.normalize().toUpperCase();
+}
+
 function mentions(span, text) {
-  const words = [span.name, span.span_id, span.status_message, ...span.attributes.flat()];
-  return words.some((word) => word?.toLowerCase().includes(text));
+  const words = [
+    `${span.name} ${span.subject}`,
+    span.span_id,
+    span.outcome,
+    span.status_message,
+    span.attributes,
+    span.events.map((event) => [event.name, event.attributes]),
+    span.messages?.map((each) => [each.text, each.tool_calls.map(Object.values)]),
+  ];
+  return words.flat(Infinity).some((word) => word && caseless(word).includes(text));
 }
 
 export class Waterfall {
-  /** Options: `spanId` to start on, `onSelect(span)`, `hrefOf(link)`, and `actions` for the title. */
-  constructor(trace, { spanId, onSelect, hrefOf, actions }) {
-    Object.assign(this, { trace, onSelect, hrefOf });
-    this.tree = new SpanTree(trace.spans);
-    this.wholeView = this.view = viewOf(0, trace.duration_ms);
-    this.selected = Math.max(
-      0,
-      trace.spans.findIndex((span) => span.span_id === spanId),
+  /**
+   * Options: `spanId` to start on, `onSelect(span)`, `hrefOf(link)`, `actions` for the title,
+   * and `memory`, which keeps the selection, zoom, folds, search and scroll.
+   */
+  constructor(trace, { spanId, onSelect, hrefOf, actions, memory }) {
+    Object.assign(this, { trace, onSelect, hrefOf, memory });
+    const { selected = spanId, zoom, folds = [], search = "", top } = memory?.recalled ?? {};
+    const places = new Map(trace.spans.map((span, index) => [span.span_id, index]));
+    this.tree = new SpanTree(
+      trace.spans,
+      folds.map((id) => places.get(id)),
     );
-    this.matches = new Set();
+    this.wholeView = viewOf(0, trace.duration_ms);
+    this.view = zoom ?? this.wholeView;
+    this.selected = this.tree.shownFor(places.get(selected) ?? 0);
+    this.search = search;
+    this.startingTop = top;
     // The row elements that exist, by span index.
     this.drawn = new Map();
 
-    this.headings = h("div.row.headings", { "aria-hidden": "true" }, headings(this.view));
+    this.headings = h("div.row.headings", { "aria-hidden": "true" });
     this.rows = h("div.rows");
     this.scroller = this.#scroller();
     this.detail = h("aside.detail", { "aria-label": "Span details", tabindex: 0 });
     this.element = h(
-      "div.waterfall",
+      trace.spans.some((span) => span.messages) ? "div.waterfall.with-chat" : "div.waterfall",
       { style: { "--row-height": `${ROW_HEIGHT}px` } },
       summary(trace, actions),
       droppedNotice(trace.dropped),
       unplacedNotice(trace.unplaced),
       h("div.panes", h("div.spans", this.#toolbar(), this.headings, this.scroller), this.detail),
     );
+    this.#markMatches();
+    this.#showZoom();
     this.#showDetail();
     // This also fires once the element is on the page, when rows can first be measured.
     new ResizeObserver(() => this.#showSelected()).observe(this.scroller);
@@ -96,6 +121,7 @@ export class Waterfall {
       Enter: () => this.#toggle(this.selected),
       " ": () => this.#toggle(this.selected),
       e: () => this.#nextError(),
+      s: () => this.#nextSlowest(),
       z: () => this.#zoom(),
     };
     const onclick = ({ target }) => {
@@ -105,7 +131,11 @@ export class Waterfall {
       if (target.matches(".parent .toggle")) this.#toggle(index);
       else this.#select(index);
     };
-    const properties = { role: "tree", tabindex: 0, "aria-label": "Spans", onscroll: () => this.#draw() };
+    const onscroll = () => {
+      this.#draw();
+      this.memory?.remember({ top: this.scroller.scrollTop });
+    };
+    const properties = { role: "tree", tabindex: 0, "aria-label": "Spans", onscroll };
     return h("div.scroller", { ...properties, onclick, onkeydown: onKeys(keys) }, this.rows);
   }
 
@@ -114,19 +144,21 @@ export class Waterfall {
     const isMatch = (index) => this.matches.has(index);
     const search = h("input", {
       type: "search",
+      value: this.search,
       placeholder: "Find a span",
       "aria-label": "Find a span",
       oninput: () => this.#find(search.value),
       onkeydown: onKeys({ Enter: (event) => this.#selectNext(isMatch, event.shiftKey ? -1 : 1) }),
     });
     this.found = h("output.muted");
-    this.zoomButton = button("Zoom to span", () => this.#zoom(), "Key: z");
+    this.zoomButton = button("", () => this.#zoom(), "Key: z");
     const hasErrors = this.trace.spans.some((span) => span.status === "error");
     return h(
       "div.toolbar",
       search,
       this.found,
       hasErrors && button("Next error", () => this.#nextError(), "Key: e"),
+      button("Slowest", () => this.#nextSlowest(), "The span with the most self time, then the next. Key: s"),
       this.zoomButton,
       button("Collapse", () => this.#foldFrom(1)),
       button("Expand", () => this.#foldFrom(Infinity)),
@@ -138,9 +170,11 @@ export class Waterfall {
     this.tree.reveal(index);
     this.#showSelected();
     this.#showDetail();
+    const idOf = (place) => this.tree.spans[place].span_id;
+    this.memory?.remember({ selected: idOf(index), folds: [...this.tree.folded].map(idOf), search: this.search });
     // Browsers limit how often the address may change, and a held key goes past that.
     clearTimeout(this.settling);
-    this.settling = setTimeout(() => this.onSelect(this.tree.spans[index]), SETTLING_MS);
+    this.settling = setTimeout(() => this.onSelect?.(this.tree.spans[index]), SETTLING_MS);
   }
 
   #move(rows) {
@@ -160,11 +194,26 @@ export class Waterfall {
     this.#selectNext((index) => this.tree.spans[index].status === "error");
   }
 
-  #find(query) {
-    const text = query.trim().toLowerCase();
+  #nextSlowest() {
+    const { spans } = this.tree;
+    this.bySelfTime ??= [...spans.keys()]
+      .filter((index) => !spans[index].gap)
+      .sort((a, b) => spans[b].self_ms - spans[a].self_ms);
+    const isGoingOn = this.bySelfTime[this.slowestRank] === this.selected;
+    this.slowestRank = isGoingOn ? (this.slowestRank + 1) % this.bySelfTime.length : 0;
+    this.#select(this.bySelfTime[this.slowestRank]);
+  }
+
+  #markMatches() {
+    const text = caseless(this.search.trim());
     const { spans } = this.tree;
     this.matches = new Set(text ? [...spans.keys()].filter((index) => mentions(spans[index], text)) : []);
     refill(this.found, text && `${count(this.matches.size)} found`);
+  }
+
+  #find(search) {
+    this.search = search;
+    this.#markMatches();
     const [first = this.selected] = this.matches;
     this.#select(first);
   }
@@ -193,13 +242,19 @@ export class Waterfall {
     const span = this.tree.spans[this.selected];
     const zoomIn = this.view === this.wholeView;
     this.view = zoomIn ? viewOf(span.offset_ms, span.duration_ms) : this.wholeView;
-    refill(this.zoomButton, zoomIn ? "Whole trace" : "Zoom to span");
-    refill(this.headings, headings(this.view));
+    this.memory?.remember({ zoom: zoomIn ? this.view : null });
+    this.#showZoom();
     this.#showSelected();
   }
 
+  #showZoom() {
+    refill(this.zoomButton, this.view === this.wholeView ? "Zoom to span" : "Whole trace");
+    refill(this.headings, headings(this.view));
+  }
+
   #showDetail() {
-    refill(this.detail, spanDetail(this.trace, this.tree, this.selected, this.hrefOf));
+    const ways = { hrefOf: this.hrefOf, select: (index) => this.#select(index) };
+    refill(this.detail, spanDetail(this.trace, this.tree, this.selected, ways));
     this.detail.scrollTop = 0;
   }
 
@@ -208,7 +263,8 @@ export class Waterfall {
     const { scroller, tree } = this;
     this.rows.style.height = `${tree.visible.length * ROW_HEIGHT}px`;
     const top = tree.visible.indexOf(this.selected) * ROW_HEIGHT;
-    scroller.scrollTop = clamp(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight, top);
+    scroller.scrollTop = this.startingTop ?? clamp(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight, top);
+    this.startingTop = null;
     scroller.setAttribute("aria-activedescendant", `row-${this.selected}`);
     this.drawn.clear();
     this.#draw();

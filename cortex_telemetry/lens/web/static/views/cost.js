@@ -1,109 +1,105 @@
 // The cost explorer: the bill, by any fields.
 
-import { api, apiHref, changed, filters, href, period, WHERE } from "../address.js";
-import { entry, filterBar, periodPicker, segments } from "../controls.js";
+import { api, apiHref, changed, filterOf, filters } from "../address.js";
+import { carryingLink, filterBar, groupedBy, groupPicker, periodPicker, queryLink } from "../controls.js";
 import { h } from "../dom.js";
-import { count, percent } from "../format.js";
-import { heading, later, message, table, valueOrNone } from "../layout.js";
-import { caveats, cost, droppedNotice, meter } from "../parts.js";
-import { BILLED_FIELDS, spendSummary } from "../spending.js";
+import { count, money, percent } from "../format.js";
+import { heading, keyLink, later, message, table } from "../layout.js";
+import { caveats, cost, meter, notices, tokenCount } from "../parts.js";
+import { BILLED_FIELDS, spendersHref, spendSummary } from "../spending.js";
 
-const PERIODS = ["day", "month"];
-const CLOCK_TIMES = ["hour", "minute"];
+const PERIODS = ["day", "week", "month"];
+const TIME_FIELDS = ["minute", "hour", ...PERIODS];
+const DEFAULTS = { by: "tenant_id" };
+// Each shows only in a bill that has some.
+const TOKEN_PARTS = {
+  tokens_cache_read: "Cache read",
+  tokens_cache_write: "Cache write",
+  tokens_reasoning: "Reasoning",
+};
 
-function groupings(by) {
-  const toggled = (name) => (by.includes(name) ? by.filter((each) => each !== name) : [...by, name]);
-  const link = (name) => ({
-    label: name,
-    current: by.includes(name),
-    href: changed({ by: toggled(name).join(","), sort: null }),
-  });
-  return segments("Group", [...new Set([...BILLED_FIELDS, ...PERIODS, ...by])].map(link));
+/** The address of one row's bill. The server gives a timed row's part of the period. */
+function narrowedTo(row, by) {
+  const own = by.map((name, index) => !TIME_FIELDS.includes(name) && filterOf(name, row.keys[index]));
+  const isOpen = (name) => !by.includes(name) && !(`where.${name}` in filters());
+  const next = ["model", "tenant_id", "feature"].find(isOpen) ?? "user_id";
+  return changed(Object.assign({ by: next, sort: null }, row.period, ...own));
 }
 
-function columnsFor(query, by, { total, sort }) {
+function columnsFor(by, { total, sort }) {
   const sortable = (name, title) => ({
-    title: h("a.quiet", { id: `sort-${name}`, href: changed({ sort: name }) }, title),
+    title: queryLink("a.quiet", { sort: name }, { id: `sort-${name}` }, title),
     sorted: name === sort && (by.includes(name) ? "ascending" : "descending"),
   });
-  const narrowed = (name, value) => {
-    const rest = by.filter((each) => each !== name);
-    const next = rest.length ? rest : [name === "model" ? "tenant_id" : "model"];
-    const filter = PERIODS.includes(name) ? { since: value, until: value } : { [WHERE + name]: value };
-    return changed({ ...filter, by: next.join(","), sort: null });
-  };
-  const keyCell = (name, value) =>
-    value && !CLOCK_TIMES.includes(name)
-      ? h("a.name", { href: narrowed(name, value) }, value)
-      : valueOrNone(value);
   const key = (name, index) => ({
     ...sortable(name, name),
     type: "key",
-    cell: ({ keys }) => keyCell(name, keys[index]),
+    cell: (row) => keyLink(narrowedTo(row, by), row.keys[index]),
     footer: index === 0 && "Total",
   });
-  const figures = (name, title, type, cell) => ({
+  const figures = (name, title, cell, type = "optional number") => ({
     ...sortable(name, title),
     type,
     cell,
     footer: cell(total),
   });
-  const counts = (name, title) => figures(name, title, "optional number", (row) => count(row[name]));
+  const tokens = ([name, title]) => figures(name, title, (row) => tokenCount(row, row[name]));
+  const saved = ({ cache_saved_usd: amount }) => h("span", { title: `$${amount}` }, money(amount));
   const share = (row) => {
     const part = row.cost_usd / total.cost_usd;
     return part > 0 && h("div.inline", meter(part), h("span.muted.number", percent(part)));
   };
+  const parts = Object.entries(TOKEN_PARTS).filter(([name]) => total[name] > 0);
   return [
     ...by.map(key),
     { title: "Share of spend", type: "optional wide", cell: share },
-    counts("calls", "Calls"),
-    counts("tokens_in", "Tokens in"),
-    counts("tokens_out", "Tokens out"),
-    figures("cost_usd", "Cost", "number", (row) => h("div.beside", caveats(row), cost(row))),
-  ];
+    figures("calls", "Calls", (row) => count(row.calls)),
+    ...[["tokens_in", "Tokens in"], ["tokens_out", "Tokens out"], ...parts].map(tokens),
+    Number(total.cache_saved_usd) !== 0 && figures("cache_saved_usd", "Cache saved", saved),
+    figures("cost_usd", "Cost", (row) => h("div.beside", caveats(row), cost(row)), "number pinned"),
+  ].filter(Boolean);
 }
 
 function bill(query, by, report) {
+  const warnings = notices(report.warnings);
   if (!report.total.calls) {
-    const none = message("No model calls match", "Try a longer period, or fewer filters.");
-    return [droppedNotice(report.dropped), h("div.card", none)];
+    return [warnings, h("div.card", message("No model calls match", "Try a longer period, or fewer filters."))];
   }
   const left = report.groups - report.rows.length;
   return [
-    droppedNotice(report.dropped),
-    spendSummary(
-      query,
-      h("a", { href: href("traces", { ...period(query), ...filters(query) }) }, "See the traces"),
-    ),
+    // A shared ledger holds no traces, so its bars narrow the bill instead.
+    report.has_traces
+      ? spendSummary(query, carryingLink("a", spendersHref, {}, "See the traces"))
+      : spendSummary(query, null, changed),
+    warnings,
     by.length > 0 &&
       h(
         "div.card",
-        table(columnsFor(query, by, report), report.rows),
-        left > 0 && h("footer.muted", `${count(left)} more rows are in the total and in the CSV.`),
+        table(columnsFor(by, report), report.rows),
+        left > 0 && h("footer.muted", `${count(left)} more rows are in the total and in the downloads.`),
       ),
-    h("p.notes", `Prices ${report.prices}, each call as of its own time. Days and months are UTC.`),
+    h("p.notes", `Prices ${report.prices}, each call as of its own time. Dates are UTC.`),
   ];
 }
 
 export function costView(given) {
-  const query = { by: "tenant_id", ...given };
-  const by = [...new Set(query.by.split(",").map((name) => name.trim()))].filter(Boolean);
+  const query = { ...DEFAULTS, ...given };
+  const by = groupedBy(query);
+  const download = (file, label, title) => {
+    const addressOf = (chosen) => apiHref(file, { ...DEFAULTS, ...chosen });
+    return carryingLink("a.button", addressOf, { download: file, title, "aria-label": `Download ${label}` }, label);
+  };
   return [
     heading("Cost", periodPicker(query)),
     h(
       "div.toolbar.filters",
-      h("span.muted", "Group by"),
-      groupings(by),
-      entry(
-        "attribute",
-        "Another field",
-        { title: "Any field or attribute, such as plan or hour" },
-        (name) => ({
-          by: [...new Set([...by, name])].join(","),
-        }),
-      ),
+      groupPicker(by, [...BILLED_FIELDS, ...PERIODS]),
       filterBar(query),
-      h("a.button.last", { href: apiHref("cost.csv", query), download: "cost.csv" }, "Download CSV"),
+      h(
+        "div.toolbar.last",
+        download("cost.csv", "CSV", "Download the bill for a program"),
+        download("cost.xlsx", "XLSX", "Download the bill for a spreadsheet, which keeps ids as text"),
+      ),
     ),
     later(api("cost", query), (report) => bill(query, by, report)),
   ];

@@ -1,7 +1,7 @@
 // The list of optimizer runs, and one run with its convergence curves and Pareto plot.
 
 import { api, href, period, spanHref } from "../address.js";
-import { choice, periodPicker, queryForm } from "../controls.js";
+import { choice, periodPicker } from "../controls.js";
 import { h } from "../dom.js";
 import { count, duration, plural, score, timestamp } from "../format.js";
 import { card, heading, later, message, table } from "../layout.js";
@@ -42,7 +42,8 @@ function paretoCard(run, query) {
     y: names.includes(query.y) ? query.y : names[0],
   };
   const options = Object.fromEntries(names.map((name) => [name, name]));
-  const pickers = queryForm(
+  const pickers = h(
+    "div.toolbar",
     choice(axes, "y", "Vertical axis", options),
     "by",
     choice(axes, "x", "Horizontal axis", options),

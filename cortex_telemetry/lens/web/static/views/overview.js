@@ -1,13 +1,13 @@
 // Spend, tokens, latency and errors over time, with the top tenants, models and tools.
 
-import { api, href, period, WHERE } from "../address.js";
+import { api, filterOf, href, period } from "../address.js";
 import { periodPicker } from "../controls.js";
 import { h } from "../dom.js";
 import { compact, count, duration, percent, plural } from "../format.js";
-import { card, heading, later, message, table, valueOrNone } from "../layout.js";
+import { card, heading, keyLink, later, message, table } from "../layout.js";
 import { caveats, cost, droppedNotice, figure, meter, usageFigures } from "../parts.js";
 import { legend } from "../plot.js";
-import { spendChart } from "../spending.js";
+import { spendChart, spendersHref } from "../spending.js";
 import { lines, stackedBars } from "../timecharts.js";
 
 const TOKENS = [
@@ -44,15 +44,12 @@ function activityFigures({ total }) {
   ];
 }
 
-function tracesLink(name, value) {
-  return valueOrNone(
-    value && h("a", { href: href("traces", { ...period(), [WHERE + name]: value }) }, value),
-  );
-}
-
 function spenders(title, name, { rows, total }) {
   if (!rows.length) return nothing("model calls");
-  const label = (row) => [h("div.name", tracesLink(name, row.keys[0])), meter(row.cost_usd / total.cost_usd)];
+  const label = ({ keys: [value], cost_usd: amount }) => [
+    h("div.name", keyLink(spendersHref({ ...period(), ...filterOf(name, value) }), value)),
+    meter(amount / total.cost_usd),
+  ];
   const columns = [
     { title, type: "wide", cell: label },
     { title: "Calls", type: "number", cell: (row) => count(row.calls) },
@@ -61,21 +58,22 @@ function spenders(title, name, { rows, total }) {
   return table(columns, rows);
 }
 
-function busiestTools({ tools }) {
+function busiestTools({ rows: tools }) {
   if (!tools.length) return nothing("tool calls");
+  const statsHref = (name) => href("stats", { ...period(), by: "tool_name", ...filterOf("tool_name", name) });
   const label = (tool) => [
-    h("div.name", tracesLink("tool_name", tool.name)),
-    meter(tool.calls / tools[0].calls, "var(--teal)"),
+    h("div.name", keyLink(statsHref(tool.keys[0]), tool.keys[0])),
+    meter(tool.count / tools[0].count, "var(--teal)"),
   ];
   const columns = [
     { title: "Tool", type: "wide", cell: label },
-    { title: "Calls", type: "number", cell: (tool) => count(tool.calls) },
+    { title: "Calls", type: "number", cell: (tool) => count(tool.count) },
     {
       title: "Errors",
       type: "number",
       cell: (tool) => h(tool.errors ? "span.bad" : "span.muted", count(tool.errors)),
     },
-    { title: "Mean", type: "number", cell: (tool) => duration(tool.mean_ms) },
+    { title: "p50", type: "number", cell: (tool) => duration(tool.p50_ms) },
   ];
   return table(columns, tools);
 }
@@ -84,7 +82,8 @@ function charts(spend, activity) {
   const ofCalls = (draw) => later(spend, (data) => (data.total.calls ? draw(data) : nothing("model calls")));
   const ofTraces = (draw) => later(activity, (data) => (data.total.traces ? draw(data) : nothing("traces")));
   const counts = { format: count, axisFormat: compact, whole: true };
-  const tokens = (data) => stackedBars("Tokens", data, TOKENS, counts);
+  const note = (bucket) => caveats({ incomplete_calls: bucket.incomplete_calls });
+  const tokens = (data) => stackedBars("Tokens", data, TOKENS, { ...counts, note, hrefOf: spendersHref });
   const latency = (data) => lines("Trace latency", data, LATENCY, { format: duration });
   const outcomes = (data) => stackedBars("Traces and errors", data, OUTCOMES, counts);
   return h(
@@ -99,7 +98,7 @@ function charts(spend, activity) {
 /** Each panel has a query of its own, and appears when that is done. */
 function panels(scope) {
   const [spend, activity, tools] = ["spend", "activity", "tools"].map((name) => api(name, scope));
-  const all = (by) => h("a", { href: href("cost", { ...scope, by }) }, "See all");
+  const all = (by, view = "cost") => h("a", { href: href(view, { ...scope, by }) }, "See all");
   const top = (title, by) => later(api("top", { ...scope, by }), (bill) => spenders(title, by, bill));
   const spendFigures = ({ total }) => usageFigures(total, "Spend");
   return [
@@ -109,7 +108,7 @@ function panels(scope) {
       "div.grid.three",
       card("Top tenants", top("Tenant", "tenant_id"), all("tenant_id")),
       card("Top models", top("Model", "model"), all("provider,model")),
-      card("Top tools", later(tools, busiestTools)),
+      card("Top tools", later(tools, busiestTools), all("tool_name", "stats")),
     ),
   ];
 }

@@ -1,4 +1,4 @@
-"""Traces in the form that the browser draws.
+"""Traces and sessions in the form that the browser draws.
 
 JavaScript's numbers hold 53 bits. So times are milliseconds, those inside a trace count from its start,
 and attribute values and money travel as text.
@@ -9,16 +9,16 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ...records import Score, SpanRecord
 from ..db.rows import as_text
+from ..queries import chat, scores
+from ..queries.sessions import Session, SessionSummary
 from ..queries.spend import Spend, describe_drops
-from ..views.waterfall import subject_of
-
-if TYPE_CHECKING:
-    from ...records import SpanRecord
-    from ..queries.summaries import TraceSummary
-    from ..queries.tree import Trace, TraceSpan
+from ..queries.summaries import TraceSummary
+from ..queries.tree import Trace, TraceSpan
+from .waterfall import subject_of
 
 _GAPS = {"missing": "missing parent", "cycle": "parent in a cycle"}
 _LONGEST_ON_ONE_LINE = 60
@@ -33,14 +33,45 @@ def drop_notice(dropped: dict[str, int]) -> str | None:
     return describe_drops(dropped) if dropped else None
 
 
-def list_row(summary: TraceSummary) -> dict[str, Any]:
+def trace_row(summary: TraceSummary) -> dict[str, Any]:
     return {
         **_heading(summary),
         "spans": summary.span_count,
         "errors": summary.error_count,
         "has_gap": summary.missing_parent,
-        **{field: as_text(summary.attributes.get(field)) for field in ("tenant_id", "user_id", "feature")},
+        "scores": _score_values(summary.scores),
+        "chosen": summary.chosen and summary.chosen.to_dict(),
     }
+
+
+def session_row(summary: SessionSummary) -> dict[str, Any]:
+    return {
+        "session_id": summary.session_id,
+        "turns": summary.turns,
+        "errors": summary.error_count,
+        "last_ms": milliseconds(summary.last_ns),
+        "attribution": summary.attribution,
+        "scores": _score_values(summary.scores),
+        "usage": summary.spend.to_dict(),
+    }
+
+
+def session(whole: Session) -> dict[str, Any]:
+    turns = [
+        {
+            "trace_id": record.trace_id,
+            "span_id": record.span_id,
+            "turn_id": as_text(record.attributes.get("turn_id")),
+            "start_ms": milliseconds(record.start_ns),
+            "duration_ms": milliseconds(record.end_ns - record.start_ns),
+            "errors": errors,
+            "usage": amount.to_dict(),
+            "scores": list(map(_score, judged)),
+            "messages": [message.to_dict() for message in messages],
+        }
+        for record, errors, amount, judged, messages in whole.turns
+    ]
+    return {**session_row(whole.summary), "shown": turns, "notes": whole.notes()}
 
 
 def waterfall(trace: Trace) -> dict[str, Any]:
@@ -48,8 +79,11 @@ def waterfall(trace: Trace) -> dict[str, Any]:
 
 
 def trace_facts(trace: Trace) -> dict[str, Any]:
+    sessions = (as_text(span.record.attributes.get("session_id")) for span in trace.spans)
     return {
         **_heading(trace),
+        "session_id": next(filter(None, sessions), None),
+        "scores": list(map(_score, trace.scores)),
         "unplaced": _usage(trace.unplaced),
         "dropped": drop_notice(trace.dropped),
         "prices": trace.prices,
@@ -80,12 +114,19 @@ def _heading(trace: Trace | TraceSummary) -> dict[str, Any]:
         "start_ms": milliseconds(trace.start_ns),
         "duration_ms": milliseconds(trace.end_ns - trace.start_ns),
         "usage": trace.spend.to_dict(),
+        "attribution": trace.attribution,
     }
 
 
 def _span_row(span: TraceSpan, origin_ns: int, indent: int) -> dict[str, Any]:
     record = span.record
+    attributes, extras = record.attributes, {}
+    if not chat.MESSAGE_KEYS.isdisjoint(attributes) and (messages := chat.of_span(attributes)):
+        attributes = {key: value for key, value in attributes.items() if key not in chat.MESSAGE_KEYS}
+        extras["messages"] = [message.to_dict() for message in messages]
     return {
+        **extras,
+        "outcome": span.outcome,
         "span_id": record.span_id,
         "parent_id": record.parent_id,
         "remote_parent": span.gap == "remote",
@@ -101,7 +142,7 @@ def _span_row(span: TraceSpan, origin_ns: int, indent: int) -> dict[str, Any]:
         "retries": span.retries,
         "own_calls": span.spend.calls,
         "total": _usage(span.total),
-        "attributes": _pairs(record.attributes),
+        "attributes": _pairs(attributes),
         "events": [
             {
                 "name": event.name,
@@ -130,6 +171,14 @@ def _gap_row(name: str, children: Sequence[SpanRecord], origin_ns: int) -> dict[
         "duration_ms": milliseconds(max(child.end_ns for child in children) - first.start_ns),
         **{empty: [] for empty in ("attributes", "events", "links", "dropped")},
     }
+
+
+def _score(score: Score) -> dict[str, Any]:
+    return {**scores.to_dict(score), "value": scores.shown(score.value)}
+
+
+def _score_values(values: Mapping[str, scores.Value]) -> list[dict[str, str]]:
+    return [{"name": name, "value": scores.shown(value)} for name, value in values.items()]
 
 
 def _usage(spend: Spend) -> dict[str, Any] | None:

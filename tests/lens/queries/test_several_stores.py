@@ -9,7 +9,7 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry.lens.errors import QueryError
-from cortex_telemetry.lens.queries import merging, ranking
+from cortex_telemetry.lens.queries import ranking
 from cortex_telemetry.lens.web.api import ENDPOINTS
 from tests.support.stores import call, price_file, span, store, trace_id
 
@@ -27,11 +27,8 @@ def test_a_trace_that_crosses_hosts_is_one_trace():
 
 
 @pytest.fixture
-def scattered(monkeypatch):
+def scattered():
     """Three stores, and one with all their records. Traces lie in one, across several, or twice over."""
-    monkeypatch.setattr(merging, "_KEYS_PER_SLICE", 7)
-    monkeypatch.setattr(ranking, "_FIRST_WINDOW", 3)
-    monkeypatch.setattr(ranking, "_LOOKUP_COST", 2)
     choices = random.Random(2)
     spans, calls, holders = [], [], {}
     for trace in range(1, 61):
@@ -79,7 +76,7 @@ def test_every_page_of_several_stores_is_that_of_one_store_with_all_their_record
         assert seen == one.traces(None, order=order, **chosen) != []
 
 
-def test_the_browser_reads_several_stores_in_place_and_sees_what_one_would_show(scattered):
+def test_the_browser_shows_of_several_stores_what_it_would_show_of_one(scattered):
     several, one = scattered
     period = {"since": "2026-02-10 12:00:00.005", "until": "2026-02-10 12:01"}
     for name in "spend", "activity", "tools", "top", "traces", "cost", "optimizers":

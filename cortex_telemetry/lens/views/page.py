@@ -6,15 +6,12 @@ import base64
 import hashlib
 import html
 import json
-from typing import TYPE_CHECKING
 
 from ...redaction.credentials import printable
+from ..queries.tree import Trace
 from ..wording import counted
 from . import assets
 from .shapes import trace_facts, waterfall_rows
-
-if TYPE_CHECKING:
-    from ..queries.tree import Trace
 
 # Nothing loads or runs unless a later rule allows it, and no script can turn text into markup.
 BASE_POLICY = "default-src 'none'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
@@ -42,7 +39,7 @@ _PAGE = """<!doctype html>
 
 def trace_page(trace: Trace) -> str:
     """The waterfall as one HTML file."""
-    style = "".join(map(assets.read, ("base.css", "waterfall.css", "detail.css")))
+    style = "".join(map(assets.read, ("base.css", "waterfall.css", "detail.css", "chat.css")))
     script = assets.joined_modules("page.js")
     return _PAGE.format(
         policy=f"{BASE_POLICY}; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}",

@@ -1,3 +1,0 @@
-from ..queries.report import CostReport, CostRow
-
-__all__ = ["CostReport", "CostRow"]

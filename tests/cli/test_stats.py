@@ -1,0 +1,32 @@
+from tests.support.stores import NOON, call, command, command_json, span, store
+
+
+def tool(trace, ms, **fields):
+    return span(1, trace=trace, name="tool_execution", ms=ms, attributes={"tool_name": "sql"}, **fields)
+
+
+def test_the_table_has_the_period_before_under_each_row(capsys):
+    store([tool(1, (-50, -40)), tool(2, (0, 30), status="error"), tool(3, (5, 2005))])
+    printed = command(capsys, "stats", "--by", "tool_name", "--since", NOON, "--until", "2026-02-10 13:00")
+    assert [" ".join(line.split()) for line in printed.splitlines()[:3]] == [
+        "tool_name count errors p50 p95 p99",
+        "sql 2 1 30.0 ms 2.00 s 2.00 s",
+        "before 1 0 10.0 ms 10.0 ms 10.0 ms",
+    ]
+
+
+def test_it_says_when_sampling_or_drops_affect_it(capsys):
+    store([tool(1, (0, 1))], [call()])
+    assert command_json(capsys, "stats")["notes"] == []
+    store(calls=[call(trace=2), call(trace_id=None)], drops={("span", "queue_full"): 3})
+    sampled, dropped = command_json(capsys, "stats")["notes"]
+    assert "2 of the first 3 model calls" in sampled
+    assert dropped.startswith("3 spans")
+    store([tool(1, (0, 1))], path="tools.db", sample_ratio=0.25)
+    assert "at a ratio of 0.25" in command(capsys, "stats", "--db", "tools.db")
+
+
+def test_a_wrong_field_is_refused(capsys):
+    store([tool(1, (0, 1))])
+    for field, words in ("tool_nmae", "tool_name"), ("day", "Give a period"), ("count", "attributes.count"):
+        assert words in command(capsys, "stats", "--by", field, code=2)
