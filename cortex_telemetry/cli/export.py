@@ -1,4 +1,7 @@
-"""Replay a store's spans and usage to a collector, and resume where the last run stopped."""
+"""Replay a store's spans and usage to a collector, and resume where the last run stopped.
+
+With the address of a PostgreSQL database, load the bill into it.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal
@@ -20,13 +24,16 @@ from ..config import loading
 from ..config.settings import CHECKS, Settings
 from ..delivery.backend import Rejected, RetryLater, TooLarge
 from ..delivery.outbox import Kind, Outbox
+from ..delivery.spool.folders import private_folder
+from ..lens.db import postgres
 from ..lens.store import Lens
-from ..lens.views.text import counted
+from ..lens.wording import counted
 from .common import CommandError, Progress, add_db_option, add_json_option, db_paths, note, print_json
-from .export_bookmark import Bookmark, default_folder
+from .export_bookmark import Bookmark
 
 EXAMPLE = """cortex-telemetry export --to http://localhost:4318
-cortex-telemetry export --db copy.db --to https://otlp.example.com --header x-api-key=KEY --gzip"""
+cortex-telemetry export --db copy.db --to https://otlp.example.com --header x-api-key=KEY --gzip
+cortex-telemetry export --to postgresql://billing@db/ledger"""
 
 _Table = Literal["spans", "usage"]
 # By table: its OTLP signal, and what one row is called.
@@ -41,7 +48,7 @@ _ROWS = Kind("replayed", sys.maxsize, sys.maxsize, lambda row: 0, lambda rows: r
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     option = parser.add_argument
-    option("--to", required=True, metavar="URL", help="the collector's OTLP/HTTP address")
+    option("--to", required=True, metavar="URL", help="a collector's OTLP/HTTP address, or postgresql://...")
     add_db_option(parser)
     option("--header", action="append", default=[], metavar="NAME=VALUE", help="may be repeated")
     option("--protocol", choices=("http/json", "http/protobuf"), help="default: JSON, unless it is refused")
@@ -52,11 +59,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     option(
         "--retry-for", type=float, default=10, metavar="SECONDS", help="patience with outages (default 10)"
     )
-    option("--state", type=Path, default=default_folder(), metavar="DIR", help="where to keep the place")
+    option("--state", type=Path, default=private_folder(), metavar="DIR", help="where to keep the place")
     add_json_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if postgres.is_address(args.to):
+        return _load_ledger(args)
     settings = _settings(args)
     stores = [Lens(path) for path in db_paths(args)]
     tallies = {table: _Tally() for table in _TABLES if args.only in (None, table)}
@@ -77,6 +86,26 @@ def run(args: argparse.Namespace) -> int:
     if problem:
         raise CommandError(f"{problem} Run the command again to go on.", 128 + signals[0] if signals else 1)
     return 1 if any(tally.rejected for tally in tallies.values()) else 0
+
+
+def _load_ledger(args: argparse.Namespace) -> int:
+    """The database ignores the calls that it has, so this keeps no place and may be run again."""
+    if args.only == "spans":
+        raise CommandError("A ledger in PostgreSQL holds only usage. Leave out --only.", 2)
+    tally = _Tally()
+    for store in map(Lens, db_paths(args)):
+        with store.billing() as bill:
+            total, notes = bill.count(), bill.notes
+        with Progress("Loading usage") as progress:
+            added, known = store.load_into(args.to, partial(progress.update, total=total))
+        tally.sent, tally.sent_before = tally.sent + added, tally.sent_before + known
+        for doubt in notes:
+            note(doubt)
+    if args.json:
+        print_json({"complete": True, "usage": vars(tally)})
+    else:
+        print(f"Loaded {counted(tally.sent, 'call')}; the ledger had {tally.sent_before:,} already.")
+    return 0
 
 
 def _settings(args: argparse.Namespace) -> Settings:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,11 +15,6 @@ from typing import Any
 
 from ..files import replace_file
 from .common import CommandError, note
-
-
-def default_folder() -> Path:
-    home = os.environ.get("XDG_STATE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.local/state"
-    return Path(os.path.expanduser(home), "cortex-telemetry")
 
 
 class Bookmark:

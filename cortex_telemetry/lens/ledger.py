@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Literal, NamedTuple, Union
 
 from ..config import settings
@@ -32,6 +32,7 @@ Path = Union[str, "os.PathLike[str]"]
 
 # SQLite's lock is not fair: without a pause between its transactions, a prune would starve the writers.
 _WRITERS_TURN_SECONDS = 0.002
+_CALLS_PER_LOAD = 4096
 
 
 class Stored(NamedTuple):
@@ -259,6 +260,29 @@ class Ledger:
             in_transaction = partial(connections.transaction, store)
             follow(pruning.change_calls(store, in_transaction, change, ids), due, writing.checkpoint)
         return done
+
+    def load_into(self, address: str, progress: Callable[[int], object] = int) -> tuple[int, int]:
+        """Add the bill to a ledger in PostgreSQL. Returns how many calls were new there, and how many not."""
+        added = total = 0
+        with self.billing() as bill, closing(postgres.Postgres(address)) as target:
+            with target.transaction(writing=True):
+                for table in copying.SMALL_TABLES:
+                    target.add_rows(table, list(bill.database.execute(f"SELECT * FROM {table}")))
+                # Calls in a spool may have tariffs and prices that the store lacks.
+                target.add_rows("tariffs", [(key, *tariff) for key, tariff in bill.book.tariffs.items()])
+                target.add_rows(
+                    "price_tables", [(key, time.time_ns(), text) for key, text in bill.book.stored.items()]
+                )
+                target.add_rows(
+                    "drops", [drop for path in self.paths for drop in pending_drops.noted(path).values()]
+                )
+            calls = iter(bill.calls(scope.without_demo(bill.database)))
+            while batch := list(islice(calls, _CALLS_PER_LOAD)):
+                with target.transaction(writing=True):
+                    added += target.add_usage(batch)
+                total += len(batch)
+                progress(total)
+        return added, total - added
 
     def vacuum(self) -> None:
         """Give the space of deleted rows back to the disk. Writers wait meanwhile."""

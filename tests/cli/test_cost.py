@@ -1,5 +1,8 @@
-import json
+import csv
+import os
 import shutil
+import subprocess
+from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -7,8 +10,8 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry.cli.main import main
-from tests.support.processes import run_cli
-from tests.support.stores import call, command, command_json, price_file, store
+from tests.support import subjects
+from tests.support.stores import ACME, NOON, call, command, command_json, price_file, store
 
 
 @pytest.fixture
@@ -21,9 +24,13 @@ def options():
 def test_json_has_the_documented_shape(options, capsys):
     keys = ("tenant_id", "calls", "tokens_in", "tokens_out", "cost_usd", "unpriced_calls", "incomplete_calls")
     rows = [(None, 1, 5000, 0, "0.01", 0, 1), ("north", 2, 5001, 0, "0.000002", 1, 0)]
-    assert command_json(capsys, *options) == {
+    zeros = dict.fromkeys(("tokens_cache_read", "tokens_cache_write", "tokens_reasoning", "stated_calls"), 0)
+    report = command_json(capsys, *options)
+    gaps = [(gap["kind"], gap["model"], gap["reason"], gap["calls"]) for gap in report.pop("gaps")]
+    assert gaps == [("incomplete", "acme-1", "abandoned", 1), ("unpriced", "mystery", "no_price", 1)]
+    assert report == {
         "prices": ct.load_prices("prices.json").version,
-        "rows": [dict(zip(keys, row)) for row in rows],
+        "rows": [dict(zip(keys, row), **zeros, cache_saved_usd="0") for row in rows],
     }
 
 
@@ -38,11 +45,12 @@ def test_the_table_has_a_total_with_every_caveat(options, capsys):
     ]
     for words in ("price table test-1", "Dates are in UTC", "--prices FILE", "2 model calls from around"):
         assert words in text
+    assert "acme mystery: 1 unpriced call. The price table has no row" in text
 
 
 def test_csv_and_filters(options, capsys):
     text = command(capsys, *options, "--csv", "--where", "model=acme-1", "--tenant-id", "north")
-    assert text.splitlines()[1:] == ["north,1,1,0,0.000002,0,0"]
+    assert text.splitlines()[1:] == ["north,1,1,0,0.000002,0,0,0,0,0,0,0,0"]
     assert command_json(capsys, *options, "--since", "2026-02-11")["rows"] == []
 
 
@@ -69,26 +77,67 @@ def test_a_bad_price_file_is_named(options, capsys):
     assert "prices.json" in command(capsys, *options, code=1)
 
 
-def test_for_the_demo_the_bill_the_waterfalls_and_the_metric_agree(tmp_path, capsys):
-    samples = json.loads(run_cli("demo", "--json", cwd=tmp_path).stdout)["metrics"]
-    bill = sum(Decimal(row["cost_usd"]) for row in command_json(capsys, "cost")["rows"])
-    waterfalls = [
-        command_json(capsys, "trace", each["trace_id"]) for each in command_json(capsys, "traces")["traces"]
-    ]
-    assert bill == sum(Decimal(span["cost_usd"]) for trace in waterfalls for span in trace["spans"]) > 0
-    assert float(bill) == pytest.approx(
-        sum(each["value"] for each in samples if each["name"] == "cost_usd_total")
-    )
-
-
-def test_a_report_names_the_price_file_that_the_application_used(capsys):
-    ct.configure(prices=price_file())
-    with ct.llm_call("acme", "acme-1") as recorded:
-        recorded.record_usage(input=1, output=1)
+def test_a_copy_of_the_store_has_the_prices_of_the_application_and_an_option_overrides_them(capsys):
+    ct.configure(prices=price_file(ACME, {**ACME, "model": "acme-2"}))
+    for model in "acme-1", "acme-2":
+        with ct.llm_call("acme", model) as recorded:
+            recorded.record_usage(input=600_000, output=0)
     assert ct.shutdown()
+    shutil.copy("lens.db", "copy.db")
+    os.remove("prices.json")
 
-    assert main(["cost"]) == 0
-    assert f"Add --prices {Path('prices.json').resolve()}" in capsys.readouterr().err
-    assert main(["cost", "--prices", "prices.json"]) == 0
-    assert capsys.readouterr().err == ""
-    assert "prices.json" not in repr(ct.Lens().read_usage())
+    def costs(*options):
+        return [row["cost_usd"] for row in command_json(capsys, "cost", "--db", "copy.db", *options)["rows"]]
+
+    assert costs() == ["1.2", "1.2"]
+    assert costs("--prices", price_file({**ACME, "input": 1})) == ["1.2", "0.6"]
+
+
+def test_single_calls_have_the_providers_ids_and_add_up_to_the_bill(options, capsys):
+    store(calls=[call(provider_request_id="req_1", response_id="resp_1", at=NOON + timedelta(seconds=1))])
+    single = ["cost", "--calls", "--prices", "prices.json"]
+    calls = command_json(capsys, *single)["calls"]
+    assert (calls[-1]["provider_request_id"], calls[-1]["response_id"]) == ("req_1", "resp_1")
+    assert sum(Decimal(each["cost_usd"]) for each in calls) == Decimal("0.020002")
+    lines = list(csv.DictReader(command(capsys, *single, "--csv", "--tenant-id", "north").splitlines()))
+    assert {(line["cost_usd"], line["unpriced"]) for line in lines} == {("0.000002", ""), ("", "no_price")}
+    assert "req_1" in command(capsys, *single)
+
+
+TENANTS = ["00123", "12345678901234567890", "12345678901234567891", "Müller", "x;=2+3;", "=2+3", "_x0041_<&>"]
+
+
+def in_libreoffice(path, *options):
+    """The first sheet as LibreOffice shows it."""
+    profile = f"-env:UserInstallation={Path('profile').absolute().as_uri()}"
+    converting = ["--headless", *options, "--convert-to", "csv:Text - txt - csv (StarCalc):44,34,76"]
+    arguments = [subjects.program("soffice"), profile, *converting, "--outdir", "shown", path]
+    subprocess.run(arguments, check=True, capture_output=True, timeout=240)
+    return list(csv.reader(Path("shown", path).with_suffix(".csv").read_text("utf-8").splitlines()))
+
+
+def test_a_spreadsheet_shows_each_name_as_it_is_and_runs_none(capsys):
+    calls = [call(context={"tenant_id": name}) for name in TENANTS]
+    store(calls=[*calls, call(model="mystery")], drops={("usage", "queue_full"): 2})
+    options = ["cost", "--by", "provider,tenant_id", "--prices", price_file()]
+    assert "never reached the store" in command(capsys, *options, "--xlsx", "bill.xlsx")
+    header, *lines = in_libreoffice("bill.xlsx")
+    shown = [dict(zip(header, line)) for line in lines]
+    assert {row["tenant_id"]: row["cost_usd"] for row in shown} == {**dict.fromkeys(TENANTS, "0.01"), "": ""}
+    assert {row["dropped_calls"] for row in shown} == {"2"}
+
+    Path("bill.csv").write_text(command(capsys, *options, "--csv"), "utf-8")
+    split_at_semicolons = in_libreoffice("bill.csv", "--infilter=CSV:59,34,76")
+    assert "5" not in [cell for line in split_at_semicolons for cell in line]
+
+
+def test_a_program_that_parses_the_released_csv_finds_its_columns_and_names(capsys):
+    store(calls=[call(context={"tenant_id": name}) for name in TENANTS[:4]])
+    text = command(capsys, "cost", "--by", "tenant_id", "--csv", "--prices", price_file())
+    assert text.startswith("tenant_id,calls,tokens_in,tokens_out,cost_usd,unpriced_calls,incomplete_calls,")
+    rows = csv.DictReader(text.splitlines())
+    assert {row["tenant_id"]: row["cost_usd"] for row in rows} == dict.fromkeys(TENANTS[:4], "0.01")
+
+
+def test_a_workbook_never_overwrites_another_kind_of_file(options, capsys):
+    assert ".xlsx" in command(capsys, *options, "--xlsx", "lens.db", code=2)

@@ -3,6 +3,7 @@
 import itertools
 import json
 from datetime import datetime, timedelta, timezone
+from decimal import Decimal
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -16,6 +17,14 @@ from cortex_telemetry.records import SpanRecord, Tokens, UsageEvent, frozen
 
 NOON = datetime(2026, 2, 10, 12, tzinfo=timezone.utc)
 ACME = {"provider": "acme", "model": "acme-1", "input": 2, "cache_read": 0.2, "output": 10}
+MARCH = datetime(2026, 3, 1, tzinfo=timezone.utc)
+TIERS = (
+    ACME,
+    {**ACME, "input": 4, "above_input_tokens": 200_000},
+    {**ACME, "input": 1, "service_tier": "flex"},
+    {**ACME, "input": 0.5, "hours": "16:30-00:30"},
+    {**ACME, "input": 1.5, "from": "2026-03-01"},
+)
 HOSTILE_NAMES = ("</script><img src=x onerror=alert(1)>", "\x1b[2J\x1b]0;title\x07\x9b31m\r\nfake\u202e")
 _event_numbers = itertools.count(1)
 
@@ -53,6 +62,33 @@ def call(tokens_in=5000, tokens_out=0, *, trace=1, on=1, at=NOON, context=None, 
         span_id=span_id(on),
     )
     return event._replace(**fields)
+
+
+def random_call(choices):
+    """A call near the boundaries of TIERS and of some bundled prices, with any mixture of counts."""
+    size = choices.choice([0, 900, 199_999, 200_000, 200_001, 400_000])
+    counted = Tokens._fields[2 : choices.choice([6, 6, -1])]
+    parts = {name: choices.choice([0, 0, 0, 0, 7, 500]) for name in counted}
+    others = (("acme-1", Tokens(5, 5)),) if choices.random() < 0.05 else ()
+    tokens = Tokens(size, choices.randrange(3000), **parts, other_models=others)
+    has_tokens = choices.random() > 0.05
+    provider, model = choices.choice(
+        [("acme", "acme-1"), ("acme", "nope"), ("google", "gemini-2.5-pro"), ("deepseek", "deepseek-chat")]
+    )
+    attributes = {"plan": choices.choice(["free", "pro", None]), "seats": choices.choice([9, 10, 10.5, "x"])}
+    return call(
+        tokens=tokens if has_tokens else None,
+        incomplete=None if has_tokens and choices.random() > 0.1 else "cut",
+        provider=provider,
+        model=model,
+        service_tier=choices.choice([None, None, "flex"]),
+        # Also long before and after the moment at which the report is run.
+        at=MARCH.replace(year=choices.choice([2019, 2026, 2026, 2090]))
+        + timedelta(minutes=30 * choices.randrange(-120, 120), microseconds=choices.choice([0, -1])),
+        context={"tenant_id": choices.choice("ab"), "attributes": attributes},
+        charged_usd=Decimal("0.0123456789") if choices.random() < 0.1 else None,
+        unknown_counts=(("sparks", 2),) if choices.random() < 0.03 else (),
+    )
 
 
 def require_zone(name):

@@ -13,6 +13,7 @@ from typing import Any
 from ... import health
 from ...config.settings import Settings
 from ...delivery.backend import Backend, Rejected, RetryLater, TooLarge
+from ...delivery.spool.folders import default_folder, folder_for
 from ...records import Score, SpanRecord, UsageEvent
 from ..errors import StoreError
 from ..times import DAY_NS
@@ -50,7 +51,12 @@ class LensBackend(Backend):
         self._introduced: Writer | None = None  # the writer that the open store knows
         # A fork closes the connection from another thread, so touch it only inside using().
         self._writing: Writing | None = None
-        self._spool_elsewhere: list[tuple[str, str]] = []
+        # Reports look for a spool beside the store, and in the folders that the store names.
+        folder = folder_for(settings)
+        is_elsewhere = folder not in (None, default_folder(self._path))
+        self._spool_elsewhere = (
+            [(os.fsencode(self._path), os.fsencode(folder))] if folder and is_elsewhere else []
+        )
         self._next_retention = 0.0
         pending_drops.expect(self._path)  # An earlier process may have left some.
         self.after_fork()

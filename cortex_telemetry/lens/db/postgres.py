@@ -129,6 +129,17 @@ class Postgres:
                 message = message.replace(password, "[masked]")
             raise StoreError(f"Cannot use the ledger {self.name}: {message}", "ledger_error") from None
 
+    def create(self) -> None:
+        """Make the tables, if no writer has yet."""
+        try:
+            with self.transaction():
+                pass
+        except StoreError as error:
+            if error.reason != "missing":
+                raise
+            with self.transaction(writing=True):
+                pass
+
     def _migrate(self, writing: bool) -> None:
         [(has_schema, has_tables)] = self.execute(
             "SELECT EXISTS (SELECT 1 FROM pg_namespace WHERE nspname = ?), "

@@ -11,10 +11,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from ..db import appending, rows
+from ..db.conditions import Database
 from ..db.connections import temporary_store, transaction
 
 TABLES = {"spans": rows.SPAN_COLUMNS, "usage": rows.USAGE_COLUMNS, "scores": rows.SCORE_COLUMNS}
-_SMALL_TABLES = {
+SMALL_TABLES = {
     "resources": ("id", "attributes"),
     "price_tables": ("id", "since_ns", "content"),
     "tariffs": rows.TARIFF_COLUMNS,
@@ -65,8 +66,7 @@ class Copy:
         copy, copied = self._copy, dict(self._copied)
         with transaction(copy):
             for place, store in enumerate(stores):
-                for table, columns in _SMALL_TABLES.items():
-                    appending.add_rows(copy, table, columns, store.execute(f"SELECT * FROM {table}"))
+                add_small_tables(copy, store)
                 for table in tables:
                     last, total = copied.get((place, table), (0, 0))
                     total += _add_new_rows(copy, store, table, last)
@@ -83,6 +83,11 @@ class Copy:
             count(stores[place], table) - count(stores[place], table, after=last) != copied
             for (place, table), (last, copied) in self._copied.items()
         )
+
+
+def add_small_tables(copy: sqlite3.Connection, source: Database) -> None:
+    for table, columns in SMALL_TABLES.items():
+        appending.add_rows(copy, table, columns, source.execute(f"SELECT * FROM {table}"))
 
 
 def _add_new_rows(copy: sqlite3.Connection, store: sqlite3.Connection, table: str, last: int) -> int:

@@ -105,6 +105,10 @@ class Bill:
         query = self._union([Sql("1")], condition)
         return bool(list(self.database.execute(f"{query.text} LIMIT 1", query.parameters)))
 
+    def count(self) -> int:
+        query = self._union([Sql("count(*)")], ALWAYS)
+        return sum(count for (count,) in self.database.execute(*query))
+
     def extent(self) -> tuple[int, int] | None:
         """The times of the first call and of the last."""
         ends = [f"(SELECT {end}(time_ns) FROM {table})" for table in self.tables for end in ("min", "max")]

@@ -33,7 +33,7 @@ class PriceBook:
         self._given, self._overrides = given, overrides
         # By id, the five TARIFF_FIELDS and the id of the writer's price table.
         self.tariffs: dict[int, Row] = {}
-        self._stored: dict[int, str] = {}  # The newest comes last.
+        self.stored: dict[int, str] = {}  # The newest comes last.
         self._chosen: dict[int, list[PriceTable]] = {}
         self.add(
             list(database.execute(f"SELECT {', '.join(TARIFF_COLUMNS)} FROM tariffs")),
@@ -42,14 +42,14 @@ class PriceBook:
 
     def add(self, tariffs: Iterable[Row], price_tables: Mapping[int, str]) -> None:
         self.tariffs.update((row[0], row[1:]) for row in tariffs)
-        self._stored.update(price_tables)
+        self.stored.update(price_tables)
 
     def tables(self, tariff: int) -> list[PriceTable]:
         """The tables to try. The store's newest comes second, so that a later price fills old gaps."""
         if tariff not in self._chosen:
             provider, model, requested_model, *_, own = self.tariffs[tariff]
             given = self._given
-            stored = [_parsed(self._stored[each]) for each in (own, *list(self._stored)[-1:]) if each]
+            stored = [_parsed(self.stored[each]) for each in (own, *list(self.stored)[-1:]) if each]
             tables = stored if own else [given, *stored]
             if self._overrides:
                 matches = given.matches(provider, model, requested_model)
@@ -83,5 +83,5 @@ class PriceBook:
     @property
     def version(self) -> str:
         *own, bundled = (sheet.version for sheet in self._given.sheets)
-        stored = sorted(_parsed(content).sheets[0].version for content in self._stored.values())
+        stored = sorted(_parsed(content).sheets[0].version for content in self.stored.values())
         return " + ".join(dict.fromkeys([*own, *stored, bundled]))

@@ -7,10 +7,12 @@ import os
 import shlex
 import sqlite3
 from collections.abc import Collection, Sequence
-from typing import Any
 
+from ...config import settings
+from ...delivery.spool.folders import default_folder, folder_for
+from ...delivery.spool.reader import Held, SpoolReader
 from ..db import appending, connections, rows
-from ..db.conditions import ALWAYS, RESOURCE, Sql, joined
+from ..db.conditions import ALWAYS, RESOURCE, Database, Sql, joined
 from ..db.writers import writer_for
 from .costs import Bill
 
@@ -22,16 +24,32 @@ class Waiting:
     """The calls in the spools of these stores, and any doubt that the stores and spools are complete."""
 
     def __init__(self, paths: Sequence[str]) -> None:
-        self.held: list[Any] = []
+        self.held: list[Held] = []
         self._notes: list[str] = []
-        for path in filter(os.path.isfile, paths):
+        for path in paths:
+            for folder in self._spools_of(path):
+                try:
+                    self.held += SpoolReader(folder).read()
+                except OSError as error:
+                    self._notes.append(
+                        f"The spool {folder} may hold more calls, and cannot be read: {error.strerror}."
+                    )
+
+    def _spools_of(self, path: str) -> set[str]:
+        folders = {default_folder(path)}
+        if path == os.path.realpath(settings.active.lens_path) and "lens" in settings.active.backend:
+            folders.add(folder_for(settings.active) or default_folder(path))
+        if os.path.isfile(path):
             with connections.reading(path) as store:
                 [(busy_inode,)] = store.execute("SELECT busy_inode FROM store")
+                noted = store.execute("SELECT folder FROM spools WHERE store = ?", (os.fsencode(path),))
+                folders.update(os.fsdecode(folder) for (folder,) in noted)
             if busy_inode not in (None, str(os.stat(path).st_ino)):
                 self._notes.append(
                     f"{path} was copied or moved while an application was writing to it, so it may lack the "
                     "latest calls. Copy it again after a flush or an exit, or read the original."
                 )
+        return folders
 
     def add_to(self, bill: Bill, store: sqlite3.Connection) -> None:
         """Put the calls that the store lacks in a temporary table, as a second table of the bill."""
@@ -62,15 +80,28 @@ class Waiting:
 
 def apply_resources(bill: Bill, fields: Collection[str], has_own_prices: bool) -> None:
     """Leave out the demo's calls if there are others, and name each price file whose rows are not stored."""
-    query = "SELECT id, attributes FROM resources WHERE attributes LIKE ?"
-    marked = {key: json.loads(text) for key, text in bill.database.execute(query, ('%"cortex_telemetry.%',))}
-    for path in sorted({each[rows.PRICE_FILE] for each in marked.values() if rows.PRICE_FILE in each}):
-        if not has_own_prices:
-            bill.notes.append(
-                f"This may leave out the application's own prices. Add --prices {shlex.quote(path)}"
-            )
-    demos = ", ".join(str(key) for key, attributes in marked.items() if rows.DEMO in attributes)
-    if demos and DEMO_FIELD not in fields:
-        real = Sql(f"resource NOT IN ({demos})")
-        if bill.any_call(real):
-            bill.tables = {table: joined("AND", [counts, real]) for table, counts in bill.tables.items()}
+    query = "SELECT DISTINCT attribute(attributes, ?) FROM resources WHERE attributes LIKE ?"
+    for (path,) in (
+        []
+        if has_own_prices
+        else list(bill.database.execute(query, (rows.PRICE_FILE, f"%{rows.PRICE_FILE}%")))
+    ):
+        bill.notes.append(
+            f"This may leave out the application's own prices. Add --prices {shlex.quote(path or '')}"
+        )
+    real = without_demo(bill.database)
+    if real is not ALWAYS and DEMO_FIELD not in fields and bill.any_call(real):
+        bill.tables = {table: joined("AND", [counts, real]) for table, counts in bill.tables.items()}
+
+
+def without_demo(database: Database) -> Sql:
+    """A condition on ``usage``. The demo of format 1 is known by its service's name and an attribute."""
+    found = database.execute("SELECT id, attributes FROM resources WHERE attributes LIKE ?", ('%demo"%',))
+    parts = []
+    for key, attributes in [(key, json.loads(text)) for key, text in found]:
+        if rows.DEMO in attributes:
+            parts.append(Sql("resource != ?", (key,)))
+        elif attributes.get("service.name") == "demo":
+            marked = "resource = ? AND shape IS NULL AND coalesce(attributes, '') = ?"
+            parts.append(Sql(f"NOT ({marked})", (key, '{"demo":true}')))
+    return joined("AND", parts) if parts else ALWAYS

@@ -63,9 +63,9 @@ def test_what_a_second_configure_gives_up_on_is_counted_in_the_store(monkeypatch
     lens = ct.Lens(store([span(1)]))
     with contextlib.closing(sqlite3.connect("lens.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
-        ct.configure()
+        ct.configure(spool_dir=False)
         bill(4)
-        ct.configure()
+        ct.configure(spool_dir=False)
         wait_for(lambda: lens.dropped() == {("span", "shutdown"): 4, ("usage", "shutdown"): 4})
     wait_for(lambda: ct.flush() and len(lens.sql(COUNTED)) == 2)
     assert lens.cost().dropped_calls == 4

@@ -1,8 +1,10 @@
+import contextlib
 import csv
 import decimal
 import io
 import random
 import shutil
+import sqlite3
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta, timezone
 from decimal import Decimal
@@ -12,13 +14,23 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry.lens.errors import QueryError
-from cortex_telemetry.lens.queries import spend
+from cortex_telemetry.lens.queries import sorting, spend
 from cortex_telemetry.lens.queries.costs import TIME_FORMATS
 from cortex_telemetry.lens.queries.spend import NOTHING, Spend
 from cortex_telemetry.records import Tokens
-from tests.support.stores import ACME, NOON, call, price_file, require_zone, span, store
-
-MARCH = datetime(2026, 3, 1, tzinfo=timezone.utc)
+from tests.support.billing import acme_call
+from tests.support.stores import (
+    ACME,
+    MARCH,
+    NOON,
+    TIERS,
+    call,
+    price_file,
+    random_call,
+    require_zone,
+    span,
+    store,
+)
 
 
 def priced(calls, *prices, spans=()):
@@ -67,50 +79,98 @@ def test_incomplete_calls_count_what_they_reported():
     assert lens.cost().total == Spend(3, 10_000, 0, Decimal("0.02"), 0, incomplete_calls=2)
 
 
-def random_call(choices):
-    size = choices.choice([0, 900, 199_999, 200_000, 200_001, 400_000])
-    parts = {name: choices.choice([0, 0, 0, 0, 7, 500]) for name in Tokens._fields[2:-1]}
-    others = (("acme-1", Tokens(5, 5)),) if choices.random() < 0.05 else ()
-    tokens = (
-        None
-        if choices.random() < 0.05
-        else Tokens(size, choices.randrange(3000), **parts, other_models=others)
-    )
-    models = [
-        ("acme", "acme-1"),
-        ("acme", "nope"),
-        ("google", "gemini-2.5-pro"),
-        ("deepseek", "deepseek-chat"),
-    ]
-    provider, model = choices.choice(models)
-    return call(
-        tokens=tokens,
-        incomplete="cut" if tokens is None or choices.random() < 0.1 else None,
-        provider=provider,
-        model=model,
-        service_tier=choices.choice([None, None, "flex"]),
-        # Also long before and after the moment at which the report is run.
-        at=MARCH.replace(year=choices.choice([2019, 2026, 2026, 2090]))
-        + timedelta(minutes=30 * choices.randrange(-120, 120), microseconds=choices.choice([0, -1])),
-        context={"tenant_id": choices.choice("ab")},
-    )
-
-
 def test_summing_in_sql_equals_pricing_every_call_alone():
     choices = random.Random(6)
     calls = [random_call(choices) for _ in range(1500)]
-    tiers = [
-        {**ACME, "input": 4, "above_input_tokens": 200_000},
-        {**ACME, "input": 1, "service_tier": "flex"},
-        {**ACME, "input": 0.5, "hours": "16:30-00:30"},
-    ]
-    lens = priced(calls, ACME, *tiers, {**ACME, "input": 1.5, "from": "2026-03-01"})
+    lens = priced(calls, *TIERS)
     expected = defaultdict(lambda: NOTHING)
     for event in calls:
         key = (event.model, event.context["tenant_id"])
-        expected[key] = expected[key].plus(spend.of_event(event, lens.prices))
+        expected[key] = expected[key].plus(
+            spend.of_calls(1, event.incomplete, event.tokens, lens.prices.price(event))
+        )
     with decimal.localcontext(decimal.Context(prec=3)):
         assert dict(lens.cost(["model", "tenant_id"]).rows) == expected
+    assert spend.total(each.spend for each in lens.calls()) == spend.total(expected.values())
+
+
+def test_calls_without_a_shape_as_format_1_stored_them_sum_to_the_same():
+    choices = random.Random(7)
+    calls = [random_call(choices)._replace(unknown_counts=()) for _ in range(600)]
+    lens = priced(calls, *TIERS)
+    expected = lens.cost("model")
+    rare = " + ".join(("input_audio", "output_audio", "web_searches", "file_searches", "tool_images"))
+    with contextlib.closing(sqlite3.connect("lens.db")) as connection, connection:
+        connection.execute(
+            f"UPDATE usage SET additive = coalesce(shape < {2**25} AND {rare} = 0, 0), shape = NULL"
+        )
+    assert lens.cost("model") == expected
+
+
+def test_a_partly_priced_call_bills_its_known_part_and_a_stated_charge_is_used():
+    searched = call(tokens=Tokens(5000, web_searches=1))
+    stated = [call(model="router", charged_usd=Decimal("0.0000000007")) for _ in range(3)]
+    report = priced([searched, call(), *stated]).cost("model")
+    assert [row.spend.describe_cost() for row in report.rows] == ["$0.020000 (1 unpriced)", "<$0.000001"]
+    assert (report.total.cost_usd, report.total.stated_calls) == (Decimal("0.0200000021"), 3)
+    assert [(gap.model, gap.calls) for gap in report.gaps] == [("acme-1", 1)]
+    assert "3 calls at the charge that the provider stated." in report.footnotes()
+
+
+def test_the_saving_is_the_discount_on_cache_reads():
+    total = priced([call(tokens=Tokens(10_000, 100, cache_read=9000, reasoning=40))]).cost().total
+    assert (total.tokens_cache_read, total.tokens_reasoning, total.cache_saved_usd) == (
+        9000,
+        40,
+        Decimal("0.0162"),
+    )
+
+
+def test_each_call_has_its_writers_prices_and_a_later_price_fills_an_old_gap():
+    store(calls=[call(), call(model="acme-2")], prices=price_file())
+    store(
+        calls=[call()], prices=price_file({**ACME, "input": 4}, {**ACME, "model": "acme-2"}, path="new.json")
+    )
+    assert amounts(ct.Lens().cost("model")) == [("acme-1", "0.03"), ("acme-2", "0.01")]
+
+
+def test_comparisons_and_resource_attributes():
+    for version, seats in ("1.9", 9), ("2.0", 10), ("2.0", None):
+        calls = [call(context={"attributes": {"seats": seats}})]
+        store(calls=calls, resource_attributes={"service.version": version})
+    lens = ct.Lens(prices=price_file())
+    assert amounts(lens.cost("service.version")) == [("2.0", "0.02"), ("1.9", "0.01")]
+    filters = {
+        "seats>9": 1,
+        "seats <= 10": 2,
+        "seats!=9": 2,
+        "resource.service.version!=2.0": 1,
+        "model<b": 3,
+    }
+    assert {each: lens.cost(where=[each]).total.calls for each in filters} == filters
+
+
+def test_a_tenant_that_was_stored_as_a_fingerprint_is_found_by_its_value():
+    keys = [f"sk-proj-{letter * 8}A1b2C3d4E5f6G7h8I9j0K1l2M3n4O5p6" for letter in "xy"]
+    ct.configure()
+    for key in keys:
+        with ct.usage_context(tenant_id=key):
+            acme_call()
+    assert ct.flush()
+    lens = ct.Lens()
+    assert len(lens.cost("tenant_id").rows) == 2 and keys[0] not in lens.cost("tenant_id").to_csv()
+    assert lens.cost(where={"tenant_id": keys[0]}).total.calls == 1
+    assert lens.prune(where={"tenant_id": keys[0]}, usage=True) == (1, 1, 1)
+
+
+def test_a_report_longer_than_a_run_is_sorted_on_disk_to_the_same_order(monkeypatch):
+    lens = priced([call(number % 37, context={"request_id": str(number)}) for number in range(500)])
+    expected = lens.cost("request_id").rows
+    monkeypatch.setattr(sorting, "RUN_LENGTH", 130)
+    rows = lens.cost("request_id").rows
+    assert not isinstance(rows, list)
+    assert (list(rows), len(rows), rows[-1], rows[2:5]) == (expected, 500, expected[-1], expected[2:5])
+    assert lens.cost("request_id", limit=3).rows == expected[:3]
 
 
 def test_grouping_and_filtering_by_fields_and_attributes():
