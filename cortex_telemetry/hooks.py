@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from _thread import get_ident
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,3 +45,33 @@ def on_stop(callback: Callable[[float, bool], object]) -> None:
     """
     if callback not in stop_callbacks:
         stop_callbacks.append(callback)
+
+
+def children_can_import_us() -> bool:
+    """False for a copy that was loaded from a path of its own. Its pickles would kill a spawned child."""
+    from importlib.machinery import PathFinder
+
+    return PathFinder.find_spec(__name__.partition(".")[0]) is not None
+
+
+def _forget_unfinished_imports() -> None:
+    """Let a forked child import afresh the modules that another thread was importing.
+
+    This package loads modules, the standard library's too, on first use. A fork in the middle of that leaves
+    the child an import lock that no thread will release.
+    """
+    locks = sys.modules["_frozen_importlib"]._module_locks
+    for name, reference in list(locks.items()):
+        if getattr(reference(), "owner", None) == get_ident():
+            continue
+        locks.pop(name, None)
+        module, (package, _, attribute) = sys.modules.get(name), name.rpartition(".")
+        if getattr(getattr(module, "__spec__", None), "_initializing", False):
+            # A package's submodules go too, or its next import would not bind their names.
+            for loaded in [each for each in sys.modules if f"{each}.".startswith(f"{name}.")]:
+                del sys.modules[loaded]
+        elif module is not None and package in sys.modules:
+            vars(sys.modules[package]).setdefault(attribute, module)  # An import's last step.
+
+
+on_fork(child=_forget_unfinished_imports)

@@ -14,7 +14,7 @@ from . import health, hooks
 from .config import loading, settings
 from .config.loading import SettingsError, Source
 from .config.settings import Settings
-from .context import attribution, interpreter_fixes
+from .context import attribution, interpreter_fixes, pools
 from .context.scopes import merge
 from .delivery.backend import Backend
 from .delivery.outbox import Kind
@@ -24,7 +24,7 @@ from .lifecycle import children, observers, stopping, watching
 from .records import UsageEvent
 from .redaction import credentials
 from .redaction.scrubbing import Scrubber
-from .tracing import pools, propagation, span, to_records
+from .tracing import propagation, span, to_records
 from .tracing.sampling import Sampler
 from .usage import events
 

@@ -34,6 +34,7 @@ def wrap(function: Function, open_block: Opener, where_called: bool = False) -> 
         isolate = _wrap_generator if flags & inspect.CO_GENERATOR else _wrap_async_generator
         generator = functools.wraps(function)(isolate(function, open_block))
         return cast(Function, _GeneratorFunction(generator, where_called))
+    wrapper: Any
     if flags & inspect.CO_COROUTINE:
 
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -65,7 +66,7 @@ class _GeneratorFunction:
     def __init__(self, isolated: Callable[..., Any], where_called: bool) -> None:
         functools.update_wrapper(self, isolated)
         self.__wrapped__ = isolated.__wrapped__  # type: ignore[attr-defined]
-        self._start = lambda *call: isolated(stacks.capture() if where_called else None, *call)
+        self._isolated, self._where_called = isolated, where_called
         self.__code__, self.__globals__, self.__closure__ = isolated.__code__, isolated.__globals__, None
         self.__defaults__ = self.__kwdefaults__ = None
         self.__annotations__ = getattr(isolated, "__annotations__", {})
@@ -75,7 +76,7 @@ class _GeneratorFunction:
         return FunctionType
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._start(args, kwargs)
+        return self._isolated(stacks.capture() if self._where_called else None, args, kwargs)
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -205,7 +205,3 @@ def _runner() -> int:
         except (KeyError, AttributeError, RuntimeError):
             pass
     return int(sys.modules["_thread"].get_ident())
-
-
-def keep_out_of_new_threads() -> None:
-    __import__("tracing.pools", globals(), None, ["install"], 2).install()

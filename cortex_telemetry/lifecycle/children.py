@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-from .. import health
+from .. import health, hooks
 
 
 def pass_to_children(set_up: Callable[[], object] | None, key: str = "settings") -> None:
@@ -24,14 +24,7 @@ class _RunWhenUnpickled:
         self._function = function
 
     def __reduce__(self) -> tuple[object, ...]:
-        return (_run_in_child, (self._function,)) if children_can_import_us() else (bool, ())
-
-
-def children_can_import_us() -> bool:
-    """False for a copy that was loaded from a path of its own. Unpickling its objects would kill a child."""
-    from importlib.machinery import PathFinder
-
-    return PathFinder.find_spec(__name__.partition(".")[0]) is not None
+        return (_run_in_child, (self._function,)) if hooks.children_can_import_us() else (bool, ())
 
 
 def _run_in_child(function: Callable[[], object]) -> _RunWhenUnpickled:

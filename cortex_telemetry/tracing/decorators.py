@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from ..context import stacks
 from ..context.decorators import Function, is_lazy, wrap
-from .pools import Bound
+from ..context.pools import Bound
 from .span import span
 
 

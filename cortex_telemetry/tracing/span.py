@@ -223,6 +223,9 @@ class Span(Identified):
     def __repr__(self) -> str:
         return f"<Span {self.name!r} {self.trace_id}-{self.span_id}>"
 
+    def _as_remote(self) -> Span:
+        return continued(self.context)
+
     def _details(self) -> Details:
         if self.details is None:
             self.details = _new_details()
@@ -245,6 +248,9 @@ class _StandIn(Span):
     """A span in another process. A class of its own, so that ``span`` joins its trace as a remote one."""
 
     __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return continued, (self.context,)
 
 
 def unrecorded(context: SpanContext, kind: type[Span] = Span) -> Span:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from .. import health, hooks
+from ..context import pools
 from ..context.scopes import merge
 from ..lifecycle.observers import Observer
 from ..records import Score, UsageEvent, frozen, thawed
 from ..redaction import credentials
 from ..redaction.scrubbing import Scrubber
-from ..tracing import pools
 
 MAX_EARLY_CALLS = 10_000
 _MAX_OPEN_CALLS = 100_000

@@ -86,7 +86,7 @@ def test_a_silent_receiver_cannot_hold_up_a_flush_or_the_exit(receiver, tmp_path
     """
     done = run(body, receiver, tmp_path)  # With no time limit on a request, only a deadline lets this end.
     assert done.stdout.split() == ["False", "False"]
-    assert "reason=shutdown" in done.stderr
+    assert "the next process with the same settings delivers them" in done.stderr
 
 
 @pytest.mark.parametrize(

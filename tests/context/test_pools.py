@@ -1,4 +1,5 @@
 import asyncio
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -36,6 +37,8 @@ def test_a_plain_thread_inherits_nothing():
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_process_pools_job_gets_its_submitters_trace_and_tenant(tmp_path, method):
+    if method == "spawn" and sys.implementation.name == "pypy":
+        pytest.skip("PyPy's own pool fails to spawn")
     script = f"""
         import multiprocessing
         import cortex_telemetry as ct

@@ -7,12 +7,10 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from ..context import handoffs
-from ..context.scopes import Scope
-from ..context.stacks import EMPTY, Tops, capture, swap, unsettled
-from ..lifecycle.children import children_can_import_us
-from .remote import SpanContext
-from .span import continued
+from ..hooks import children_can_import_us
+from . import handoffs
+from .scopes import Scope
+from .stacks import EMPTY, Tops, capture, swap, unsettled
 
 _is_installed = False
 
@@ -38,12 +36,10 @@ class Bound:
 
     def __reduce__(self) -> tuple[Any, ...]:
         parent, scope, _ = self._tops
-        return _rebind, (self.__wrapped__, parent and parent.context, scope and scope.fields)
-
-
-def _rebind(function: Callable[..., Any], parent: SpanContext | None, fields: dict[str, Any] | None) -> Bound:
-    scope = None if fields is None else Scope(fields)
-    return Bound(function, (None if parent is None else continued(parent), scope, None))
+        return Bound, (
+            self.__wrapped__,
+            (parent and parent._as_remote(), scope and Scope(scope.fields), None),
+        )
 
 
 def install() -> None:
