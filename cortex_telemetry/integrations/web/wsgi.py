@@ -7,6 +7,7 @@ current only inside our calls into it, so the server's thread keeps nothing for 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from ...context import stacks
@@ -44,13 +45,16 @@ class WSGIMiddleware(Middleware):
             REQUEST.set(request)
         response = _Response(request, usage)
         environ[SEEN] = True
+        file_wrapper = environ.get("wsgi.file_wrapper")
+        if file_wrapper is not None and not isinstance(file_wrapper, type):
+            environ["wsgi.file_wrapper"] = partial(response.wrap_file, file_wrapper)
         try:
             if self._context_hook:
                 try:
                     usage.set(checked(self._context_hook(environ) or {}))
                 except Exception as error:
                     hook_failed("context", error)
-            return response.take(self.app(environ, watch_start), environ.get("wsgi.file_wrapper"))
+            return response.take(self.app(environ, watch_start), file_wrapper)
         except BaseException as error:
             if request is not None:
                 request.route = request.route or self._route_of(environ, wsgi_route)
@@ -59,6 +63,8 @@ class WSGIMiddleware(Middleware):
             raise
         finally:
             environ.pop(SEEN, None)
+            if file_wrapper is not None:
+                environ["wsgi.file_wrapper"] = file_wrapper
             REQUEST.set(earlier)
             response.tops = stacks.swap(outer)
 
@@ -68,22 +74,30 @@ class _Response:
 
     tops: stacks.Tops
     _has_ended = False
+    _wrapped_file: object = None
 
     def __init__(self, request: Request | None, usage: Scope) -> None:
         self._request = request
         self._usage = usage
         self._chunks: Iterator[bytes] | None = None
 
+    def wrap_file(self, file_wrapper: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Stands in for a ``wsgi.file_wrapper`` that is a function, as in uWSGI, to recognise its result."""
+        self._wrapped_file = file_wrapper(*arguments, **options)
+        return self._wrapped_file
+
     def take(self, body: Iterable[bytes], file_wrapper: object) -> Iterable[bytes]:
-        """What to hand the server. It treats a list and its own file wrapper specially, so those stay."""
-        if type(body) in (list, tuple):
+        """The body to hand the server. It treats a list and its own file wrapper specially, so those stay."""
+        is_file = (
+            isinstance(body, file_wrapper) if isinstance(file_wrapper, type) else body is self._wrapped_file
+        )
+        if type(body) in (list, tuple) or (is_file and not hasattr(body, "__dict__")):
             self.end()
             return body
-        self._body = body
         self._close_body = getattr(body, "close", None)
-        if type(body) is file_wrapper and hasattr(body, "__dict__"):
+        self._body, self._wrapped_file = () if is_file else body, None
+        if is_file:
             vars(body)["close"] = self.close
-            self._body = ()  # A cycle would keep the request alive.
             return body
         return self
 

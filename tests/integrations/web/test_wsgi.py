@@ -114,6 +114,24 @@ def test_a_file_wrapper_reaches_the_server_and_is_timed_until_it_closes():
     assert (file.closed, requests_counted(route)) == (True, 1)
 
 
+class SlottedFile:
+    __slots__ = ()
+
+
+@pytest.mark.parametrize("make_file", [io.BytesIO, SlottedFile])
+def test_a_file_wrapper_that_is_a_function_gets_its_own_object_back(make_file):
+    def download(environ, start_response):
+        start_response("200 OK", HEADERS)
+        return environ["wsgi.file_wrapper"](file, 8192)
+
+    file = make_file()
+    app, route = routed(download)
+    environ = {**wsgi_environ(), "wsgi.file_wrapper": (wrapper := lambda file, size: file)}
+    assert app(environ, lambda *_: None) is file
+    getattr(file, "close", int)()
+    assert (environ["wsgi.file_wrapper"], requests_counted(route)) == (wrapper, 1)
+
+
 def fails_at_once(environ, start_response):
     start_response("200 OK", HEADERS)
     raise KeyError("gone")
