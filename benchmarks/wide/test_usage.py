@@ -109,7 +109,7 @@ def test_a_price_file(report, tmp_path, rows):
     path = tmp_path / "prices.csv"
     lines = [f"acme;model-{n};{n % 90},{n % 7}0 $;{n % 50},5;15.{n % 12 + 1}.2026" for n in range(rows)]
     path.write_text("\n".join(["Provider;Model;Input;Output;From", *lines]))
-    assert len(ct.load_prices(path).sheets[0].rows_of("acme")) == rows
+    assert len(ct.load_prices(path).sources[0].rows_of("acme")) == rows
     report(f"load_prices, a row of {rows:,} in a CSV", timed(lambda: ct.load_prices(path), rows))
 
 

@@ -15,7 +15,7 @@ from ..lens.spreadsheets import csv_lines
 from ..usage.prices.columns import COLUMNS, LIMITS
 from ..usage.prices.names import provider_key, tier_key
 from ..usage.prices.rates import EXACT, PRICES, UNKNOWN, Row, count_prices
-from ..usage.prices.row_index import Sheet
+from ..usage.prices.row_index import RowIndex
 from ..usage.prices.table import PriceError, PriceTable
 from .common import (
     CommandError,
@@ -39,7 +39,7 @@ cortex-telemetry prices refresh               convert the installed genai-prices
 
 _DEFAULT_OUTPUT = "prices.json"
 _CONVERTED = b'{"version":"genai-prices '
-_Found = list[tuple[Sheet, Row]]
+_Found = list[tuple[RowIndex, Row]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,13 +77,13 @@ def run(args: argparse.Namespace) -> int:
         except StoreError as error:  # The prices are still worth showing.
             note(str(error))
     if args.json:
-        rows = [{**_as_json(row), "source": sheet.version} for sheet, row in found]
+        rows = [{**_as_json(row), "source": source.version} for source, row in found]
         heading = {"version": table.version, "as_of": table.as_of.isoformat()}
         print_json({**heading, "prices": rows, "missing": list(map(_as_json, missing))})
     elif found and args.words:
         _print_rows(table, found)
     elif args.prices and not args.words:
-        _print_rows(table, [(sheet, row) for sheet, row in found if sheet is table.sheets[0]])
+        _print_rows(table, [(source, row) for source, row in found if source is table.sources[0]])
     elif found:
         _print_providers(table, found)
     if missing and not args.json:
@@ -132,19 +132,19 @@ def _print_csv(rows: list[Row]) -> None:
 
 def _search(table: PriceTable, words: list[str]) -> _Found:
     """The rows that hold every word, or else those that would price the last word as a model's name."""
-    providers = list(dict.fromkeys(provider for sheet in table.sheets for provider in sheet.providers()))
+    providers = list(dict.fromkeys(provider for source in table.sources for provider in source.providers()))
     found: _Found = []
     named: _Found = []
     for provider in providers:
         rest = [word for word in words if provider_key(word) != provider]
         if len(rest) == len(words) and any(provider_key(word) in providers for word in words[:-1]):
             continue
-        for sheet in table.sheets:
-            rows = sheet.rows_of(provider)
+        for source in table.sources:
+            rows = source.rows_of(provider)
             models = {row["model"] for row in rows if _holds(row, rest)}
-            found += [(sheet, row) for row in rows if row["model"] in models]
+            found += [(source, row) for row in rows if row["model"] in models]
         if len(rest) == 1:
-            named += [(sheet, row) for sheet, row, _ in table.matches(provider, rest[0])]
+            named += [(source, row) for source, row, _ in table.matches(provider, rest[0])]
     return found or named
 
 
@@ -166,9 +166,9 @@ def _print_rows(table: PriceTable, found: _Found) -> None:
     used = {column for _, row in found for column in row}
     columns = ["provider", "model", *[column for column in (*LIMITS, *PRICES, "per_count") if column in used]]
     lines = [[_shown(row.get(column, "")) for column in columns] for _, row in found]
-    if len({sheet for sheet, _ in found}) > 1:
+    if len({source for source, _ in found}) > 1:
         columns.append("source")
-        lines = [[*line, sheet.version] for line, (sheet, _) in zip(lines, found)]
+        lines = [[*line, source.version] for line, (source, _) in zip(lines, found)]
     print_table(columns, lines, right=(*PRICES, "above_input_tokens"))
     _print_version(table, "Dollars per million tokens; each per_ fee is for one request.")
 
@@ -199,18 +199,18 @@ def _refresh(args: argparse.Namespace) -> int:
     path = Path(destinations[0])
     try:
         content = convert_installed().encode()
-        sheet = parse(content, str(path))
+        source = parse(content, str(path))
         _require_replaceable(path)
         replace_file(path, content)
     except PriceError as error:
         raise CommandError(str(error)) from None
     except OSError as error:
         raise CommandError(f"Cannot write {path}: {error.strerror}. Choose another with --output.") from None
-    rows = sum(len(sheet.rows_of(provider)) for provider in sheet.providers())
+    rows = sum(len(source.rows_of(provider)) for provider in source.providers())
     if args.json:
-        print_json({"path": str(path), "version": sheet.version, "as_of": str(sheet.as_of), "rows": rows})
+        print_json({"path": str(path), "version": source.version, "as_of": str(source.as_of), "rows": rows})
     else:
-        print_table(("wrote", "prices", "as of", "rows"), [(path, sheet.version, sheet.as_of, rows)])
+        print_table(("wrote", "prices", "as of", "rows"), [(path, source.version, source.as_of, rows)])
         print("\nUse it with ct.configure(prices=FILE), and in reports with --prices FILE.")
     return 0
 

@@ -17,7 +17,7 @@ from . import cells
 from .columns import LIMITS, REQUIRED, check_ignorable, column_of
 from .names import MAX_NAME, provider_key, tier_key
 from .rates import EXACT, PRICES, UNKNOWN, Row
-from .row_index import PriceError, Sheet
+from .row_index import PriceError, RowIndex
 
 MAX_BYTES = 8 * 1024 * 1024
 _MAX_TITLE_ROWS = 100
@@ -32,7 +32,7 @@ _BLANKS = frozenset(("", "-", "–", "—", "n/a", "na", "none", "null"))
 _Raw = tuple[int, dict[str, Any]]
 
 
-def read_file(path: str | os.PathLike[str]) -> Sheet:
+def read_file(path: str | os.PathLike[str]) -> RowIndex:
     name = os.fspath(path)
     try:
         with open(os.path.expanduser(name), "rb") as file:
@@ -42,7 +42,7 @@ def read_file(path: str | os.PathLike[str]) -> Sheet:
     return parse(content, name)
 
 
-def parse(content: bytes, name: str) -> Sheet:
+def parse(content: bytes, name: str) -> RowIndex:
     try:
         if len(content) > MAX_BYTES:
             raise ValueError(
@@ -58,7 +58,7 @@ def parse(content: bytes, name: str) -> Sheet:
             mark = "." if delimiter == "," else None
         # The hash tells two reports apart when the file changed between them.
         heading.setdefault("version", f"{os.path.basename(name)} {hashlib.sha256(content).hexdigest()[:8]}")
-        return Sheet(heading, _checked(raws, mark))
+        return RowIndex(heading, _checked(raws, mark))
     except (ValueError, csv.Error) as error:
         raise PriceError(f"Price file {name}: {error}.") from None
 

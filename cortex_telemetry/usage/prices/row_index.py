@@ -17,7 +17,7 @@ class PriceError(ValueError):
     """A price file cannot be used. The message names the row, the cause and the fix."""
 
 
-class Sheet:
+class RowIndex:
     def __init__(self, heading: Mapping[str, Any], rows: Iterable[Row] = ()) -> None:
         self.heading = heading
         self.version: str = heading["version"]
@@ -60,7 +60,7 @@ def _by_name(rows: list[Row]) -> dict[str, list[Row]]:
     return {**aliases, **models}
 
 
-class BundledSheet(Sheet):
+class BundledRows(RowIndex):
     """The table that ships in the package.
 
     It is an ordinary JSON price file, laid out with one row on each line and each provider's rows

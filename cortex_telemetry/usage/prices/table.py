@@ -19,21 +19,21 @@ from ...records import NOT_BILLED, Tokens, UsageEvent, in_utc
 from . import published
 from .names import MAX_NAME, STANDARD, is_route_to, model_forms, provider_key, tier_key
 from .rates import EXACT, UNKNOWN, Cost, Rates, Row
-from .row_index import BundledSheet, PriceError, Sheet
+from .row_index import BundledRows, PriceError, RowIndex
 
 __all__ = ["PriceError", "PriceTable", "cost_of", "load_prices", "use_file"]
 
 _MAX_REMEMBERED = 4096
 _UTC = timezone.utc
-_bundled = cache(BundledSheet)
+_bundled = cache(BundledRows)
 _ONE = Decimal(1)
 _NOTHING = Cost()
 # The operations whose counts are the sum of several requests, whose size chooses no long-context rate.
 _SUMS = ("batch", "agent")
 _MAKERS = ("openai", "anthropic", "google")
 
-# A row with its sheet and its tier, which is None if the row fits every tier.
-Match = tuple[Sheet, Row, Optional[str]]
+# A row with its source and its tier, which is None if the row fits every tier.
+Match = tuple[RowIndex, Row, Optional[str]]
 
 
 class Boundaries(NamedTuple):
@@ -47,24 +47,26 @@ class Boundaries(NamedTuple):
 class PriceTable:
     """Prices in US dollars. ``load_prices`` makes one."""
 
-    def __init__(self, own: Sheet | None = None) -> None:
+    def __init__(self, own: RowIndex | None = None) -> None:
         self._own = own
         # By provider, model, requested model, tier and operation: the rows that may fit, the winner first.
         self._choices: dict[tuple[str, str, str, str | None, str], list[Rates]] = {}
 
     @property
-    def sheets(self) -> list[Sheet]:
+    def sources(self) -> list[RowIndex]:
         """The user's rows, if any, then the bundled ones."""
         return [_bundled()] if self._own is None else [self._own, _bundled()]
 
+    sheets = sources
+
     @property
     def version(self) -> str:
-        return " + ".join(dict.fromkeys(sheet.version for sheet in self.sheets))
+        return " + ".join(dict.fromkeys(source.version for source in self.sources))
 
     @property
     def as_of(self) -> date:
         """When the prices were last checked against the providers' own."""
-        return max(sheet.as_of for sheet in self.sheets if sheet.as_of is not None)
+        return max(source.as_of for source in self.sources if source.as_of is not None)
 
     def cost(self, event: UsageEvent, at: datetime | date | None = None) -> Decimal | None:
         """What the call cost at its own time, or would have at ``at``. None if any part is not known."""
@@ -78,7 +80,7 @@ class PriceTable:
         if type(moment) is not datetime or moment.tzinfo is not _UTC:
             moment = _moment(moment)
         if tokens is None:
-            return _NOTHING
+            return _NOTHING if event.charged_usd is None else Cost(event.charged_usd, stated=True)
         if tokens.other_models:
             return self._price_of_several(event, tokens, moment)
         return self._price(event, tokens.input, moment, tokens, 1, event.charged_usd)
@@ -142,7 +144,7 @@ class PriceTable:
 
     def rows_for(
         self, provider: str, model: str, requested: str, tier: str | None
-    ) -> list[tuple[Sheet, Row]]:
+    ) -> list[tuple[RowIndex, Row]]:
         """The rows that price a model on a tier, the winner first, with the published rules applied."""
         key, wanted = provider_key(provider), tier_key(tier)
         matches = self.matches(provider, model, requested)
@@ -150,28 +152,28 @@ class PriceTable:
             matches = [
                 each for each in matches if not (each[0].is_list and published.is_gemini_api_only(each[1]))
             ]
-        listed = [row for sheet, row, row_tier in matches if sheet.is_list and row_tier == STANDARD]
+        listed = [row for source, row, row_tier in matches if source.is_list and row_tier == STANDARD]
         name = listed[0]["model"] if listed else ""
         base, _, route = wanted.partition("-")
         on_route = (published.factor(key, name, route) if listed else None) if route else _ONE
         on_tier = _ONE if base == STANDARD else published.factor(key, name, base)
         # The tiers whose listed rows can price the call, the best first, each with its factor.
-        sources = {wanted: _ONE}
+        tiers = {wanted: _ONE}
         if on_route is not None:
-            sources.setdefault(base, on_route)
+            tiers.setdefault(base, on_route)
             if on_tier is not None:
-                sources.setdefault(STANDARD, EXACT.multiply(on_route, on_tier))
+                tiers.setdefault(STANDARD, EXACT.multiply(on_route, on_tier))
 
         rows = []
         usual = self._usual_proportions(key, model or requested, listed)
-        for sheet, row, row_tier in matches:
-            if not sheet.is_list and (row_tier in (wanted, None) or (row_tier == base and on_route == 1)):
-                rows.append((sheet, published.in_proportion(row, usual)))
-        for sheet in self.sheets:
-            for source, times in sources.items() if sheet.is_list else ():
-                for row in [row for its_sheet, row, its in matches if its_sheet is sheet and its == source]:
+        for source, row, row_tier in matches:
+            if not source.is_list and (row_tier in (wanted, None) or (row_tier == base and on_route == 1)):
+                rows.append((source, published.in_proportion(row, usual)))
+        for source in self.sources:
+            for listed_tier, times in tiers.items() if source.is_list else ():
+                for row in [match[1] for match in matches if (match[0], match[2]) == (source, listed_tier)]:
                     row = published.with_cache_prices(row)
-                    rows.append((sheet, row if times == 1 else published.scaled(row, times)))
+                    rows.append((source, row if times == 1 else published.scaled(row, times)))
         return rows
 
     def _usual_proportions(self, provider: str, model: str, listed: list[Row]) -> Row:
@@ -225,7 +227,7 @@ class PriceTable:
                 f"Your price for {model} names no service tier, so it also prices calls on {wanted!r}. "
                 f"If that tier costs more or less, add a row with service_tier {wanted!r}.",
             )
-        return [Rates(row, not sheet.is_list) for sheet, row in rows]
+        return [Rates(row, not source.is_list) for source, row in rows]
 
     def _why_no_row(self, provider: str, model: str, requested: str, tier: str | None, operation: str) -> str:
         standard = (provider, model, requested, None, operation)
@@ -257,16 +259,16 @@ def _seller(provider: str, operation: str) -> str:
     return "openai-decisions" if operation == "decision" and provider_key(provider) == "openai" else provider
 
 
-def _models(sheet: Sheet, provider: str, names: list[str]) -> Iterator[list[Match]]:
+def _models(source: RowIndex, provider: str, names: list[str]) -> Iterator[list[Match]]:
     """The rows of each model that has one of these names, in order of precedence."""
     seen: list[list[Row]] = []
-    for seller in (provider, *map(provider_key, sheet.resells.get(provider, ()))):
+    for seller in (provider, *map(provider_key, source.resells.get(provider, ()))):
         for name in names:
-            rows = sheet.find(seller, name)
+            rows = source.find(seller, name)
             if rows and rows not in seen:
                 seen.append(rows)
                 ranked = sorted(rows, key=_precedence, reverse=True)
-                found = [(sheet, row, row.get("service_tier", sheet.default_tier)) for row in ranked]
+                found = [(source, row, row.get("service_tier", source.default_tier)) for row in ranked]
                 yield [match for match in found if seller == provider or match[2] in (STANDARD, None)]
 
 

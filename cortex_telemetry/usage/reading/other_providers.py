@@ -37,9 +37,9 @@ def read_bedrock(usage: Fields) -> Counted:
 
 
 def read_bedrock_headers(headers: Fields) -> Counted | None:
-    if not has_count(headers, _BEDROCK_HEADERS["inputTokenCount"]):
-        return None
-    return read_bedrock({name: headers.get(header) for name, header in _BEDROCK_HEADERS.items()})
+    usage = {name: headers.get(header) for name, header in _BEDROCK_HEADERS.items()}
+    is_sound = all(count is None or has_count(usage, name) for name, count in usage.items())
+    return read_bedrock(usage) if is_sound and usage["inputTokenCount"] else None
 
 
 def read_cohere(body: Fields, usage: Fields) -> Counted | None:

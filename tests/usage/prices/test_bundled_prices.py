@@ -83,7 +83,7 @@ def test_audio_is_not_priced_as_text_on_an_audio_model():
 
 
 def test_the_table_is_an_ordinary_price_file_that_loads_the_same_by_provider():
-    whole, (bundled,) = parse(TABLE, "prices.json"), ct.load_prices().sheets
+    whole, (bundled,) = parse(TABLE, "prices.json"), ct.load_prices().sources
     assert whole.providers() == bundled.providers()
     for provider in whole.providers():
         assert whole.rows_of(provider) == bundled.rows_of(provider)
