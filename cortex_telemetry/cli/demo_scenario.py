@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 from ..agent.collaboration import (
     actor_turn,
@@ -20,6 +21,7 @@ from ..agent.llm_call import llm_call
 from ..agent.optimizers import optimizer_run
 from ..agent.recorders import record_consolidation, record_intent, record_job, set_mqm_weight, set_qm_accuracy
 from ..agent.routing import routing
+from ..agent.scores import record_score
 from ..agent.turns import agent_turn, memory_retrieval, quartermaster_predict, reflection, tool_execution
 from ..context.attribution import usage_context
 
@@ -33,6 +35,11 @@ _ROUNDS = (
     {"examples-short": (0.81, 380), "persona": (0.69, 450)},
     {"examples-long": (0.80, 700)},
 )
+# The first turns of one conversation: the question, the answer and the user's rating.
+_OPENING = (
+    ("My kettle arrived broken.", "I am sorry to hear that. What is the order number?", 0.8),
+    ("It is order 1042.", "Have you tried turning it off and on again?", 0.1),
+)
 
 
 class Refund(NamedTuple):
@@ -40,31 +47,62 @@ class Refund(NamedTuple):
     amount: float
 
 
-def run() -> str:
-    """Tune a prompt, then serve three turns at once. Returns the id of the richest trace."""
-    with usage_context(attributes={MARK: True}):
-        return asyncio.run(_serve())
+def run(release: Callable[[], Awaitable[str]]) -> str:
+    """Run one of RELEASES. Returns the id of its last trace."""
+
+    async def marked() -> str:
+        with usage_context(attributes={MARK: True}):
+            return await release()
+
+    return asyncio.run(marked())
 
 
-async def _serve() -> str:
+async def _first_release() -> str:
+    """Tune a prompt, then start a conversation."""
     with usage_context(tenant_id="acme", feature="tuning"):
         await _tune_prompt()
+    for number, (question, answer, helpful) in enumerate(_OPENING, 1):
+        with agent_turn(
+            "s-103", f"t{number}", *_GPT, tenant_id="acme", user_id="u-2", feature="refunds"
+        ) as turn:
+            await _ask(_GPT, 1100 * number, 70, cached=1024 * (number - 1), says=(question, answer))
+        record_score("helpful", helpful, trace_id=turn.trace_id)
+    return turn.trace_id
+
+
+async def _second_release() -> str:
+    """Serve three turns at once."""
     turns = await asyncio.gather(_answer_question(), _look_up_order(), _handle_refund())
     record_consolidation("episodic")
     set_qm_accuracy("history", 0.87)
     set_mqm_weight("history", 0.6)
+    record_score("helpful", 0.9, trace_id=turns[-1])
+    record_score("helpful", 0.3, trace_id=turns[1], comment="It would not cancel my order.")
     return turns[-1]
 
 
-async def _ask(model: tuple[str, str], tokens_in: int, tokens_out: int, cached: int = 0) -> None:
-    with llm_call(*model) as call:
+RELEASES = {"1.0": _first_release, "1.1": _second_release}
+
+
+async def _ask(
+    model: tuple[str, str],
+    tokens_in: int,
+    tokens_out: int,
+    cached: int = 0,
+    says: tuple[str, str] | None = None,
+) -> None:
+    """``says`` is a question and its answer."""
+    with llm_call(*model, prompt=says and [{"role": "user", "content": says[0]}]) as call:
         await asyncio.sleep(tokens_out / 10_000)
         usage = {
             "prompt_tokens": tokens_in,
             "completion_tokens": tokens_out,
             "prompt_tokens_details": {"cached_tokens": cached},
         }
-        call.record({"model": model[1], "choices": [], "usage": usage})
+        choices = [{"message": {"role": "assistant", "content": says[1]}}] if says else []
+        call.record(
+            {"id": f"chatcmpl-{uuid4().hex[:12]}", "model": model[1], "choices": choices, "usage": usage}
+        )
 
 
 async def _claude_events(tokens_in: int, tokens_out: int) -> AsyncIterator[dict[str, Any]]:
@@ -92,7 +130,7 @@ async def _answer_question() -> str:
     with agent_turn("s-101", "t1", *_MINI, tenant_id="globex", user_id="u-7", feature="search") as turn:
         with memory_retrieval("semantic", result_count=5):
             await asyncio.sleep(0.015)
-        await _ask(_MINI, 2400, 310)
+        await _ask(_MINI, 2400, 310, says=("Do you ship to Norway?", "Yes, in three to five days."))
     return turn.trace_id
 
 
@@ -102,12 +140,14 @@ async def _look_up_order() -> str:
         record_intent(approved=False)
         with tool_execution("cancel_order", approved=False):
             pass
-        await _ask(_GPT, 1100, 140, cached=896)
+        await _ask(
+            _GPT, 1100, 140, cached=896, says=("Cancel order 2210.", "A colleague has to approve that.")
+        )
     return turn.trace_id
 
 
 async def _handle_refund() -> str:
-    with agent_turn("s-103", "t4", *_GPT, tenant_id="acme", user_id="u-2", feature="refunds") as turn:
+    with agent_turn("s-103", "t3", *_GPT, tenant_id="acme", user_id="u-2", feature="refunds") as turn:
         with memory_retrieval("episodic") as retrieval:
             await asyncio.sleep(0.012)
             record_recall(["order-1042", "chat-88", "policy-3"])
@@ -137,7 +177,7 @@ async def _call_flaky_tool() -> None:
 
 
 async def _delegate_policy_check() -> None:
-    with delegation("policy_checker"), agent_turn("s-103", "t4-policy", *_MINI):
+    with delegation("policy_checker"), agent_turn("s-103", "t3-policy", *_MINI):
         record_discovery(["search_policies", "read_policy"])
         with mcp_call("policies", "tools/call", "search_policies") as call:
             call.inject({"name": "search_policies"})
@@ -161,7 +201,7 @@ async def _reply_with_fallback() -> None:
     route.selected("openai", attempt=1)
     route.fallback("openai", "anthropic", reason="status")
     route.selected("anthropic", attempt=2)
-    with llm_call(*_CLAUDE) as call:
+    with llm_call(*_CLAUDE, prompt=[{"role": "user", "content": "Please just refund it."}]) as call:
         async for _ in call.stream(_claude_events(2100, 260)):
             pass
     route.observation("anthropic", outcome="success", latency_ms=45, streamed=True)

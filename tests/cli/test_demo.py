@@ -29,7 +29,7 @@ def test_the_bill_the_waterfalls_and_the_metric_agree(tmp_path):
 
     assert shown["trace"]["trace_id"] == lens.trace("last").trace_id
     turns = [trace for trace in traces if trace.name == "agent_turn"]
-    assert len(turns) == 3 and max(turn.start_ns for turn in turns) < min(turn.end_ns for turn in turns)
+    assert len(turns) == 5 and max(turn.start_ns for turn in turns) < min(turn.end_ns for turn in turns[:3])
     records = [span.record for span in spans]
     assert [record.name for record in records if record.status == "error"] == ["tool_execution"]
     assert {"delegation", "mcp_call", "optimizer_run"} <= {record.name for record in records}
@@ -48,3 +48,21 @@ def test_the_demo_shows_its_results_and_keeps_out_of_a_real_store(tmp_path):
     )
     assert "real spend" in done.stderr
     assert ct.Lens("lens.db").cost().total.calls == 1
+
+
+def test_the_demo_shows_in_the_bill_only_until_the_application_makes_a_call(tmp_path):
+    run_cli("demo", cwd=tmp_path)
+    lens = ct.Lens("lens.db")
+    releases = dict(lens.cost("service.version").rows)
+    assert set(releases) == {("1.0",), ("1.1",)} and all(each.cache_saved_usd for each in releases.values())
+    assert lens.count("scores") == 4
+
+    ct.configure()
+    assert ct.spent() == 0
+    with ct.usage_context(tenant_id="acme"):
+        acme_call()
+    for _ in "in the spool", "in the store":
+        assert [(key, spend.calls) for key, spend in lens.cost("tenant_id").rows] == [(("acme",), 1)]
+        assert ct.flush()
+    shown = json.loads(run_cli("demo", "--json", "--db", "lens.db", cwd=tmp_path).stdout)
+    assert len(shown["cost"]["rows"]) > 2 and lens.cost().total.calls == 1
