@@ -13,7 +13,6 @@ from itertools import chain, islice
 from typing import Any, Literal, NamedTuple, Union
 
 from ..config import settings
-from ..records import UsageEvent
 from ..usage.prices.table import PriceTable, load_prices
 from . import times
 from .db import conditions, connections, filters, pending_drops, postgres, pruning, rows
@@ -25,7 +24,6 @@ from .queries.calls import Call
 from .queries.costs import Bill
 from .queries.price_book import PriceBook
 from .queries.report import CostReport, CostRow
-from .queries.spend import Spend
 from .times import When
 
 Path = Union[str, "os.PathLike[str]"]
@@ -166,10 +164,6 @@ class Ledger:
     def stored_bill(self, database: Database) -> Bill:
         """The bill of an open ``reading()``: every stored call, and none from a spool."""
         return Bill(database, self._book(database), {"usage": ALWAYS})
-
-    def priced_calls(self, database: Database, condition: Sql) -> Iterator[tuple[UsageEvent, Spend]]:
-        bill = self.stored_bill(database)
-        return (bill.priced(row)[:2] for row in bill.calls(condition))
 
     def price_version(self, database: Database) -> str:
         return self._book(database).version

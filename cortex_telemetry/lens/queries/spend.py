@@ -7,9 +7,8 @@ from decimal import Decimal
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ...records import Tokens, UsageEvent
+from ...records import Tokens
 from ...usage.prices.rates import EXACT, Cost
-from ...usage.prices.table import PriceTable
 from ..wording import counted, dollars
 
 _ZERO = Decimal(0)
@@ -90,10 +89,6 @@ def of_calls(calls: int, incomplete: str | None, tokens: Tokens | None, cost: Co
         calls if incomplete else 0, tokens.cache_read, tokens.cache_write, tokens.reasoning,
         cost.cache_saved, calls if cost.stated else 0,
     )  # fmt: skip
-
-
-def of_event(event: UsageEvent, prices: PriceTable) -> Spend:
-    return of_calls(1, event.incomplete, event.tokens, prices.price(event))
 
 
 def _trimmed(amount: Decimal) -> Decimal:
