@@ -181,6 +181,8 @@ def test_a_refusal_before_any_output_is_billed_only_in_some_categories(category,
 def test_searches_are_billed_as_the_provider_counts_them():
     grounded = {"groundingMetadata": {"webSearchQueries": ["a", "", "b", "a", " "]}}
     assert cost(gemini(candidate=grounded), "google") == "0.0288"
+    later = {"groundingMetadata": {"webSearchQueries": [], "groundingSupports": [{}]}, "finishReason": "STOP"}
+    assert cost(read_stream([gemini(candidate=grounded), gemini(candidate=later)]), "google") == "0.0288"
     assert cost(chat("gpt-5-search-api", 1000, 100)) == "0.01225"
     assert cost(chat("gpt-4o-search-preview-2025-03-11", 1000, 100)) == "0.0035 no_rate:per_request"
 
@@ -236,7 +238,7 @@ def test_langchains_counts_are_read_alone_on_a_message_and_in_a_stream():
 @pytest.mark.parametrize(
     ("reply", "provider", "name"),
     [
-        (chat("gpt-4.1", hologram_tokens=5), "openai", "hologram_tokens"),
+        (chat("gpt-4.1", realtime_tokens=5), "openai", "realtime_tokens"),
         (chat("gpt-4.1", prompt_tokens_details={"x_tokens": 5}), "openai", "prompt_tokens_details.x_tokens"),
         (response("gpt-4.1", output_tokens_details={"x": {"y": 5}}), "openai", "output_tokens_details.x.y"),
         (
@@ -320,6 +322,7 @@ def test_a_stated_charge_is_used_unless_the_user_has_a_price():
     assert cost(reply, "openrouter") == "0.0123"
     assert LISTED.price(event_of(read_response(reply), "openrouter")).stated
     assert cost(chat("acme-1", cost=0.0123), "acme", table(ACME)) == "0.3"
+    assert cost(message("m", cache_read_input_tokens=0, cost=0.5), "openrouter") == "0.5"
     own_key = {"cost": 0.01, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.2}}
     assert cost(chat("m", **own_key), "openrouter") == "0.21"
     assert cost(chat("m", cost_in_usd_ticks=12_345), "x-ai") == "0.0000012345"

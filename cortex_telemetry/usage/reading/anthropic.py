@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from ...records import NOT_BILLED, Tokens, as_charge, as_count
-from ..prices.rates import EXACT
-from .counted import AFTER_REASONING, CHAT, Counted, added, cache_writes, counted, new_tuple
+from ...records import NOT_BILLED, Tokens
+from .counted import AFTER_REASONING, CHAT, Counted, added, cache_writes, counted, new_tuple, stated_charge
 from .fields import Fields, Tally, each_of, fields_of, part, schema, text, total
 
 USAGE = schema(
@@ -63,8 +62,7 @@ def read_message(body: Fields, usage: Fields) -> Counted:
             by_model.setdefault(model, []).append(tokens)
     whole = added(parts)
     tally.counts.update(zip(Tokens._fields[2:5], whole[2:5]))
-    cents = as_count(fields_of(get("list_cost")).get("amount"))  # a session's own total
-    tokens, *rest = counted(*whole[:2], tally, CHAT, as_charge(EXACT.scaleb(cents, -2)) if cents else None)
+    tokens, *rest = counted(*whole[:2], tally, CHAT, stated_charge(usage))
     others = tuple([(model, added(shares)) for model, shares in by_model.items()])
     return (tokens._replace(other_models=others) if others else tokens, *rest)  # type: ignore[return-value]
 

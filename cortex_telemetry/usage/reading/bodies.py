@@ -185,7 +185,7 @@ def _read_other_shapes(body: Fields, usage: Fields, depth: int) -> Reading | Non
             tier = metadata.get(spelling.service_tier) or metadata.get(spelling.traffic_type)
             model = text(get(spelling.model) or get("model"))
             response_id = text(get(spelling.response_id) or get("name"))
-            identity = (tokens, model, tier and _tier(tier, body, metadata), response_id, None, operation)
+            identity = (tokens, model, _tier(tier, body, metadata), response_id, None, operation)
             ending = (False, False, spelling.finish_reasons(body), unknown, None, False, False)
             return new_tuple(Reading, identity + ending)
     if not depth:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Optional
 
-from ...records import Tokens
-from .fields import Tally
+from ...records import CHARGE_DIGITS, Tokens, as_charge, as_count
+from ..prices.rates import EXACT
+from .fields import Fields, Tally, fields_of
 
 CHAT = "chat"
 EMBEDDINGS = "embeddings"
@@ -40,3 +41,22 @@ def cache_writes(counts: dict[str, int]) -> int:
     by_lifetime = counts.get("cache_write_1h", 0) + counts.get("cache_write_short", 0)
     written = counts["cache_write"] = counts.get("cache_write") or by_lifetime
     return written
+
+
+def stated_charge(usage: Fields) -> Decimal | None:
+    """The dollars that the reply says its request cost."""
+    get = usage.get
+    if cents := as_count(fields_of(get("list_cost")).get("amount")):  # Anthropic's sessions
+        return as_charge(EXACT.scaleb(cents, -2))
+    if ticks := get("cost_in_usd_ticks"):  # xAI
+        return as_charge(EXACT.scaleb(ticks, -CHARGE_DIGITS)) if type(ticks) is int else None
+    cost = get("cost")
+    if cost is None:
+        return None
+    charge = as_charge(cost if isinstance(cost, (int, float, str)) else fields_of(cost).get("total_cost"))
+    own_key = get("is_byok")
+    if own_key and charge is not None:  # OpenRouter charges only its fee, and the provider the rest.
+        upstream = as_charge(fields_of(get("cost_details")).get("upstream_inference_cost"))
+        return None if upstream is None else as_charge(EXACT.add(charge, upstream))
+    # Other gateways write zero for a model that they cannot price.
+    return charge if charge or own_key is False else None

@@ -17,8 +17,9 @@ _MAX_COUNT_NAME = 100
 _MAX_NESTING = 4
 # Numbers in a usage object that measure something other than usage. Seconds of audio or video are usage.
 _NOT_USAGE = (
-    r"time\b|time_|timing|timestamp|latency|duration|ttft|cost|price|credit|balance|quota|limit|remaining|budget|per_?sec|ratio\b"
-    r"|percent|\b(?:id|index|created|version)\b|_(?:ms|ns|at|id|rate|tps)\b"
+    r"(?<![a-z])time(?![a-z])|(?-i:Time)|timing|timestamp|latency|(?<!audio_)(?<!video_)duration|ttft"
+    r"|cost|price|credit|balance|quota|limit|remaining|budget|per_?sec|ratio\b|percent"
+    r"|\b(?:id|index|created|version)\b|_(?:ms|ns|at|id|rate|tps)\b"
 )
 
 # Maps each field of a usage object to the name of its count, to the schema of a nested object, or to None

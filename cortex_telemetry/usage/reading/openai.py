@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from decimal import Decimal
-
-from ...records import CHARGE_DIGITS, Tokens, as_charge, as_count
-from ..prices.rates import EXACT
-from .counted import AFTER_REASONING, CHAT, EMBEDDINGS, Counted, cache_writes, counted, new_tuple
+from ...records import Tokens, as_count
+from .counted import (
+    AFTER_REASONING,
+    CHAT,
+    EMBEDDINGS,
+    Counted,
+    cache_writes,
+    counted,
+    new_tuple,
+    stated_charge,
+)
 from .fields import Fields, Tally, each_of, fields_of, part, schema, text, total
 
 # OpenAI's 12-hour cache writes cost more than its others, and Tokens has no place for them.
@@ -55,7 +61,8 @@ _SERVER_TOOLS = schema(
 )
 _USAGE = _CACHE | schema(
     "prompt_tokens completion_tokens input_tokens output_tokens total_tokens prompt_cache_miss_tokens "
-    "prompt_text_tokens service_tier queue_time prompt_time completion_time total_time cost cost_details",
+    "prompt_text_tokens service_tier queue_time prompt_time completion_time total_time cost cost_details "
+    "request_count",
     reasoning="reasoning_tokens",
     input_image="prompt_image_tokens",
     citations="citation_tokens",
@@ -93,7 +100,7 @@ def read_chat(body: Fields, usage: Fields) -> Counted:
     if body.get("object") == "list" or (
         output is None and not body.get("choices") and part(get("total_tokens")) <= prompt
     ):
-        return counted(prompt, 0, Tally(usage, _USAGE), EMBEDDINGS, _stated_charge(usage))
+        return counted(prompt, 0, Tally(usage, _USAGE), EMBEDDINGS, stated_charge(usage))
     output = total(output)
     if type(usage) is dict and _is_plain_chat(usage) and get("total_tokens") == prompt + output:
         plain = _only_text(prompt, output, get("prompt_tokens_details"), get("completion_tokens_details"))
@@ -106,7 +113,7 @@ def read_chat(body: Fields, usage: Fields) -> Counted:
         prompt, output = prompt + tally.counts.get("citations", 0), output + part(get("reasoning_tokens"))
     else:  # xAI and Gemini leave reasoning out of the completion, but not out of the total.
         output = max(output, part(get("total_tokens")) - prompt)
-    return counted(prompt, output, tally, CHAT, _stated_charge(usage))
+    return counted(prompt, output, tally, CHAT, stated_charge(usage))
 
 
 def read_responses(body: Fields, usage: Fields) -> Counted:
@@ -144,7 +151,7 @@ def read_responses(body: Fields, usage: Fields) -> Counted:
             counts["web_searches"] = billed
     if options and fields_of(options).get("ttl") == "12h" and "cache_write_short" not in counts:
         counts.setdefault(CACHE_WRITE_12H, counts.get("cache_write", 0))
-    return counted(_with_cache(prompt, output, usage, tally), output, tally, CHAT, _stated_charge(usage))
+    return counted(_with_cache(prompt, output, usage, tally), output, tally, CHAT, stated_charge(usage))
 
 
 def _only_text(prompt: int, output: int, sent: object, made: object) -> Counted | None:
@@ -193,22 +200,6 @@ def _tool_calls(body: Fields) -> list[tuple[str, Fields]]:
         if kind != "message" and type(kind) is str and kind.endswith("_call") and kind not in _FREE_TOOLS:
             calls.append((kind, item))
     return calls
-
-
-def _stated_charge(usage: Fields) -> Decimal | None:
-    get = usage.get
-    if ticks := get("cost_in_usd_ticks"):  # xAI
-        return as_charge(EXACT.scaleb(ticks, -CHARGE_DIGITS)) if type(ticks) is int else None
-    cost = get("cost")
-    if cost is None:
-        return None
-    charge = as_charge(cost if isinstance(cost, (int, float, str)) else fields_of(cost).get("total_cost"))
-    own_key = get("is_byok")
-    if own_key and charge is not None:  # OpenRouter charges only its fee, and the provider the rest.
-        upstream = as_charge(fields_of(get("cost_details")).get("upstream_inference_cost"))
-        return None if upstream is None else as_charge(EXACT.add(charge, upstream))
-    # Other gateways write zero for a model that they cannot price.
-    return charge if charge or own_key is False else None
 
 
 def read_video(body: Fields) -> Counted | None:

@@ -235,9 +235,12 @@ class StreamReader:
             # Counts can fall or vanish, so the last object stands whole. Vertex AI's first have none.
             if any(map(usage.get, spelling.counts)):
                 self._body[spelling.usage] = usage
-            candidates = fields.get("candidates")
-            if any(_given(fields_of(each.get(spelling.grounding))) for each in each_of(candidates)):
-                self._body["candidates"] = candidates
+            for position, candidate in enumerate(each_of(fields.get("candidates"))):
+                if grounding := candidate.get(spelling.grounding):  # Its parts can come in separate chunks.
+                    kept = self._body.setdefault("candidates", [])
+                    kept += [{} for _ in range(position + 1 - len(kept))]
+                    parts = {name: value for name, value in _given(fields_of(grounding)).items() if value}
+                    kept[position].setdefault(spelling.grounding, {}).update(parts)
             for reason in spelling.finish_reasons(fields):
                 self._end(reason)
         live = fields_of(fields.get("serverContent") or fields.get("server_content"))
