@@ -4,6 +4,8 @@ Importing starts nothing. Each name loads its module on first use; ``__init__.py
 names for type checkers.
 """
 
+from . import hooks as _hooks  # noqa: F401  Its fork guard must be in place before the first lazy import.
+
 _NAMES_BY_MODULE = {
     "agent.llm_call": "llm_call",
     "agent.collaboration": (
@@ -17,13 +19,14 @@ _NAMES_BY_MODULE = {
     "agent.recorders": "record_intent record_job record_consolidation set_qm_accuracy set_mqm_weight",
     "agent.routing": "routing set_routing_observer RoutingEvent",
     "agent.turns": "agent_turn memory_retrieval tool_execution reflection quartermaster_predict",
+    "calls.budgets": "budget BudgetExceeded",
     "config.loading": "SettingsError",
     "delivery.backend": "Backend Rejected RetryLater TooLarge",
     "integrations.web.asgi": "ASGIMiddleware",
     "integrations.celery": "instrument_celery",
     "integrations.logs": "instrument_logging",
     "integrations.otel.install": "install_otel_bridge",
-    "integrations.sdks.instrument": "instrument",
+    "integrations.auto": "instrument uninstrument",
     "integrations.web.wsgi": "WSGIMiddleware",
     "lens.store": "Lens",
     "metrics.serving.apps": "make_wsgi_app make_asgi_app",
@@ -44,11 +47,12 @@ _NAMES_BY_MODULE = {
     ),
     "metrics.registry": "CollectorRegistry REGISTRY",
     "metrics.serving.server": "start_http_server start_wsgi_server MetricsHandler",
-    "metrics.collectors.standard": (
+    "metrics.collectors.system": (
         "ProcessCollector PlatformCollector GCCollector PROCESS_COLLECTOR PLATFORM_COLLECTOR GC_COLLECTOR"
     ),
     "records": "SpanRecord Tokens UsageEvent",
     "runtime": "configure flush shutdown",
+    "spending": "spent",
     "tracing.decorators": "traced bind",
     "tracing.propagation": "inject extract current_baggage",
     "tracing.remote": "SpanContext",

@@ -5,7 +5,6 @@ from hypothesis import HealthCheck, settings
 
 import cortex_telemetry as ct
 from cortex_telemetry import health
-from cortex_telemetry.agent.llm_call import billed_by_spans
 from tests.support.recording import Recorder
 
 settings.register_profile(
@@ -27,7 +26,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     yield
     ct.shutdown(timeout=1)
     ct.set_usage_observer(None)
-    billed_by_spans.clear()  # Each mock provider numbers its replies from the start.
+    ct.uninstrument()
 
 
 @pytest.fixture

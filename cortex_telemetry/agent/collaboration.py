@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any, TypeVar
 
 from .. import health
+from ..calls.accounting import label
+from ..calls.ids import new_id
 from ..context.attribution import resolve
 from ..context.scopes import Scope
-from ..context.stacks import SCOPE, SPAN
+from ..context.stacks import capture
 from ..metrics import builtin
 from ..tracing.propagation import inject
-from .frames import Summing, nearest
-from .ids import new_id
-from .step import AgentSpan, given, label, number, record_event
+from .step import AgentSpan, Summing, given, nearest, number, record_event
 from .turns import Delegation, Turn
 
 Params = TypeVar("Params", bound=MutableMapping[str, Any])
@@ -24,10 +24,10 @@ CRITICAL_FROM = 0.9
 
 
 class _ActorTurn(Summing):
-    name = "actor_turn"
+    _name = "actor_turn"
 
     def _finish(self) -> None:
-        builtin.actor_turns_total.labels(self.outcome).inc()
+        builtin.actor_turns_total.labels(self._outcome).inc()
         Summing._finish(self)
 
 
@@ -40,16 +40,18 @@ class _ChildRun(Delegation):
 
 def _current_run_id() -> object:
     """The run that delegates. With no ``run_id`` in force, its turn or its span stands for it."""
-    run_id = resolve(None, SCOPE.get(), None).get("run_id")
+    current, scope, _ = capture()
+    run_id = resolve(None, scope, None).get("run_id")
     if run_id is not None:
         return run_id
-    turn, current = nearest(Turn), SPAN.get()
+    turn = nearest(Turn)
     return (turn and turn.turn_id) or (current.span_id if current and current.span_number else None)
 
 
 class McpCall(AgentSpan):
-    name = "mcp_call"
-    kind = "client"
+    _name = "mcp_call"
+    _kind = "client"
+    _holds_content = True
 
     @property
     def meta(self) -> dict[str, str]:
@@ -81,9 +83,9 @@ class McpCall(AgentSpan):
 
     def _finish(self) -> None:
         server, method = self._label("server"), self._label("method")
-        builtin.mcp_calls_total.labels(server, method, self.outcome).inc()
-        builtin.mcp_call_duration_seconds.labels(server, method).observe(self.ended - self.started)
-        self.span.end()
+        builtin.mcp_calls_total.labels(server, method, self._outcome).inc()
+        builtin.mcp_call_duration_seconds.labels(server, method).observe(self._ended - self._started)
+        self._span.end()
 
 
 def actor_turn(actor: object = None, **attributes: Any) -> AgentSpan:

@@ -6,39 +6,39 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+from ..calls.accounting import label
 from ..metrics import builtin
 from ..redaction.copying import MAX_ITEMS
-from .frames import Summing, nearest
-from .step import AgentSpan, given, label, record_event
+from .step import AgentSpan, Summing, given, nearest, record_event
 
 
 class _Generation(Summing):
-    name = "generation"
+    _name = "generation"
 
     def __init__(self, values: dict[str, Any]) -> None:
-        Summing.__init__(self, values)
-        self.attempt_numbers = itertools.count(1)
+        AgentSpan.__init__(self, values)
+        self._attempt_numbers = itertools.count(1)
 
     def _finish(self) -> None:
         name = self._label("name")
-        builtin.generations_total.labels(name, self.outcome).inc()
-        builtin.generation_duration_seconds.labels(name).observe(self.ended - self.started)
+        builtin.generations_total.labels(name, self._outcome).inc()
+        builtin.generation_duration_seconds.labels(name).observe(self._ended - self._started)
         Summing._finish(self)
 
 
 class _Attempt(Summing):
-    name = "generation_attempt"
-    is_invalid = False
+    _name = "generation_attempt"
+    _is_invalid = False
 
     def _start(self, parent: Any = None, links: list[Any] | None = None) -> None:
         generation = nearest(_Generation)
-        attempt = self._values.setdefault("attempt", next(generation.attempt_numbers) if generation else 1)
+        attempt = self._values.setdefault("attempt", next(generation._attempt_numbers) if generation else 1)
         if generation is not None:
-            generation.span.set("attempts", attempt)
+            generation._span.set("attempts", attempt)
         Summing._start(self, parent, links)
 
     def _finish(self) -> None:
-        status = "invalid" if self.is_invalid else self.outcome
+        status = "invalid" if self._is_invalid else self._outcome
         builtin.generation_attempts_total.labels(status).inc()
         self._own_attributes()["status"] = status
         Summing._finish(self)
@@ -87,7 +87,7 @@ def record_output(value: object) -> None:
 def _invalidate_attempt() -> None:
     attempt = nearest(_Attempt)
     if attempt is not None:
-        attempt.is_invalid = True
+        attempt._is_invalid = True
 
 
 def _fields_of(value: Any) -> dict[Any, Any]:

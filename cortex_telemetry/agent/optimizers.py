@@ -8,16 +8,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import health
+from ..calls.accounting import label
 from ..metrics import builtin
 from ..redaction.content import admitted
 from ..tracing.span import span
-from .frames import Summing
 from .pareto import ParetoFront, Scores
-from .step import AgentSpan, given, label, number
+from .step import AgentSpan, Summing, given, number
 
 
 class OptimizerRun(Summing):
-    name = "optimizer_run"
+    _name = "optimizer_run"
 
     def __init__(self, optimizer: str, minimize: list[str], attributes: dict[str, Any]) -> None:
         super().__init__({"optimizer": optimizer, "minimize": minimize, **attributes})
@@ -86,7 +86,7 @@ class OptimizerRun(Summing):
         return {"pareto_front_size": size, "best": best, "stagnant_rounds": stagnant}
 
     def _finish(self) -> None:
-        builtin.optimizer_runs_total.labels(self._optimizer, self.outcome).inc()
+        builtin.optimizer_runs_total.labels(self._optimizer, self._outcome).inc()
         front = self.pareto_front
         self.update({"rounds": self._rounds, "pareto_front": front, "pareto_front_size": len(front)})
         self.update({"best": self.best, "stagnant_rounds": self._stagnant_rounds})
@@ -94,7 +94,7 @@ class OptimizerRun(Summing):
 
 
 class OptimizerRound(AgentSpan):
-    name = "optimizer_round"
+    _name = "optimizer_round"
     _advanced = False
 
     def __init__(self, run: OptimizerRun, values: dict[str, Any]) -> None:
@@ -114,14 +114,14 @@ class OptimizerRound(AgentSpan):
         if self.recording:
             finite = {objective: score for objective, score in figures.items() if math.isfinite(score)}
             values = {"candidate": name, "scores": finite, **admitted(attributes)}
-            span("optimizer_candidate", values, parent=self.span).end()
+            span("optimizer_candidate", values, parent=self._span).end()
 
     def _start(self, parent: Any = None, links: list[Any] | None = None) -> None:
-        super()._start(self._run.span if self._run.span.trace_number else None)
+        super()._start(self._run._span if self._run._span.trace_number else None)
 
     def _finish(self) -> None:
         self.update(self._run._end_round(self._advanced))
-        self.span.end()
+        self._span.end()
 
 
 def optimizer_run(optimizer: object, minimize: Iterable[str] | str = (), **attributes: Any) -> OptimizerRun:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ..metrics import builtin
-from .step import label, record_event
+from ..calls.accounting import label
+from .step import record_event
 
 
 def record_intent(approved: object) -> None:

@@ -8,18 +8,21 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Mapping
-from time import perf_counter, time_ns
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from time import perf_counter
 from typing import Any, TypeVar
 
 from .. import health
+from ..calls.accounting import count_error, debug, is_counted, label, log
+from ..calls.frames import Frame, Sums, total_of
+from ..calls.watches import wall_ns
 from ..context.attribution import checked
-from ..context.scopes import ATTRIBUTION_FIELDS, Scope, add_over_claims
-from ..context.stacks import SPAN, leave
-from ..metrics import builtin
-from ..redaction import credentials, exceptions
+from ..context.generators import hold
+from ..context.scopes import ATTRIBUTION_FIELDS, Scope
+from ..context.stacks import FRAME, SPAN, capture, leave, push, settle, swap, unsettled
+from ..redaction import exceptions
 from ..redaction.content import CONTENT_KEYS, admitted
-from ..redaction.copying import text_of
 from ..tracing.span import OFF, Span, span
 
 Self = TypeVar("Self", bound="AgentSpan")
@@ -31,52 +34,55 @@ _MEASURED_KEYS = frozenset(
     "provider model session_id turn_id operation service_tier tokens_in tokens_out tool_name approved "
     "confidence agent server method name".split()
 )
-_COUNTED_AT = "__cortex_telemetry_counted_at__"
-log = health.logger().getChild("agent")
+_MAX_CONTENTS = 8
 
 
 class AgentSpan:
-    """One step of an agent. It starts when its ``with`` or ``async with`` block does."""
+    """One step of an agent. It lasts for its ``with`` block, or from ``start`` to ``end``."""
 
-    name = ""
-    kind = "internal"
-    span: Span = OFF
+    _name = ""
+    _kind = "internal"
+    _span: Span = OFF
     # success, error or cancelled.
-    outcome = "success"
+    _outcome = "success"
     # Both on the perf_counter clock, and 0 until they happen.
-    started = 0.0
-    ended = 0.0
+    _started = 0.0
+    _ended = 0.0
     # Opened for the block if the span was given attribution.
     _scope: Scope | None = None
-    # Whether calls inside depend on that scope, so that losing it is worth a warning.
-    _bills_others = True
+    # Whether an exception inside may quote a prompt or an argument, and the latest of those.
+    _holds_content = False
+    _content: list[Any] | None = None
     _failed_by = 0  # the id of the last exception: the exception itself would keep its frames alive
+    _hold: Any = None  # on the generator that the block is in
+    _tops: Any = None  # of the stacks inside a step that was given start()
 
     def __init__(self, values: dict[str, Any]) -> None:
         self._values = values
 
     @property
     def trace_id(self) -> str:
-        return self.span.trace_id
+        return self._span.trace_id
 
     @property
     def span_id(self) -> str:
-        return self.span.span_id
+        return self._span.span_id
 
     @property
     def recording(self) -> bool:
         """Whether the trace keeps changes. Metrics and usage are fed either way."""
-        return self.span.recording
+        return self._span.recording
 
     def set(self, key: str, value: Any) -> None:
         """Record ``value`` as it is now."""
-        if key in _MEASURED_KEYS or not self.started:
+        if key in _MEASURED_KEYS or not self._started:
             self._values[key] = value
         if key in CONTENT_KEYS:
-            self.span.update(admitted({key: value}))
+            self._content = [value, *(self._content or ())][:_MAX_CONTENTS]
+            self._span.update(admitted({key: value}))
             return
-        self.span.set(key, value)
-        if key in ATTRIBUTION_FIELDS and self.started:
+        self._span.set(key, value)
+        if key in ATTRIBUTION_FIELDS and self._started:
             self._attribute_to(checked({key: value}))
 
     def update(self, attributes: Mapping[str, Any]) -> None:
@@ -85,40 +91,81 @@ class AgentSpan:
             self.set(key, value)
 
     def event(self, name: str, attributes: Mapping[str, Any] | None = None) -> None:
-        self.span.event(name, attributes and admitted(attributes))
+        self._span.event(name, attributes and admitted(attributes))
 
     def link(self, target: Any, attributes: Mapping[str, Any] | None = None) -> None:
-        self.span.link(target, attributes)
+        self._span.link(target, attributes)
 
     def set_status(self, status: str, message: str = "") -> None:
         """``"error"`` counts the step as failed, with no exception needed."""
-        self.span.set_status(status, message)
-        self.outcome = "error" if status == "error" else "success"
+        self._span.set_status(status, message)
+        self._outcome = "error" if status == "error" else "success"
 
     def record_exception(self, error: BaseException) -> None:
         """Mark the step as failed by ``error``, as leaving its ``with`` block would."""
-        if id(error) == self._failed_by and _COUNTED_AT in vars(error):  # A new one can reuse the id.
+        if id(error) == self._failed_by and is_counted(error):  # A new one can reuse the id.
             return
         self._failed_by = id(error)
-        self.span.record_exception(error)
+        if self._holds_content:
+            exceptions.withhold(error, self._content)
+        self._span.record_exception(error)
         if exceptions.is_failure(error):
-            self.outcome = "error"
-            count_error(error, self.started)
-        elif self.outcome != "error":
-            self.outcome = "cancelled"
+            self._outcome = "error"
+            count_error(error, self._started)
+        elif self._outcome != "error":
+            self._outcome = "cancelled"
+
+    def start(self: Self, parent: AgentSpan | None = None) -> Self:
+        """Begin without a ``with`` block, inside ``parent`` or else where the caller is.
+
+        The step does not become current, so ``end`` may come from any thread or task.
+        """
+        if parent is not None and not getattr(parent, "_started", 0):
+            raise TypeError("parent must be an agent span that has started, such as a ct.agent_turn().")
+        outer = capture() if parent is None or parent._tops is None else swap(parent._tops)
+        try:
+            self._open(parent._span if parent is not None and parent._tops is None else None)
+            self._tops = capture()
+        finally:
+            swap(outer)
+        return self
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Finish what ``start`` began, failed by ``error`` if one is given. A second call does nothing."""
+        if not self._started:
+            raise RuntimeError(f"This {self._name} has not started. Call start() before end().")
+        tops = vars(self).pop("_tops", None)  # Atomic, for callbacks on several threads.
+        if tops is not None:
+            outer = swap(tops)
+            try:
+                self.__exit__(None, error, None)
+            finally:
+                swap(outer)
+
+    @contextmanager
+    def current(self: Self) -> Iterator[Self]:
+        """A block of work that belongs to a step between its ``start`` and its ``end``."""
+        outer = swap(self._tops or capture())
+        try:
+            yield self
+        finally:
+            swap(outer)
 
     def __enter__(self: Self) -> Self:
-        if self.started:
-            raise RuntimeError(f"This {self.name} was already used. Make a new one for each `with` block.")
-        if not _SPECIAL_KEYS.isdisjoint(self._values):
-            self._set_aside_special_values()
-        self._start()
-        self.span.__enter__()
-        self.started = perf_counter()
+        held = hold()
+        try:
+            self._open(None)
+        except BaseException:
+            if held is not None:
+                held.release()
+            raise
+        self._hold = held
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.ended = perf_counter()
+        if unsettled:
+            settle()
+        self._ended = perf_counter()
         try:
             if error is not None:
                 self.record_exception(error)
@@ -126,19 +173,16 @@ class AgentSpan:
             self._finish()
             if log.isEnabledFor(logging.DEBUG):
                 shown = {key: value for key, value in self._values.items() if key in _MEASURED_KEYS}
-                debug(
-                    self.name,
-                    self.span,
-                    {**shown, "outcome": self.outcome, "ms": round((self.ended - self.started) * 1e3, 3)},
-                )
+                milliseconds = round((self._ended - self._started) * 1e3, 3)
+                debug(self._name, self._span, {**shown, "outcome": self._outcome, "ms": milliseconds})
         except Exception as failure:
-            health.fail("agent", "internal_error", f"Ending a {self.name} span raised {failure!r}.")
+            health.fail("agent", "internal_error", f"Ending a {self._name} span raised {failure!r}.")
         finally:
-            leave(SPAN, self.span)
-            if self._scope is not None and self._bills_others:
-                self._scope.__exit__(kind, error, traceback)
-            elif self._scope is not None:
+            leave(SPAN, self._span)
+            if self._scope is not None:
                 self._scope.close()
+            if self._hold is not None:
+                self._hold.release()
 
     async def __aenter__(self: Self) -> Self:
         return self.__enter__()
@@ -147,27 +191,35 @@ class AgentSpan:
         self.__exit__(kind, error, traceback)
 
     def __repr__(self) -> str:
-        return f"<{self.name} {self.trace_id}-{self.span_id}>"
+        return f"<{self._name} {self.trace_id}-{self.span_id}>"
 
-    def _set_aside_special_values(self) -> None:
+    def _open(self, parent: Span | None) -> None:
+        if self._started:
+            raise RuntimeError(f"This {self._name} was already used. Make a new one for each `with` block.")
         values = self._values
-        fields = checked({key: values.pop(key) for key in _ATTRIBUTION_KEYS.intersection(values)})
-        if fields:
-            self._scope = Scope(fields)
-        self._values = dict(admitted(values))
+        if not _SPECIAL_KEYS.isdisjoint(values):
+            fields = checked({key: values.pop(key) for key in _ATTRIBUTION_KEYS.intersection(values)})
+            if fields:
+                self._scope = Scope(fields)
+            self._content = [values[key] for key in CONTENT_KEYS.intersection(values)]
+            self._values = dict(admitted(values))
+        self._start(parent)
+        if self._span is not OFF:
+            push(SPAN, self._span)
+        self._started = perf_counter()
 
     def _start(self, parent: Any = None, links: list[Any] | None = None) -> None:
         if self._scope is not None:
-            self._scope.__enter__()
-        self.span = span(self.name, self._values, self.kind, links, parent)
+            self._scope.open()
+        self._span = span(self._name, self._values, self._kind, links, parent)
 
     def _finish(self) -> None:
         """Feed the metrics and end the span, as the block ends."""
-        self.span.end()
+        self._span.end()
 
     def _attribute_to(self, fields: dict[str, Any]) -> None:
         if self._scope is not None:
-            add_over_claims(self._scope, fields)
+            self._scope.set(fields)
 
     def _label(self, key: str) -> str:
         value = self._values.get(key)
@@ -175,7 +227,68 @@ class AgentSpan:
 
     def _own_attributes(self) -> dict[str, Any]:
         """Where the library's own attributes go: past the limit, so that a full span still has them."""
-        return {} if self.span.end_ns else self.span.attributes
+        return {} if self._span.end_ns else self._span.attributes
+
+
+class StepFrame(Frame):
+    """The place of a ``Summing`` step on the frame stack."""
+
+    ledger: list[Sums]
+
+    def __init__(self, step: Summing, outer: Frame | None) -> None:
+        Frame.__init__(self, step._values, outer)
+        self.step, self.span, self.ledger = step, step._span, []
+
+    def _close(self) -> None:
+        step = self.step
+        del step._frame  # The two point to each other.
+        try:
+            step._show(self)
+        finally:
+            self.span.end(wall_ns(step._ended))
+
+
+class Summing(AgentSpan):
+    """A step whose span carries the sums of the model calls inside it, so it waits for their streams."""
+
+    _frame: StepFrame
+
+    def _start(self, parent: Any = None, links: list[Any] | None = None) -> None:
+        AgentSpan._start(self, parent, links)
+        self._frame = StepFrame(self, FRAME.get())
+        push(FRAME, self._frame)
+
+    def _finish(self) -> None:
+        leave(FRAME, self._frame)
+        self._frame.release()
+
+    def _show(self, frame: Frame) -> None:
+        show_sums(self._span, total_of([*(frame.ledger or ())]))
+
+
+def show_sums(span: Span, sums: Sums) -> None:
+    calls, tokens_in, tokens_out, cost, unpriced, incomplete, priced = sums
+    if calls and not span.end_ns:
+        attributes = span.attributes
+        attributes["llm_calls"] = calls
+        attributes["tokens_in"] = tokens_in
+        attributes["tokens_out"] = tokens_out
+        attributes["unpriced_calls"] = unpriced
+        attributes["incomplete_calls"] = incomplete
+        if priced:  # Otherwise the cost is unknown, not zero.
+            attributes["cost_usd"] = int(cost * 1e12 + 0.5) / 1e12
+
+
+def nearest(kind: type[Self] | tuple[type[Self], ...]) -> Self | None:
+    """The innermost current step of this kind, among those that sum their calls."""
+    if unsettled:
+        settle()
+    frame = FRAME.get()
+    while frame is not None:
+        if type(frame) is StepFrame and isinstance(frame.step, kind):
+            return frame.step
+        frame = frame.outer
+    return None
 
 
 def given(named: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
@@ -187,15 +300,6 @@ def given(named: dict[str, Any], attributes: dict[str, Any]) -> dict[str, Any]:
     return {**named, **attributes} if attributes else named
 
 
-def label(value: object) -> str:
-    """Any value as a metric's label."""
-    return value if type(value) is str else "unknown" if value is None else text_of(value)
-
-
-def optional_text(value: object) -> str | None:
-    return value if type(value) is str or value is None else text_of(value)
-
-
 def number(value: Any) -> float:
     """Any value as a float, and NaN if it is no number."""
     try:
@@ -204,60 +308,10 @@ def number(value: Any) -> float:
         return math.nan
 
 
-def wall_ns(moment: float) -> int:
-    """A past moment on the perf_counter clock, as a span's time."""
-    return time_ns() - int((perf_counter() - moment) * 1e9)
-
-
-def http_status(error: BaseException) -> int | None:
-    """The status that an HTTP library or a provider's SDK put on its error."""
-    try:
-        response = getattr(error, "response", None)
-        found = (
-            getattr(error, "status_code", None),
-            getattr(error, "code", None),
-            getattr(error, "status", None),
-            response["ResponseMetadata"]["HTTPStatusCode"]  # boto3
-            if type(response) is dict
-            else getattr(response, "status_code", None),
-        )
-    except Exception:
-        return None
-    return next((status for status in found if isinstance(status, int) and 100 <= status < 600), None)
-
-
 def record_event(name: str, attributes: Mapping[str, Any]) -> None:
     """Add an event to the current span, if there is one."""
-    current = SPAN.get() or OFF
+    current = capture()[0] or OFF
     if not current.end_ns:
         current.event(name, admitted(attributes))
     if log.isEnabledFor(logging.DEBUG):
         debug(name, current, {key: value for key, value in attributes.items() if key not in CONTENT_KEYS})
-
-
-def debug(name: str, source: Span, facts: Mapping[str, Any]) -> None:
-    """Log one line of facts. They must hold no content, which stays out of logs even with capture on."""
-    redactor = credentials.active
-    line = " ".join(
-        f"{key}={credentials.MASK if redactor.is_secret(key, value) else text_of(value)}"
-        for key, value in facts.items()
-    )
-    if source.trace_number:
-        line += f" trace_id={source.trace_id} span_id={source.span_id}"
-    log.debug("%s %s", name, credentials.printable(redactor.error_text(line)))
-
-
-def count_error(error: BaseException, started: float) -> None:
-    """Count ``error`` in ``errors_total``, unless it was counted inside the step that began at ``started``.
-
-    The note is kept on the exception, as only that travels with it between tasks and threads.
-    """
-    notes = vars(error)
-    if notes.get(_COUNTED_AT, 0.0) >= started > 0:
-        return
-    notes[_COUNTED_AT] = perf_counter()
-    if type(error).__name__ == "ExceptionGroup":  # A task group only carries its tasks' errors.
-        for member in getattr(error, "exceptions", ()):
-            count_error(member, started)
-    else:
-        builtin.errors_total.labels(type(error).__name__).inc()

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..context.scopes import Scope
-from ..context.stacks import SCOPE, SPAN
+from ..calls.accounting import optional_text
+from ..calls.frames import Frame, total_of
+from ..context.scopes import TurnScope
+from ..context.stacks import SPAN
 from ..metrics import builtin
 from ..tracing.remote import NO_PARENT
-from .frames import Ledger, Summing, current_frame, total_of
-from .step import AgentSpan, given, number, optional_text
+from ..tracing.span import Span
+from .step import AgentSpan, Summing, given, nearest, number, show_sums
 
 AUTOMATE_FROM = 0.9
 SUGGEST_FROM = 0.6
@@ -19,40 +21,15 @@ SUGGEST_FROM = 0.6
 class Delegation(Summing):
     """Work handed to another agent, whose turns stay in the caller's trace."""
 
-    name = "delegation"
+    _name = "delegation"
 
     def _finish(self) -> None:
-        builtin.delegations_total.labels(self._label("agent"), self.outcome).inc()
+        builtin.delegations_total.labels(self._label("agent"), self._outcome).inc()
         super()._finish()
 
 
-class _TurnScope(Scope):
-    """Lets a turn learn its tenant late, through ``set``. ``set_usage_context`` reaches past it too."""
-
-    __slots__ = ("_enclosing",)
-
-    def __init__(self) -> None:
-        Scope.__init__(self, {})
-        self._enclosing = SCOPE.get()
-
-    @property
-    def is_open(self) -> bool:
-        return self._enclosing is not None and self._enclosing.is_open
-
-    def add(self, fields: Mapping[str, Any]) -> None:
-        Scope.add(self, fields)
-        if self._enclosing is not None:
-            self._enclosing.add(fields)
-
-
 class Turn(Summing):
-    name = "agent_turn"
-    _scope: Scope
-
-    def __init__(self, values: dict[str, Any]) -> None:
-        Summing.__init__(self, values)
-        # The calls of the turns inside this one, apart from its own, so that the histograms count each once.
-        self.inner_ledger: Ledger = []
+    _name = "agent_turn"
 
     @property
     def turn_id(self) -> str | None:
@@ -60,56 +37,68 @@ class Turn(Summing):
 
     def _start(self, parent: Any = None, links: list[Any] | None = None) -> None:
         if self._scope is None:
-            self._scope = _TurnScope()
-        outer = current_frame()
-        while outer is not None and not isinstance(outer, (Turn, Delegation)):
-            outer = outer.outer
-        if outer is not None and isinstance(outer, Turn):
+            self._scope = TurnScope()
+        outer = nearest((Turn, Delegation))
+        if isinstance(outer, Turn):
             current = SPAN.get()
-            in_same_trace = current is not None and current.trace_number == outer.span.trace_number != 0
+            in_same_trace = current is not None and current.trace_number == outer._span.trace_number != 0
             if in_same_trace and current.kind not in ("server", "consumer"):
-                parent, links = NO_PARENT, [outer.span]
+                parent, links = NO_PARENT, [outer._span]
         Summing._start(self, parent, links)
+        self._frame.inner_ledger = []
 
     def _finish(self) -> None:
-        provider, model = self._labels = self._label("provider"), self._label("model")
-        builtin.agent_turns_total.labels(provider, model).inc()
-        builtin.agent_turn_duration_seconds.labels(provider, model).observe(self.ended - self.started)
+        self._labels = self._label("provider"), self._label("model")
+        count_turn(*self._labels, self._ended - self._started)
         Summing._finish(self)
 
-    def _close(self) -> None:
-        provider, model = self._labels
-        calls, tokens_in, tokens_out, cost, _, _, priced = own = total_of([*self.ledger])
-        builtin.agent_turn_tokens.labels(provider, model).observe(tokens_in + tokens_out)
-        if priced or not calls:
-            builtin.agent_turn_cost_usd.labels(provider, model).observe(cost)
-        self._show(total_of([own, *self.inner_ledger]) if self.inner_ledger else own)
+    def _show(self, frame: Frame) -> None:
+        close_turn(frame, self._span, *self._labels)
+
+
+def count_turn(provider: str, model: str, seconds: float) -> None:
+    builtin.agent_turns_total.labels(provider, model).inc()
+    builtin.agent_turn_duration_seconds.labels(provider, model).observe(seconds)
+
+
+def close_turn(frame: Frame, span: Span, provider: str, model: str) -> None:
+    """Record what the calls of a turn used, once they have all ended."""
+    calls, tokens_in, tokens_out, cost, _, _, priced = own = total_of([*(frame.ledger or ())])
+    builtin.agent_turn_tokens.labels(provider, model).observe(tokens_in + tokens_out)
+    if priced or not calls:
+        builtin.agent_turn_cost_usd.labels(provider, model).observe(cost)
+    show_sums(span, total_of([own, *frame.inner_ledger]) if frame.inner_ledger else own)
+
+
+def count_tool(name: str, status: str, seconds: float) -> None:
+    builtin.tool_calls_total.labels(name, status).inc()
+    if status != "rejected":
+        builtin.tool_duration_seconds.labels(name).observe(seconds)
 
 
 class _Timed(AgentSpan):
     def _finish(self) -> None:
-        span = self.span
+        span = self._span
         if not span.end_ns:
-            span.attributes.setdefault("duration_ms", int((self.ended - self.started) * 1e6) / 1e3)
+            span.attributes.setdefault("duration_ms", int((self._ended - self._started) * 1e6) / 1e3)
             span.end()
 
 
 class _Retrieval(_Timed):
-    name = "memory_retrieval"
+    _name = "memory_retrieval"
 
 
 class _Tool(_Timed):
-    name = "tool_execution"
+    _name = "tool_execution"
+    _holds_content = True
 
     def _finish(self) -> None:
         tool, approved = self._label("tool_name"), self._values["approved"]
-        status = self.outcome if approved is True or _is_approval(approved) else "rejected"
+        status = self._outcome if approved is True or _is_approval(approved) else "rejected"
         # A cancelled tool neither succeeded nor failed. Its span says that it was cancelled.
         if status != "cancelled":
-            builtin.tool_calls_total.labels(tool, status).inc()
+            count_tool(tool, status, self._ended - self._started)
             self._own_attributes()["status"] = status
-            if status != "rejected":
-                builtin.tool_duration_seconds.labels(tool).observe(self.ended - self.started)
         _Timed._finish(self)
 
 
@@ -121,15 +110,15 @@ def _is_approval(approved: object) -> bool:
 
 
 class _Reflection(AgentSpan):
-    name = "reflection"
+    _name = "reflection"
 
 
 class _Prediction(AgentSpan):
-    name = "quartermaster_predict"
+    _name = "quartermaster_predict"
 
     def _finish(self) -> None:
         # A step that failed before it had a confidence predicted nothing.
-        if "confidence" in self._values or self.outcome == "success":
+        if "confidence" in self._values or self._outcome == "success":
             confidence = number(self._values.get("confidence"))
             level = (
                 "automate"
@@ -140,7 +129,7 @@ class _Prediction(AgentSpan):
             )
             builtin.qm_predictions_total.labels(level).inc()
             self._own_attributes()["confidence_level"] = level
-        self.span.end()
+        self._span.end()
 
 
 def agent_turn(

@@ -16,6 +16,8 @@ from .. import health
 # The subjects that ct.instrument() has turned on for the whole process. A hook that another library has
 # wrapped cannot be taken off, so every hook looks here before it records.
 watched: set[str] = set()
+# The subjects with a client that was instrumented by itself, whose hooks must stay.
+standing_alone: set[str] = set()
 _INHERITED = object()
 # By subject, class and method name: what the class held, and our replacement.
 _patches: dict[tuple[str, Any, str], tuple[Any, Any]] = {}
@@ -47,7 +49,8 @@ def unpatch(subject: str) -> None:
 
 def when_imported(name: str, callback: Callable[[ModuleType], object]) -> None:
     """Call ``callback(module)`` once: now if the module is loaded, or else as soon as it has been."""
-    _waiting.setdefault(name, []).append(callback)
+    if callback not in _waiting.setdefault(name, []):
+        _waiting[name].append(callback)
     if sys.modules.get(name) is not None:
         _notify(name, import_module(name))  # This waits for another thread that is still importing it.
     elif _Finder not in sys.meta_path:  # type: ignore[comparison-overlap]

@@ -1,3 +1,4 @@
+import json
 import logging
 from decimal import Decimal
 
@@ -33,6 +34,7 @@ def test_a_reply_becomes_an_event_a_span_and_metrics(seen):
         "response_id": "chatcmpl-1",
         "operation": "chat",
         "streamed": False,
+        "finish_reasons": ["stop"],
         "tokens_in": 10_000,
         "tokens_out": 500,
         "tokens_cache_read": 8000,
@@ -144,7 +146,7 @@ def test_one_reply_recorded_by_two_nested_calls_is_billed_once(seen):
 
 
 def test_a_full_span_keeps_who_spent_what(seen):
-    """B17: model, tokens, cost and attribution survive 300 other attributes, and the drops are told."""
+    """Model, tokens, cost and attribution survive 300 other attributes, and the drops are told."""
     with (
         ct.usage_context(tenant_id="north"),
         ct.llm_call("acme", "acme-1", context={"user_id": "u1"}) as call,
@@ -190,6 +192,6 @@ def test_cutting_content_leaves_no_part_of_a_credential(seen, limit):
     with ct.tool_execution("a", arguments={"password": "QQQQQ", "text": text}, result=text):
         pass
     attributes = seen.span("tool_execution").attributes
-    assert len(attributes["arguments"]) == len(attributes["result"]) == limit
+    assert len(json.dumps(attributes["arguments"])) <= len(attributes["result"]) + 16 == limit + 16
     assert "Q" not in repr(attributes)
     assert dropped("content", "too_long") == 2

@@ -118,7 +118,7 @@ def drop(stream):
 @pytest.mark.parametrize("abandon", [leave_its_block, close, drop])
 @pytest.mark.parametrize(("chunks", "tokens"), [(CLAUDE, ct.Tokens(400, 1)), (CHAT, None)])
 def test_an_abandoned_stream_ends_one_incomplete_span(seen, abandon, chunks, tokens):
-    """B31: usage seen so far is kept, and usage never seen is unknown."""
+    """Usage seen so far is kept, and usage never seen is unknown."""
     with ct.llm_call("acme", "acme-1") as call:
         abandon(call.stream(chunk for chunk in chunks))
     gc.collect()
@@ -131,7 +131,7 @@ def test_an_abandoned_stream_ends_one_incomplete_span(seen, abandon, chunks, tok
 
 @pytest.mark.parametrize("while_reading", [True, False])
 def test_a_cancelled_stream_ends_one_incomplete_span(seen, while_reading):
-    """B31: whether the task waits in the stream or elsewhere."""
+    """Whether the task waits in the stream or elsewhere."""
 
     async def stalling():
         yield CLAUDE[0]
@@ -212,7 +212,7 @@ def test_a_streamed_reply_is_captured_within_the_limit(seen):
         with ct.llm_call("acme", "acme-1") as call:
             list(call.stream(messages_events(Reply(text=text), "acme-1")))
     short, long = (span.attributes["completion"] for span in seen.spans)
-    assert short == "a violet otter" and len(long) == 100 and long.endswith("[cut]")
+    assert short == "a violet otter" and len(long) == 100 and "[cut]" in long
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -1,1 +1,1 @@
-"""The hooks that ``instrument`` sets on the clients of each provider's SDK."""
+"""Tell the wire hooks which client a request is from, and give its tries one span."""

@@ -1,148 +1,158 @@
 """Hooks for the ``google-genai`` client.
 
 Its public methods can make several requests, for function calling and continuation. The hooks sit on
-the private methods under them, which make one each.
+the two retry loops under them: the client's own, and that of its interactions API.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import partial, wraps
-from itertools import islice
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from types import ModuleType
 from typing import Any
-from urllib.parse import urlsplit
 
-from ...agent.llm_call import LlmCall
-from ...agent.requests import (
-    Request,
-    call_awaiting_stream,
-    is_read_timeout,
-    mark_as_seen,
-    note_retry,
-    request_in_flight,
-)
-from ...agent.streams import AsyncStream, Stream, Watch
-from ...context.stacks import FRAME
+from ...calls.budgets import BudgetExceeded
+from ...calls.call import Witness
+from ...calls.frames import Frame
+from ...calls.framing import parsed
+from ...calls.layers import REFUSED, SDK, USER, WIRE
+from ...calls.watches import open_watches_inside
+from ...context.stacks import capture, swap
 from ...tracing.decorators import bind
-from .hooks import Setup, hook
+from ..patching import patch, report_unknown_version, when_imported
+from ..wire import aiohttp_hooks, endpoints, requests_hooks
+from ..wire.httpx_hooks import Method
+from ..wire.witnesses import Fetch, Request
+from .clients import options_of, watch_the_wire
 
-Method = Callable[..., Any]
-# Opens the request for a private method's arguments, and whether it streams.
-Opener = Callable[[dict[str, Any], bool], Request]
-
-_opened: ContextVar[list[Watch] | None] = ContextVar("cortex_telemetry.gemini_watches", default=None)
+_SUBJECT = "google-genai"
+_API = f"_{__name__}.api"
+_UNWATCHED = nullcontext()
 
 
-def is_client(client: object) -> bool:
-    return any(
-        kind.__module__ == "google.genai.client" and kind.__name__ in ("Client", "AsyncClient")
-        for kind in type(client).__mro__
-    )
+def install(_: ModuleType) -> None:
+    api, models = sys.modules["google.genai._api_client"].BaseApiClient, sys.modules["google.genai.models"]
+    patch(_SUBJECT, api, "_request", partial(_around, _request))
+    patch(_SUBJECT, api, "_async_request", partial(_async_around, _async_request))
+    patch(_SUBJECT, api, "download_file", partial(_around, _download))
+    patch(_SUBJECT, api, "async_download_file", partial(_async_around, _download))
+    patch(_SUBJECT, models.Models, "generate_content_stream", _keeping_context)
+    patch(_SUBJECT, models.AsyncModels, "generate_content_stream", _async_keeping_context)
+    watch_the_wire()
+    when_imported("aiohttp", aiohttp_hooks.install)
+    when_imported("requests", requests_hooks.install)
+    when_imported("google.genai._gaos.google_genai", _install_interactions)
 
 
 def owner_of(client: Any) -> Any:
-    """What a client and its ``aio`` share."""
+    """The object that a client and its ``aio`` share."""
     return client._api_client
 
 
-def install(client: Any, setup: Setup) -> None:
-    api = owner_of(client)
-    chat, embeddings = partial(_open, api, setup, "chat"), partial(_open, api, setup, "embeddings")
-    if hasattr(client, "aio"):
-        hook(client.models, "_generate_content", partial(_whole, chat))
-        hook(client.models, "_embed_content", partial(_whole, embeddings))
-        hook(client.models, "_generate_content_stream", partial(_streamed, chat))
-        hook(client.models, "generate_content_stream", _keeping_context)
-        hook(api, "_request_once", _counting_attempts)
-    models = getattr(client, "aio", client).models
-    hook(models, "_generate_content", partial(_async_whole, chat))
-    hook(models, "_embed_content", partial(_async_whole, embeddings))
-    hook(models, "_generate_content_stream", partial(_async_streamed, chat))
-    hook(models, "generate_content_stream", _async_keeping_context)
-    hook(api, "_async_request_once", _async_counting_attempts)
+def _install_interactions(resources: ModuleType) -> None:
+    sdk = sys.modules["google.genai._gaos.basesdk"]
+    patch(_SUBJECT, sdk.BaseSDK, "do_request", partial(_around, _interaction))
+    patch(_SUBJECT, sdk.AsyncBaseSDK, "do_request_async", partial(_async_around, _interaction))
+    for name in ("build_google_genai_client", "build_google_genai_async_client"):
+        patch(_SUBJECT, resources, name, _naming_the_client)
 
 
-def _open(api: Any, setup: Setup, operation: str, arguments: dict[str, Any], streaming: bool) -> Request:
-    host = urlsplit(api._http_options.base_url or "").hostname or ""
-    config = arguments.get("config")
-    options = config if isinstance(config, dict) else getattr(config, "__dict__", {})
-    prompt = {"system_instruction": options.get("system_instruction"), "contents": arguments.get("contents")}
-    return setup.request(
-        host,
-        operation,
-        arguments.get("model"),
-        streaming,
-        {name: part for name, part in prompt.items() if part is not None},
-        service_tier=options.get("service_tier"),
-    )
+def _naming_the_client(original: Method) -> Method:
+    def build(api_client: Any, *args: Any, **kwargs: Any) -> Any:
+        sdk = original(api_client, *args, **kwargs)
+        vars(sdk.sdk_configuration)[_API] = api_client
+        return sdk
+
+    return build
 
 
-def _whole(open_request: Opener, original: Method) -> Method:
-    def call(**arguments: Any) -> Any:
-        with open_request(arguments, False) as request:
-            return _recorded(request, original(**arguments))
+def _around(open_block: Method, original: Method) -> Method:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with _opened(open_block, args, kwargs):
+            return original(*args, **kwargs)
 
     return call
 
 
-def _async_whole(open_request: Opener, original: Method) -> Method:
-    async def call(**arguments: Any) -> Any:
-        with open_request(arguments, False) as request:
-            return _recorded(request, await original(**arguments))
+def _async_around(open_block: Method, original: Method) -> Method:
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        with _opened(open_block, args, kwargs):
+            return await original(*args, **kwargs)
 
     return call
 
 
-def _recorded(request: Request, reply: Any) -> Any:
-    request.record(reply)
-    mark_as_seen(reply)
-    return reply
+def _opened(open_block: Method, args: Any, kwargs: Any) -> AbstractContextManager[object]:
+    try:
+        return open_block(*args, **kwargs) or _UNWATCHED
+    except BudgetExceeded:
+        raise
+    except Exception as error:
+        report_unknown_version(_SUBJECT, error)
+        return _UNWATCHED
 
 
-def _streamed(open_request: Opener, original: Method) -> Method:
-    def call(**arguments: Any) -> Iterator[Any]:
-        with open_request(arguments, True) as request:
-            # The request is made for the first chunk, which the caller is now waiting for. A refusal
-            # belongs to the request, so the watch starts after it.
-            source = original(**arguments)
-            first = list(islice(source, 1))
-            watch = request.watch(Watch(request.call))
-            chunks = Stream(source, watch)
-        yield from filter(watch.see, first)
-        yield from chunks
-
-    return call
+def _request(api: Any, http_request: Any, *_: object, **__: object) -> Request | Fetch | None:
+    return _block(api, http_request.method.upper(), http_request.url, http_request.data)
 
 
-def _async_streamed(open_request: Opener, original: Method) -> Method:
-    async def call(**arguments: Any) -> AsyncStream:
-        with open_request(arguments, True) as request:
-            source = await original(**arguments)
-            watch = request.watch(Watch(request.call))
-            if (watches := _opened.get()) is not None:
-                watches.append(watch)
-            return AsyncStream(source, watch)
+def _async_request(api: Any, *args: Any, **kwargs: Any) -> Request | Fetch | None:
+    block = _request(api, *args, **kwargs)
+    if block is not None:
+        block.uses_aiohttp = api._use_aiohttp()
+    return block
 
-    return call
+
+def _download(api: Any, *_: object, **__: object) -> Fetch | None:
+    options = options_of(api, _SUBJECT)
+    return options and Fetch(options)
+
+
+def _interaction(
+    sdk: Any, hook_ctx: object, request: Any, *_: object, **__: object
+) -> Request | Fetch | None:
+    # Resources that were made before instrument() do not know their client, and have the default options.
+    api = vars(sdk.sdk_configuration).get(_API, sdk)
+    return _block(api, request.method, request.url, parsed(vars(request).get("_content", b"")))
+
+
+def _block(api: Any, method: str, url: object, body: object) -> Request | Fetch | None:
+    options = options_of(api, _SUBJECT)
+    if options is None:
+        return None
+    place = requests_hooks.host_and_path(url)
+    kind = endpoints.listed_as(method, place.path)
+    if kind is endpoints.FREE:
+        return None
+    if kind is endpoints.RESULT or kind is endpoints.RESULT_LINES:
+        return Fetch(options)
+    return _SdkRequest(SDK, options, kind, place.host, place.path, body if type(body) is dict else {})
+
+
+class _SdkRequest(Request):
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if WIRE not in self.call.layers:
+            self.ending = "unreadable" if error is None else REFUSED
+        Request.__exit__(self, kind, error, traceback)
 
 
 def _keeping_context(original: Method) -> Method:
     """The request is made when the stream is first read, when the caller's tenant may be long gone."""
 
-    @wraps(original)
-    def call(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        chunks = original(*args, **kwargs)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        chunks = original(self, *args, **kwargs)
+        if options_of(self._api_client, _SUBJECT) is None:
+            return chunks
 
         @bind
-        def read(reader: LlmCall | None) -> Iterator[Any]:
+        def read(reader: Frame | None) -> Iterator[Any]:
             _continue_under(reader)
             yield from chunks
 
         def generate_content_stream() -> Iterator[Any]:
-            yield from read(call_awaiting_stream())
+            yield from read(capture()[2])
 
         return generate_content_stream()
 
@@ -150,25 +160,29 @@ def _keeping_context(original: Method) -> Method:
 
 
 def _async_keeping_context(original: Method) -> Method:
-    @wraps(original)
-    async def call(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        chunks = await original(*args, **kwargs)
+    async def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        chunks = await original(self, *args, **kwargs)
+        if options_of(self._api_client, _SUBJECT) is None:
+            return chunks
 
         @bind
-        async def read(reader: LlmCall | None) -> AsyncGenerator[Any, None]:
+        async def read(reader: Frame | None) -> Any:
             _continue_under(reader)
-            watches: list[Watch] = []
+            span, scope, outer = capture()
+            # Only a frame of this stream's own tells its requests from those beside it.
+            own = outer if isinstance(outer, Witness) else Frame({}, outer)
+            swap((span, scope, own))
             try:
-                while (chunk := await _next_chunk(chunks, watches)) is not None:
+                async for chunk in chunks:
                     yield chunk
             finally:
                 # The SDK's nested generators would tell them only when the loop collects each in turn.
-                for watch in watches:
+                for watch in () if own is outer else open_watches_inside(own):
                     watch.abandon()
                 await chunks.aclose()
 
         async def generate_content_stream() -> AsyncIterator[Any]:
-            bound = read(call_awaiting_stream())
+            bound = read(capture()[2])
             try:
                 async for chunk in bound:
                     yield chunk
@@ -180,49 +194,8 @@ def _async_keeping_context(original: Method) -> Method:
     return call
 
 
-def _continue_under(reader: LlmCall | None) -> None:
+def _continue_under(reader: Frame | None) -> None:
     """A stream that was given to ``call.stream()`` is that call's request, wherever it was made."""
-    if reader is not None:
-        FRAME.set(reader)
-
-
-async def _next_chunk(chunks: AsyncIterator[Any], watches: list[Watch]) -> Any:
-    """None at the end. The streams that are opened for it join ``watches``."""
-    _opened.set(watches)
-    try:
-        return await chunks.__anext__()
-    except StopAsyncIteration:
-        return None
-    finally:
-        _opened.set(None)
-
-
-def _counting_attempts(original: Method) -> Method:
-    def attempt(*args: Any, **kwargs: Any) -> Any:
-        with _attempt():
-            return original(*args, **kwargs)
-
-    return attempt
-
-
-def _async_counting_attempts(original: Method) -> Method:
-    async def attempt(*args: Any, **kwargs: Any) -> Any:
-        with _attempt():
-            return await original(*args, **kwargs)
-
-    return attempt
-
-
-@contextmanager
-def _attempt() -> Iterator[None]:
-    call = request_in_flight()
-    if call is None:
-        yield
-        return
-    if call.was_sent:
-        note_retry({}, call.timed_out)
-    call.was_sent = True
-    try:
-        yield
-    finally:
-        call.timed_out = is_read_timeout(sys.exc_info()[1])
+    is_opening = isinstance(reader, Witness) and reader.call.is_streamed and not reader.call.is_answered
+    if is_opening and reader is not None:
+        swap((reader.span, capture()[1], reader))

@@ -1,200 +1,217 @@
 """Hooks for the ``openai`` and ``anthropic`` clients, which one generator made alike.
 
-Every resource, helper and raw form ends in ``client.request``, so that is the one place to stand.
+Every resource, helper and raw form ends in one retry loop. The hook sits on that loop, below
+``client.request``, which other instrumentation wraps.
 """
 
 from __future__ import annotations
 
 import copy
-import inspect
-import sys
-from collections.abc import Callable, Mapping
-from functools import partial, wraps
+from collections.abc import AsyncIterator, Iterator, Mapping
+from functools import partial
+from types import ModuleType
 from typing import Any
 
-from ... import health
-from ...agent.requests import Request, is_read_timeout, mark_as_seen, note_retry
-from .hooks import Setup, hook, setup_of
-from .hosts import NEED_ASKING_FOR_USAGE
-from .replies import Reply
+from ...calls import seen
+from ...calls.budgets import BudgetExceeded
+from ...calls.layers import COVERED, REFUSED, SDK, WIRE, ending_of_error, http_status
+from ...tracing.decorators import bind
+from ...usage.reading.hosts import NEED_ASKING_FOR_USAGE, host_of
+from ...usage.reading.replies import read_response
+from ..patching import patch, report_unknown_version
+from ..wire import endpoints
+from ..wire.httpx_hooks import RELAY, Method
+from ..wire.witnesses import Fetch, Options, Request
+from .clients import OPTIONS, options_of, watch_the_wire
 
-_CHAT = "/chat/completions"
-_OPERATIONS = {
-    _CHAT: "chat",
-    "/completions": "chat",
-    "/responses": "chat",
-    "/responses/compact": "chat",
-    "/embeddings": "embeddings",
-    "/v1/messages": "chat",
-    **dict.fromkeys(("/images/generations", "/images/edits", "/images/variations"), "image"),
-    **dict.fromkeys(("/audio/speech", "/audio/transcriptions", "/audio/translations"), "audio"),
-}
-_PROMPT_FIELDS = ("system", "instructions", "messages", "input", "prompt")
+_RETRY_LOOPS = ("_request_with_retries", "_request", "request")
 _MAPPINGS = dict, Mapping  # The first is much quicker to test.
-_RAW_HEADER = "X-Stainless-Raw-Response"
-# Azure refuses stream_options before this API version.
+# Azure refuses stream_options before this API version, and beside data_sources.
 _AZURE_USAGE_SINCE = "2024-09"
+# An error with one of these codes is about the caller's own part of the request.
+_OTHER_CAUSES = ("content_filter", "content_policy_violation", "context_length_exceeded", "invalid_prompt")
+# Each host and model that has refused stream_options.
+_not_to_ask: set[tuple[str, object]] = set()
 
 
-def is_client(client: object) -> bool:
-    return any(
-        kind.__module__ in ("openai._base_client", "anthropic._base_client") and kind.__name__ == "BaseClient"
-        for kind in type(client).__mro__
-    )
+def install(base_client: ModuleType) -> None:
+    subject = base_client.__name__.partition(".")[0]
+    for owner, hook in (
+        (base_client.SyncAPIClient, _requesting),
+        (base_client.AsyncAPIClient, _async_requesting),
+    ):
+        patch(
+            subject,
+            owner,
+            next(name for name in _RETRY_LOOPS if hasattr(owner, name)),
+            partial(hook, subject),
+        )
+    watch_the_wire()
 
 
-def install(client: Any, setup: Setup) -> None:
-    is_async = inspect.iscoroutinefunction(type(client).request)
-    hook(client, "request", partial(_async_request if is_async else _request, client, setup))
-    hook(client, "_sleep_for_retry", _noting_retries)
+def owner_of(client: Any) -> Any:
+    """The object that holds a client's options. Its copies will inherit them."""
     for name in ("copy", "with_options"):
-        hook(client, name, partial(_instrumenting_copies, client, setup))
+        patch("copies", type(client), name, _passing_options_on)
+    return client
 
 
-def _request(client: Any, setup: Setup, original: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(original)
-    def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
-        exchange = _prepare(client, setup, options, kwargs)
-        if exchange is None:
-            return original(cast_to, options, **kwargs)
-        with exchange.request:
-            return exchange.receive(original(cast_to, exchange.options, **kwargs))
-
-    return request
-
-
-def _async_request(client: Any, setup: Setup, original: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(original)
-    async def request(cast_to: Any, options: Any, **kwargs: Any) -> Any:
-        exchange = _prepare(client, setup, options, kwargs)
-        if exchange is None:
-            return await original(cast_to, options, **kwargs)
-        with exchange.request:
-            return exchange.receive(await original(cast_to, exchange.options, **kwargs))
-
-    return request
-
-
-def _noting_retries(original: Callable[..., Any]) -> Callable[..., Any]:
-    def sleep_for_retry(*args: Any, **kwargs: Any) -> Any:
-        status = getattr(kwargs.get("response"), "status_code", None)
-        answered = status is not None or kwargs.get("reason") == "http"
-        facts = {"reason": "status" if answered else "network", **({"status": status} if status else {})}
-        note_retry(facts, not answered and is_read_timeout(sys.exc_info()[1]))
-        return original(*args, **kwargs)
-
-    return sleep_for_retry
-
-
-def _instrumenting_copies(client: Any, setup: Setup, original: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(original)
-    def make_copy(*args: Any, **kwargs: Any) -> Any:
-        clone = original(*args, **kwargs)
-        inherited = setup_of(clone)
-        inherited.context = setup.context
-        # What was said about one host does not hold for another.
-        if clone.base_url.host == client.base_url.host:
-            inherited.provider, inherited.stream_usage = setup.provider, setup.stream_usage
-        install(clone, inherited)
+def _passing_options_on(original: Method) -> Method:
+    def make_copy(self: Any, *args: Any, **kwargs: Any) -> Any:
+        clone, options = original(self, *args, **kwargs), vars(self).get(OPTIONS)
+        if options is not None:
+            # What was said about one host does not hold for another.
+            is_same = clone.base_url.host == self.base_url.host
+            vars(clone)[OPTIONS] = options if is_same else options._replace(provider=None, stream_usage=None)
         return clone
 
     return make_copy
 
 
-def _prepare(client: Any, setup: Setup, options: Any, kwargs: dict[str, Any]) -> _Exchange | None:
-    """None for a request that is no model call, such as a file upload."""
+def _requesting(subject: str, original: Method) -> Method:
+    def request(self: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
+        send = partial(original, self, cast_to=cast_to, **kwargs)
+        block = _block(self, subject, options)
+        if block is None or args:
+            return original(self, cast_to, options, *args, **kwargs) if args else send(options=options)
+        with block:
+            if not isinstance(block, _SdkRequest):
+                return send(options=options)
+            if block.hides_usage:
+                try:
+                    return block.receive(send(options=block.asking_for_usage(options)))
+                except Exception as error:
+                    if not block.stop_asking(error):
+                        raise
+            return block.receive(send(options=options))
+
+    return request
+
+
+def _async_requesting(subject: str, original: Method) -> Method:
+    async def request(self: Any, cast_to: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
+        send = partial(original, self, cast_to=cast_to, **kwargs)
+        block = _block(self, subject, options)
+        if block is None or args:
+            return await (
+                original(self, cast_to, options, *args, **kwargs) if args else send(options=options)
+            )
+        with block:
+            if not isinstance(block, _SdkRequest):
+                return await send(options=options)
+            if block.hides_usage:
+                try:
+                    return block.receive(await send(options=block.asking_for_usage(options)))
+                except Exception as error:
+                    if not block.stop_asking(error):
+                        raise
+            return block.receive(await send(options=options))
+
+    return request
+
+
+def _block(client: Any, subject: str, request: Any) -> _SdkRequest | Fetch | None:
+    """None for a client that is not watched, and for a free request."""
+    options = options_of(client, subject)
+    if options is None:
+        return None
     try:
-        path = options.url.partition("?")[0]
-        if path not in _OPERATIONS or options.method.lower() != "post":
+        path = request.url.partition("?")[0]
+        kind = endpoints.listed_as(request.method.upper(), path)
+        if kind is endpoints.FREE:
             return None
-        return _Exchange(client, setup, path, options, bool(kwargs.get("stream")))
+        if kind is endpoints.RESULT or kind is endpoints.RESULT_LINES:
+            return Fetch(options)
+        return _SdkRequest(client, options, kind, path, request)
+    except BudgetExceeded:
+        raise
     except Exception as error:
-        _report_unknown_sdk(error)
+        report_unknown_version(subject, error)
         return None
 
 
-def _report_unknown_sdk(error: Exception) -> None:
-    health.fail(
-        "instrument",
-        "unknown_sdk",
-        f"instrument() could not follow a request ({error!r}), so it is not billed. "
-        "Upgrade this library or the SDK, or wrap the call in ct.llm_call().",
-    )
+class _SdkRequest(Request):
+    _was_refused_for_asking = False
 
+    def __init__(self, client: Any, options: Options, kind: str | None, path: str, request: Any) -> None:
+        body = request.json_data if isinstance(request.json_data, _MAPPINGS) else {}
+        if request.extra_json:
+            body = {**body, **request.extra_json}
+        self._host = host = client.base_url.host
+        Request.__init__(self, SDK, options, kind, host, path, body)
+        self.may_change = bool(client.__dict__.get("_middleware"))
+        if body.get("stream") is True and path.endswith("/completions"):
+            self.hides_usage = "include_usage" not in self._stream_options() and self._may_ask(client)
 
-class _Exchange:
-    """One model request, and the way to its reply's usage."""
+    def asking_for_usage(self, request: Any) -> Any:
+        asking = copy.copy(request)
+        stream_options = {**self._stream_options(), "include_usage": True}
+        asking.extra_json = {**(request.extra_json or {}), "stream_options": stream_options}
+        return asking
 
-    def __init__(self, client: Any, setup: Setup, path: str, options: Any, streaming: bool) -> None:
-        sent = _of_type(_MAPPINGS, options.json_data) or {}
-        body = {**sent, **(options.extra_json or {})}
-        host = client.base_url.host
-        self.request: Request = setup.request(
-            host,
-            _OPERATIONS[path],
-            _of_type(str, body.get("model")),
-            streaming,
-            {name: body[name] for name in _PROMPT_FIELDS if isinstance(body.get(name), (str, list, tuple))},
-            service_tier=_of_type(str, body.get("service_tier")),
+    def stop_asking(self, error: Exception) -> bool:
+        """Whether ``error`` may be a refusal of what we added, so that the request must go again."""
+        if http_status(error) not in (400, 422):
+            return False
+        is_named = "stream_options" in str(error) or "include_usage" in str(error)
+        if not is_named and (getattr(error, "param", None) or getattr(error, "code", None) in _OTHER_CAUSES):
+            return False
+        self.hides_usage, self._was_refused_for_asking = False, True
+        return True
+
+    def receive(self, returned: Any) -> Any:
+        result = returned[0] if type(returned) is tuple else returned
+        if self._was_refused_for_asking and len(_not_to_ask) < 1000:
+            _not_to_ask.add((self._host, self.values.get("model")))
+        seen.mark_reply(result)
+        wire = self.call.witnesses.get(WIRE)
+        if wire is None and self.may_change:
+            self.ending = COVERED  # The middleware answered by itself, as a cache does.
+        elif wire is None:
+            self.report(read_response(result))  # The HTTP client is not one that we can see into.
+        elif self.values["operation"] in ("image", "audio") and wire.reading.tokens:
+            seen.mark_reply(result, seen.key_of(wire.reading))
+        if self.may_change:
+            # Middleware can make a further request while its stream is read, long after this block.
+            response = vars(result).get("http_response") or vars(result).get("response")
+            if response is not None and not response.is_closed:
+                vars(response)[RELAY] = partial(_relayed, bind(_relay), bind(_async_relay))
+        return returned
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and WIRE not in self.call.layers:
+            self.ending = ending_of_error(error) if hasattr(error, "request") else REFUSED
+        Request.__exit__(self, kind, error, traceback)
+
+    def _stream_options(self) -> Mapping[str, Any]:
+        given = self.body.get("stream_options")
+        return given if isinstance(given, _MAPPINGS) else {}
+
+    def _may_ask(self, client: Any) -> bool:
+        if "data_sources" in self.body or (self._host, self.values.get("model")) in _not_to_ask:
+            return False
+        if self.options.stream_usage is not None:
+            return self.options.stream_usage
+        if (getattr(client, "_api_version", None) or _AZURE_USAGE_SINCE) < _AZURE_USAGE_SINCE:
+            return False
+        # A program under ct.instrument() has no way to say stream_usage=True for its gateway.
+        is_unknown = host_of(self._host).provider == self.values["provider"] == self._host
+        return self.values["provider"] in NEED_ASKING_FOR_USAGE or (
+            is_unknown and not self.options.stands_alone
         )
-        self.options = options
-        self._streaming = streaming
-        self._is_speech = path == "/audio/speech"
-        self._is_raw = _RAW_HEADER in (_of_type(_MAPPINGS, options.headers) or ())
-        self._parser = options.post_parser if callable(options.post_parser) else None
-        self._reply: Reply | None = None
-        stream_options = _of_type(_MAPPINGS, body.get("stream_options")) or {}
-        self._hides_usage = (
-            streaming
-            and path in (_CHAT, "/completions")
-            and "include_usage" not in stream_options
-            and _asks_for_usage(client, setup, host)
-        )
-        if self._hides_usage or self._is_raw or self._parser:
-            self.options = copy.copy(options)
-            self.options.post_parser = self._after_parsing
-        if self._hides_usage:
-            asked = {"stream_options": {**stream_options, "include_usage": True}}
-            self.options.extra_json = {**(options.extra_json or {}), **asked}
-
-    def _after_parsing(self, parsed: Any) -> Any:
-        """The SDK calls this at once, or for a raw response whenever the caller parses it."""
-        try:
-            if self._reply is not None:
-                self._reply.follow_parsed(parsed)
-            elif not self._streaming and not self._is_raw:
-                # parse() raises for a reply that does not fit its schema. The tokens are spent all the same.
-                self.request.record(parsed)
-            mark_as_seen(parsed)
-        except Exception as error:
-            _report_unknown_sdk(error)
-        return parsed if self._parser is None else self._parser(parsed)
-
-    def receive(self, result: Any) -> Any:
-        try:
-            if self._is_speech:
-                pass  # It has no counts, and following it would hold the whole sound in memory.
-            elif self._is_raw:
-                self._reply = Reply(self.request, result.http_response, self._streaming, self._hides_usage)
-                self._reply.follow_bytes()
-                mark_as_seen(result.http_response)
-            elif self._streaming:
-                Reply(self.request, result.response, True, self._hides_usage).follow_parsed(result)
-            else:
-                self.request.record(result)
-            mark_as_seen(result)
-        except Exception as error:
-            _report_unknown_sdk(error)
-        return result
 
 
-def _asks_for_usage(client: Any, setup: Setup, host: str) -> bool:
-    if setup.stream_usage is not None:
-        return setup.stream_usage
-    is_old_azure = (getattr(client, "_api_version", None) or _AZURE_USAGE_SINCE) < _AZURE_USAGE_SINCE
-    return setup.provider_for(host) in NEED_ASKING_FOR_USAGE and not is_old_azure
+def _relayed(relay: Method, async_relay: Method, pieces: Any) -> Any:
+    return (async_relay if hasattr(pieces, "__aiter__") else relay)(pieces)
 
 
-def _of_type(kind: Any, value: Any) -> Any:
-    """The SDKs mark an argument that was not given with an object of their own."""
-    return value if value and isinstance(value, kind) else None
+def _relay(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    yield from pieces
+
+
+async def _async_relay(pieces: Any) -> AsyncIterator[bytes]:
+    try:
+        async for piece in pieces:
+            yield piece
+    finally:
+        await pieces.aclose()

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 import cortex_telemetry as ct
-from cortex_telemetry.agent import llm_call
+from cortex_telemetry.calls import accounting
 from tests.support.billing import bill, command_json, spend, use_acme_prices
 from tests.support.clients import acme_client, ask, plain_client, send
 from tests.support.otlp import Receiver
@@ -33,7 +33,7 @@ def both_ways(sdk, mock, reply, **options):
 
 
 def test_no_content_is_stored_or_exported(mock):
-    """B27: with capture off, neither prompt nor reply is in any byte, and the bill still is."""
+    """With capture off, neither prompt nor reply is in any byte, and the bill still is."""
 
     @ct.traced
     def converse(sdk, prompt):
@@ -58,20 +58,20 @@ def test_no_content_is_stored_or_exported(mock):
 
 @each_sdk
 def test_cached_tokens_are_counted_once(mock, sdk):
-    """B28: 10,000 input of which 8,000 are cached cost $0.0106 in every format."""
+    """10,000 input of which 8,000 are cached cost $0.0106 in every format."""
     both_ways(sdk, mock, Reply(input=10_000, cache_read=8000, output=500))
     assert bill() == {"acme": spend(2, 20_000, 1000, "0.0212")}
 
 
 @pytest.mark.parametrize("sdk", ["openai", "responses", "gemini"])
 def test_reasoning_tokens_are_output(mock, sdk):
-    """B29: 900 output of which 700 are reasoning cost $0.011."""
+    """900 output of which 700 are reasoning cost $0.011."""
     both_ways(sdk, mock, Reply(input=1000, output=900, reasoning=700))
     assert bill() == {"acme": spend(2, 2000, 1800, "0.022")}
 
 
 def test_running_totals_are_not_added_up(mock):
-    """B30: output totals of 1, 20, 45 and 60 mean 60."""
+    """Output totals of 1, 20, 45 and 60 mean 60."""
     mock.reply = Reply(input=400, output=60, output_totals=(20, 45))
     ask("anthropic", acme_client("anthropic", mock), stream=True)
     assert bill() == {"acme": spend(1, 400, 60, "0.0014")}
@@ -91,7 +91,7 @@ WAYS = [(sdk, way) for sdk in SDKS for way in ("leave", "close", "drop") if (sdk
 
 @pytest.mark.parametrize(("sdk", "way"), WAYS)
 def test_an_abandoned_stream_is_one_incomplete_call(mock, sdk, way):
-    """B31: the caller reads 2 chunks, then leaves the block, closes the stream or drops it."""
+    """The caller reads 2 chunks, then leaves the block, closes the stream or drops it."""
     client = acme_client(sdk, mock)
     stream = send(sdk, client, stream=True)
     next(stream), next(stream)
@@ -107,7 +107,7 @@ def test_an_abandoned_stream_is_one_incomplete_call(mock, sdk, way):
 
 @pytest.mark.parametrize(("sdk", "way"), WAYS + [(sdk, "cancel") for sdk in SDKS])
 def test_an_abandoned_async_stream_is_one_incomplete_call(mock, sdk, way, caplog):
-    """B31: the same in a task, which may also be cancelled."""
+    """The same in a task, which may also be cancelled."""
     mock.reply = Reply(pause=5 if way == "cancel" else 0)
 
     async def main():
@@ -158,7 +158,7 @@ def test_a_dropped_async_stream_closes_quietly_whenever_garbage_was_collected(mo
 @pytest.mark.parametrize("sdk", ["openai", "anthropic"])
 @pytest.mark.parametrize("instrumented", [True, False], ids=["instrument", "call.stream"])
 def test_a_traced_stream_works_as_the_sdks_own(mock, sdk, instrumented):
-    """B32: with, next, close and response work, sync and async, and usage is recorded inside with."""
+    """With, next, close and response work, sync and async, and usage is recorded inside with."""
     make = acme_client if instrumented else plain_client
     options = {"stream_options": {"include_usage": True}} if sdk == "openai" else {}
 
@@ -188,7 +188,7 @@ def test_a_traced_stream_works_as_the_sdks_own(mock, sdk, instrumented):
 
 
 def test_a_parents_sum_is_never_added_to_its_children(mock):
-    """B33: the trace, the metrics and the report all show $0.03 and 2 calls."""
+    """The trace, the metrics and the report all show $0.03 and 2 calls."""
     use_acme_prices({"model": "acme-sums"})
     mock.script(Reply(input=5000, output=0), Reply(input=10_000, output=0))
     client = acme_client("openai", mock)
@@ -204,7 +204,7 @@ def test_a_parents_sum_is_never_added_to_its_children(mock):
 
 
 def test_a_model_matches_by_name_and_not_by_prefix(mock):
-    """B34: a dated mini gets the mini price, and -ultra and acme-10 are unknown."""
+    """A dated mini gets the mini price, and -ultra and acme-10 are unknown."""
     use_acme_prices({"model": "acme-1-mini", "input": 1, "output": 1})
     client = acme_client("openai", mock)
     for model in ("acme-1-mini-2026-02-10", "acme-1-ultra", "acme-10"):
@@ -217,7 +217,7 @@ def test_a_model_matches_by_name_and_not_by_prefix(mock):
 
 
 def test_an_unknown_model_is_flagged_and_a_free_one_is_not(mock):
-    """B35: the total reads $0.02 with 1 unpriced call."""
+    """The total reads $0.02 with 1 unpriced call."""
     use_acme_prices({"model": "acme-free", "input": 0, "output": 0})
     mock.script(Reply(input=10_000, output=0), Reply(input=5000, output=0), Reply(input=1, output=0))
     client = acme_client("openai", mock)
@@ -228,7 +228,7 @@ def test_an_unknown_model_is_flagged_and_a_free_one_is_not(mock):
 
 @pytest.mark.parametrize("sdk", ["anthropic", "gemini"])
 def test_long_context_prices_the_whole_call(mock, sdk):
-    """B36: $0.655 above the threshold, and $0.40 exactly at it."""
+    """$0.655 above the threshold, and $0.40 exactly at it."""
     use_acme_prices({"above_input_tokens": 200_000, "input": 4, "cache_read": 0.4, "output": 15})
     both_ways(sdk, mock, Reply(input=250_000, cache_read=100_000, output=1000))
     both_ways(sdk, mock, Reply(input=200_000, output=0))
@@ -236,7 +236,7 @@ def test_long_context_prices_the_whole_call(mock, sdk):
 
 
 def test_cache_writes_are_priced_by_lifetime(mock):
-    """B37: 10,000 tokens for five minutes and 20,000 for an hour cost $0.105."""
+    """10,000 tokens for five minutes and 20,000 for an hour cost $0.105."""
     both_ways("anthropic", mock, Reply(input=30_000, cache_write=30_000, cache_write_1h=20_000, output=0))
     assert bill() == {"acme": spend(2, 60_000, 0, "0.21")}
 
@@ -246,24 +246,25 @@ def test_cache_writes_are_priced_by_lifetime(mock):
     [("flex", "flex", "0.03"), ("flex", "default", "0.06"), ("flex", None, "0.03"), ("auto", None, "0.06")],
 )
 def test_the_tier_in_the_reply_wins(mock, asked, served, cost):
-    """B38: $0.015 a call on flex, and $0.03 on standard."""
+    """$0.015 a call on flex, and $0.03 on standard."""
     use_acme_prices({"service_tier": "flex", "input": 1, "output": 5})
     both_ways("openai", mock, Reply(input=10_000, output=1000, service_tier=served), service_tier=asked)
     assert bill() == {"acme": spend(2, 20_000, 2000, cost)}
 
 
 def test_each_call_is_priced_as_of_its_own_time(mock, monkeypatch):
-    """B39: $0.20 a second before the change, and $0.10 at it."""
+    """$0.20 a second before the change, and $0.10 at it."""
     use_acme_prices({"from": "2026-03-01", "input": 1})
     change = datetime(2026, 3, 1, tzinfo=timezone.utc)
-    moments = iter([change - timedelta(seconds=1), change])
-    monkeypatch.setattr(llm_call, "_now", lambda zone: next(moments))
-    both_ways("openai", mock, Reply(input=100_000, output=0))
+    mock.reply = Reply(input=100_000, output=0)
+    for moment in (change - timedelta(seconds=1), change):
+        monkeypatch.setattr(accounting, "_now", lambda zone, moment=moment: moment)
+        ask("openai", acme_client("openai", mock))
     assert bill("month") == {"2026-02": spend(1, 100_000, 0, "0.2"), "2026-03": spend(1, 100_000, 0, "0.1")}
 
 
 def test_attribution_reaches_a_call_in_another_task_and_no_other_request(mock):
-    """B40: north is charged its $0.04, while a request for south runs beside it."""
+    """North is charged its $0.04, while a request for south runs beside it."""
     mock.reply = Reply(input=20_000, output=0, pause=0.05)
 
     async def three_levels_down(client):

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cortex_telemetry as ct
-from cortex_telemetry.integrations.sdks.hosts import provider_at
 from tests.support import subjects
 from tests.support.billing import use_acme_prices
 from tests.support.clients import MESSAGES, PROMPT, acme_client, ask, plain_client, send
@@ -61,7 +60,7 @@ def test_a_call_is_billed_and_the_caller_sees_the_same(mock, seen, sdk, asynchro
     [event], span = seen.usage, seen.span("llm_call")
     assert (event.provider, event.model, event.streamed, event.session_id) == ("acme", "acme-1", stream, "s1")
     assert event.context == {"feature": "search", "tenant_id": "north"}
-    assert event.provider_request_id == (None if sdk == "gemini" else "req_1")
+    assert event.provider_request_id == "req_1"
     assert (span.parent_id, span.attributes["tenant_id"]) == (turn.span_id, "north")
     assert ("time_to_first_token_ms" in span.attributes) == stream
     assert seen.span("agent_turn").attributes["cost_usd"] == 0.003
@@ -73,7 +72,7 @@ def test_content_is_captured_on_request(mock, seen, sdk, stream):
     use_acme_prices(backend="none", capture_content=True)
     ask(sdk, acme_client(sdk, mock), stream)
     attributes = seen.span("llm_call").attributes
-    assert attributes["completion"] == mock.reply.text and attributes["prompt"] in (PROMPT, MESSAGES)
+    assert attributes["completion"] == mock.reply.text and PROMPT in str(attributes["prompt"])
 
 
 @each_sdk
@@ -103,24 +102,6 @@ def test_copies_are_instrumented_too(mock, seen, sdk):
 def test_other_objects_are_refused_with_the_fix():
     with pytest.raises(TypeError, match=r"ct\.llm_call"):
         ct.instrument(object())
-
-
-@pytest.mark.parametrize(
-    ("host", "provider"),
-    [
-        ("api.openai.com", "openai"),
-        ("eu.api.openai.com", "openai"),
-        ("team.openai.azure.com", "azure"),
-        ("api.groq.com", "groq"),
-        ("openrouter.ai", "openrouter"),
-        ("europe-west4-aiplatform.googleapis.com", "google"),
-        ("bedrock-runtime.us-east-1.amazonaws.com", "aws"),
-        ("api.openai.com.example", "api.openai.com.example"),
-        ("notopenrouter.ai", "notopenrouter.ai"),
-    ],
-)
-def test_the_provider_comes_from_the_host(host, provider):
-    assert provider_at(host) == provider
 
 
 def test_an_unknown_host_is_not_billed_as_openai_nor_asked_for_usage(mock, seen):

@@ -1,0 +1,120 @@
+"""``instrument`` and ``uninstrument``: watch every supported library in the process, or one client."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import Any, TypeVar, overload
+
+from ..config.settings import did_you_mean
+from .patching import forget_import, standing_alone, unpatch, watched, when_imported
+
+Client = TypeVar("Client")
+
+# By the name that only= and skip= take: our adapter, and the library's modules that it hooks. An adapter
+# has install(module), which runs once each of those has loaded. It may have uninstall(), for what
+# ``unpatch`` does not undo.
+SUBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "openai": (".sdks.openai_anthropic", ("openai._base_client",)),
+    "anthropic": (".sdks.openai_anthropic", ("anthropic._base_client",)),
+    "google-genai": (".sdks.gemini", ("google.genai.client",)),
+    "pydantic-ai": (".frameworks.pydantic_ai", ("pydantic_ai",)),
+    "httpx": (".wire.httpx_hooks", ("httpx", "httpx2")),
+    "requests": (".wire.requests_hooks", ("requests",)),
+}
+_OTHER_NAMES = {"gemini": "google-genai", "langgraph": "langchain", "botocore": "boto3", "bedrock": "boto3"}
+_DISTRIBUTIONS = {"langchain": "langchain-core", "boto3": "botocore", "pydantic-ai": "pydantic-ai-slim"}
+_NO_CLIENT: Any = object()
+_installers: dict[str, Callable[[ModuleType], None]] = {}
+_adapters: dict[str, ModuleType] = {}
+
+
+@overload
+def instrument(*, only: Iterable[str] | None = None, skip: Iterable[str] = ()) -> None: ...
+@overload
+def instrument(
+    client: Client,
+    *,
+    provider: str | None = None,
+    context: Mapping[str, Any] | None = None,
+    stream_usage: bool | None = None,
+) -> Client: ...
+def instrument(
+    client: Any = _NO_CLIENT, *, only: Iterable[str] | None = None, skip: Iterable[str] = (), **options: Any
+) -> Any:
+    """Trace and bill the model calls of every supported library, whether imported before or after.
+
+    ``only`` and ``skip`` choose among the libraries. Calling it again is harmless.
+
+    Given an ``openai``, ``anthropic`` or ``google-genai`` client, it watches that client and its later
+    copies, sets their options, and returns the client. ``provider`` names whose prices apply, where the
+    host does not tell. ``context`` is default attribution. ``stream_usage`` says whether to ask chat
+    streams for their usage.
+    """
+    if client is not _NO_CLIENT:
+        if only is not None or skip:
+            raise TypeError("only= and skip= choose among libraries. Use them without a client.")
+        import_module(".sdks.clients", __package__).instrument(client, **options)
+        return client
+    if options:
+        raise TypeError(
+            f"{', '.join(options)} is an option of one client, as in ct.instrument(client, ...). "
+            "For attribution throughout the process, use ct.configure(usage_context=...)."
+        )
+    chosen = set(SUBJECTS) if only is None else _subjects_named(only)
+    for name in sorted(chosen - _subjects_named(skip) - watched):
+        watched.add(name)
+        installer = _installers[name] = partial(_install, name)
+        for module in SUBJECTS[name][1]:
+            when_imported(module, installer)
+    return None
+
+
+def uninstrument() -> None:
+    """Undo ``instrument()``. A client that was instrumented by itself before that stays watched."""
+    watched.clear()
+    while _installers:
+        name, installer = _installers.popitem()
+        for module in SUBJECTS[name][1]:
+            forget_import(module, installer)
+        getattr(_adapters.pop(name, None), "uninstall", lambda: None)()
+        if name not in standing_alone:
+            unpatch(name)
+    if not standing_alone:
+        unpatch("wire")
+
+
+def libraries() -> list[tuple[str, str | None, str | None]]:
+    """Each subject that is installed, its version, and how it is watched. It imports none of them."""
+    from importlib.metadata import PackageNotFoundError, version
+
+    found = []
+    for name in SUBJECTS:
+        try:
+            found.append((name, version(_DISTRIBUTIONS.get(name, name)), "ct.instrument()"))
+        except PackageNotFoundError:
+            pass
+    return found  # type: ignore[return-value]
+
+
+def _install(name: str, module: ModuleType) -> None:
+    adapter = import_module(SUBJECTS[name][0], __package__)
+    adapter.install(module)
+    _adapters[name] = adapter
+
+
+def _subjects_named(names: Iterable[str]) -> set[str]:
+    subjects = set()
+    for given in names.split(",") if isinstance(names, str) else names:
+        name = str(given).strip().lower().replace("_", "-").replace(".", "-")
+        name = _OTHER_NAMES.get(name, name)
+        if name not in SUBJECTS:
+            known = list(SUBJECTS)
+            raise ValueError(
+                f"instrument() knows no library {given!r}.{did_you_mean(name, known)} "
+                f"It knows {', '.join(known)}."
+            )
+        subjects.add(name)
+    return subjects

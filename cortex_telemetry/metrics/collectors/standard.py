@@ -1,3 +1,0 @@
-"""The earlier path of ``system``."""
-
-from .system import *  # noqa: F403
