@@ -22,7 +22,6 @@ _NUMBERS = (int, float, bool)
 _MAX_CACHED_NAMES = 10_000
 _MAX_CACHED_LENGTH = 256
 _current_span = SPAN.get
-admitted = chosen
 
 # Keys and event names that need no look at all, which is nearly all of them.
 plain_keys: set[str] = set()
@@ -65,7 +64,7 @@ def of_event(name: str, attributes: Mapping[str, Any], strict: bool, hide_error:
         _remember(plain_events, name)
     if hide_error:
         harmless = {key: value for key, value in harmless.items() if key not in ERROR_TEXT}
-    return admitted(attributes, harmless)
+    return chosen(attributes, harmless)
 
 
 def hides_error(error: BaseException | None, in_genai_span: bool) -> bool:

@@ -8,19 +8,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ...context.stacks import FRAME, SCOPE, SPAN, swap
+from ...context.stacks import FRAME, SCOPE, SPAN, capture, push, settle, swap, unsettled
 from ...tracing.propagation import ATTRIBUTION_KEY, baggage_values, extract
 from ...tracing.remote import SpanContext
 from ...tracing.span import OFF, Span, continued
 from .api import api
-from .spans import ACTIVE, BridgedSpan, to_context
+from .spans import ACTIVE, BridgedSpan, to_context, view_of
 
 # Under this key a context holds its span and our stacks, so that attaching it elsewhere works as bind does.
 _CAPTURED = f"{__name__}.captured"
 _EMPTY_STACKS = None, None, None
 # Bound once: Python would build a bound method for each call on an imported name.
 _span, _scope, _frame, _active = SPAN.get, SCOPE.get, FRAME.get, ACTIVE.get
-_set_span, _set_active, _reset_active = SPAN.set, ACTIVE.set, ACTIVE.reset
+_set_active, _reset_active = ACTIVE.set, ACTIVE.reset
 
 
 class SharedContext:
@@ -33,13 +33,15 @@ class SharedContext:
         self._take_over_values()
 
     def get_current(self) -> Any:
+        if unsettled:
+            settle()
         current, its_top, values, built = active = _active()
         top = _span()
         tops = top, _scope(), _frame()
         if built is not None and built[_CAPTURED][1] == tops:
             return built
         if top is not its_top:
-            current = None if top is None else BridgedSpan(top)
+            current = None if top is None else view_of(top)
         values = {**values, self._span_key: current, _CAPTURED: (current, tops)}
         if top is not None and top.trace.baggage and self._baggage_key not in values:
             values[self._baggage_key] = baggage_values(top.trace.baggage)
@@ -56,23 +58,27 @@ class SharedContext:
         current, captured = context.get(self._span_key), context.get(_CAPTURED)
         if captured is not None and captured[0] is current:
             outer = swap(captured[1])
-            return _set_active([current, _span(), context, context]), outer, _scope() is not outer[1], None
+            return _set_active([current, _span(), context, context]), outer, _scope() is not outer[1], ()
 
-        outer = _span(), None, _frame()  # The scope stays, so detach will not need it.
+        outer = capture()
         top: Span | None
-        if type(current) is BridgedSpan:
+        frame = outer[2]
+        # Instrumentation may wrap our span in a proxy, which passes isinstance and forwards attributes.
+        if isinstance(current, BridgedSpan):
             top = None if current.span is OFF else current.span
-            if current.call is not None:
-                FRAME.set(current.call)
-            # A span that has been on a stack may lie below the current one, and a link would make a loop.
-            linked = None if current.was_current else top
-            current.was_current = True
+            frame = frame if current.step is None else current.step.frame
+            # A node that has been on a stack may lie below the current one, and a link would make a loop.
+            is_new, current.was_current = not current.was_current, True
         else:
             parent: Any = parent_in(context)
-            linked = top = continued(parent) if parent or parent.baggage else None
-        link = _set_span(top)
-        if linked is not None:  # With the link, an enclosing span can leave even if this is never detached.
-            linked._token = link
+            top, is_new = continued(parent) if parent or parent.baggage else None, True
+        # With these links, an enclosing block can leave even if this context is never detached.
+        linked = []
+        for stack, node, below in ((SPAN, top, outer[0]), (FRAME, frame, outer[2])):
+            if is_new and node is not None and node is not below:
+                push(stack, node)
+                linked.append(node)
+        swap((top, outer[1], frame))
         return _set_active([current, top, context, None]), outer, False, linked
 
     def detach(self, token: Any) -> None:
@@ -80,15 +86,11 @@ class SharedContext:
             self.replaced.detach(token)
             self._take_over_values()
             return
-        own_token, (span, scope, frame), changed_scope, linked = token
+        own_token, outer, changed_scope, linked = token
         _reset_active(own_token)  # In the wrong context this raises, and our stacks stay as they are.
-        _set_span(span)
-        if changed_scope:
-            SCOPE.set(scope)
-        if frame is not _frame():
-            FRAME.set(frame)
-        if linked is not None:
-            linked._token = None
+        swap(outer if changed_scope else (outer[0], capture()[1], outer[2]))
+        for node in linked:
+            node._token = None
 
     def _take_over_values(self) -> None:
         _set_active([None, None, self.replaced.get_current(), None])
@@ -97,7 +99,7 @@ class SharedContext:
 def parent_in(context: Mapping[str, Any]) -> Span | SpanContext:
     """The parent that one of OpenTelemetry's contexts names. It is false if there is none."""
     current: Any = context.get(api.span_key)
-    if type(current) is BridgedSpan:
+    if isinstance(current, BridgedSpan):
         return current.span
     parent = to_context(current.get_span_context() if hasattr(current, "get_span_context") else None)
     if context.get(api.baggage_key):

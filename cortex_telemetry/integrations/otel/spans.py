@@ -6,18 +6,21 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from time import time_ns
 from types import MappingProxyType
 from typing import Any
 
+from ... import health
 from ...config import settings
-from ...context.stacks import FRAME
+from ...context.stacks import FRAME, push
 from ...redaction import exceptions
+from ...redaction.content import chosen
 from ...tracing.remote import SpanContext
-from ...tracing.span import STATUSES, Span
+from ...tracing.span import STATUSES
 from . import content
-from .api import api
-from .billing import BridgedCall, UnnamedError, is_model_call
 from .content import plain_events, plain_keys
+from .readable import ReadableSpan
+from .steps import Step
 
 # What OpenTelemetry's API last made current. It is one variable, since each set copies a mapping. It holds:
 #   the span that the API was given;
@@ -27,73 +30,54 @@ from .content import plain_events, plain_keys
 ACTIVE: ContextVar[list[Any]] = ContextVar("cortex_telemetry.bridge", default=[None, None, {}, None])  # noqa: B039
 
 
-class BridgedSpan:
-    __slots__ = ("_bills", "_error", "_failed", "_genai", "call", "span", "strict", "was_current")
+class BridgedSpan(ReadableSpan):
+    """It has no ``__init__``, to save a call: whoever makes one sets ``span``."""
 
-    def __init__(self, span: Span, started_here: bool = False) -> None:
-        self.span = span
-        # True until it ends. A span of our own API does its own billing.
-        self._bills = started_here
-        self.was_current = not started_here
-        # The GenAI attributes, kept even where the span is not recorded: the bill is never sampled.
-        self._genai: dict[str, Any] | None = None
-        self.strict = False  # See content.STRICT_LIBRARY.
-        self.call: BridgedCall | None = None
-        # A model call's exception. One that is only recorded may have been handled.
-        self._error: BaseException | None = None
-        self._failed = False
-
-    # Instrumentation reads these two from the SDK's spans, though they are no part of the API.
-
-    @property
-    def name(self) -> str:
-        return self.span.name
+    # The library that started it, until it ends. A span of our own API has none, and bills for itself.
+    library: str | None = None
+    step: Step | None = None
+    was_current = False
 
     @property
     def attributes(self) -> Mapping[str, Any]:
-        return MappingProxyType(
-            {**(self._genai or {}), **(self.span.attributes if self.span.recording else {})}
-        )
+        return MappingProxyType({**(self.step.facts if self.step else {}), **super().attributes})
 
-    def get_span_context(self) -> Any:
-        span = self.span
-        trace = span.trace
-        state = api.trace.TraceState.from_header([trace.state]) if trace.state else None
-        return api.trace.SpanContext(
-            span.trace_number, span.span_number, False, api.flags[trace.flags], state
-        )
+    @property
+    def end_time(self) -> int | None:
+        # Instrumentation ends only a span that has none, and a stream can keep ours open after that.
+        return None if self.library is not None else super().end_time or (self.step and self.step.end_ns)
 
     def is_recording(self) -> bool:
         # Instrumentation reports no usage to a span that says no.
-        return not self.span.end_ns or (self._bills and self._genai is not None)
+        return not self.span.end_ns if self.step is None else self.library is not None
 
     def set_attribute(self, key: str, value: Any) -> None:
-        if key in plain_keys and self._genai is None:
+        if key in plain_keys and self.step is None:
             self.span.set(key, value)
         else:
             self.set_attributes({key: value})
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
-        if self._genai is None and plain_keys.issuperset(attributes):
+        if self.step is None and plain_keys.issuperset(attributes):
             self.span.update(attributes)
             return
-        harmless, any_genai = content.sift(attributes, self.strict)
-        self.span.update(content.admitted(attributes, harmless))
-        if any_genai or self._genai is not None:
-            self.note_genai(harmless)
-
-    def note_genai(self, harmless: dict[str, Any]) -> None:
-        """Take attributes of a GenAI span, which may show it to be a model call."""
-        if self._genai is None:
-            self._genai = {}
-        self._genai.update(harmless)
-        if self._bills and self.call is None and is_model_call(self._genai):
-            self.call = BridgedCall(self.span)
-            if ACTIVE.get()[0] is self:
-                self.call._token = FRAME.set(self.call)
+        harmless, any_genai = content.sift(attributes, self._is_strict())
+        self.span.update(chosen(attributes, harmless))
+        if self.library is not None and (any_genai or self.step is not None):
+            step = self.step
+            before = step and step.frame
+            if step is None:
+                age = (time_ns() - self.span.start_ns) / 1e9 if self.span.recording else 0.0
+                step = self.step = Step(self.span, self.library, None, age)
+                step.facts.update(self.attributes)
+            step.note(attributes, harmless)
+            if step.frame is not before and ACTIVE.get()[0] == self:
+                push(FRAME, step.frame)
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
-        if not attributes or (name in plain_events and not self.strict and plain_keys.issuperset(attributes)):
+        if not attributes or (
+            name in plain_events and self.step is None and plain_keys.issuperset(attributes)
+        ):
             self.span.event(name, attributes, timestamp or None)
         else:
             self._add_sifted_event(name, attributes, timestamp, sys.exc_info()[1])
@@ -102,15 +86,17 @@ class BridgedSpan:
         self, name: str, attributes: Mapping[str, Any], timestamp: int | None, error: BaseException | None
     ) -> None:
         if self.span.recording:
-            hide_error = not content.ERROR_TEXT.isdisjoint(attributes) and self._hides(error)
-            admitted = content.of_event(name, attributes, self.strict, hide_error)
+            hides_error = not content.ERROR_TEXT.isdisjoint(attributes) and self._hides(error)
+            admitted = content.of_event(name, attributes, self._is_strict(), hides_error)
+            if hides_error and error is not None:
+                admitted = {**exceptions.described(error), **admitted}
             self.span.event(name, admitted, timestamp or None)
 
     def add_link(self, context: Any, attributes: Any = None) -> None:
         if self.span.recording:
             attributes = attributes or {}
-            harmless, _ = content.sift(attributes, self.strict)
-            self.span.link(to_context(context), content.admitted(attributes, harmless))
+            harmless, _ = content.sift(attributes, self._is_strict())
+            self.span.link(to_context(context), chosen(attributes, harmless))
 
     def update_name(self, name: str) -> None:
         if self.span.recording:
@@ -125,10 +111,12 @@ class BridgedSpan:
         self._set_status(code, description, error)
 
     def _set_status(self, code: str, description: str | None, error: BaseException | None) -> None:
-        if code == "error":
-            self._failed = True
-        if code != "error" or (self._hides(error) and not settings.active.capture_content):
+        if code == "error" and self.step is not None and self.library is not None:
+            self.step.failed, self.step.error = True, self.step.error or error
+        if code != "error":
             description = None
+        elif self._hides(error) and not settings.active.capture_content:
+            description = error and description and _summary(error)  # type: ignore[assignment]
         if code != "unset" and self.span.status != "ok":  # OpenTelemetry's "ok" is final.
             self.span.set_status(code, description or "")
 
@@ -140,29 +128,35 @@ class BridgedSpan:
         escaped: bool = False,
     ) -> None:
         """Only add the event. Unlike ours, OpenTelemetry's method leaves the status alone."""
-        if self.call is not None and self._bills:
-            self._error = exception
+        if self.step is not None and self.library is not None:
+            self.step.error = exception
         if self.span.recording:
             described = exceptions.described(exception)
             self._add_sifted_event("exception", {**described, **(attributes or {})}, timestamp, exception)
 
     def fail(self, error: BaseException, record: bool, set_status: bool) -> None:
         """Note an exception that leaves the span."""
-        self._error, self._failed = error, True
+        # A library that sets the status itself leaves it unset for a pause, which is no failure.
+        if self.step is not None and (set_status or not exceptions.is_failure(error)):
+            self.step.failed, self.step.error = True, error
         if exceptions.is_failure(error):
             if record:
                 self.record_exception(error)
             if set_status:
                 self.span.set("error.type", type(error).__name__)
-                self._set_status("error", f"{type(error).__name__}: {exceptions.message_of(error)}", error)
+                self._set_status("error", _summary(error), error)
 
     def end(self, end_time: int | None = None) -> None:
-        if self._bills:
-            self._bills = False
-            if self.call is not None and self._genai is not None:
-                self.call.finish(self._genai, (self._error or UnnamedError()) if self._failed else None)
-        self._error = None  # Its traceback holds the frames that hold this span.
-        self.span.end(end_time or None)
+        step = self.step
+        if step is None:
+            self.library = None
+            self.span.end(end_time or None)
+        elif self.library is not None:
+            self.library = None
+            try:
+                step.end(end_time or time_ns())
+            except Exception as error:
+                health.fail("bridge", "internal_error", f"Ending a GenAI span raised {error!r}.")
 
     def __enter__(self) -> BridgedSpan:
         return self
@@ -172,8 +166,22 @@ class BridgedSpan:
             self.fail(error, True, True)
         self.end()
 
+    def _is_strict(self) -> bool:
+        return self.step is not None and self.step.library == content.STRICT_LIBRARY
+
     def _hides(self, error: BaseException | None) -> bool:
-        return content.hides_error(error, self._genai is not None)
+        return content.hides_error(error, self.step is not None)
+
+
+def view_of(span: Any) -> BridgedSpan:
+    """A span that our own API started."""
+    bridged = BridgedSpan()
+    bridged.span, bridged.was_current = span, True
+    return bridged
+
+
+def _summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {exceptions.message_of(error)}"
 
 
 def to_context(context: Any) -> SpanContext:

@@ -2,29 +2,41 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import partial
+from time import time_ns
 from typing import Any
 
 from ... import runtime
 from ...context.decorators import Function, wrap
-from ...context.stacks import EXPORTING, FRAME, SPAN, leave
+from ...context.stacks import EXPORTING, FRAME, SPAN, leave, push, settle, unsettled
+from ...redaction.content import chosen
 from ...tracing.span import KINDS, OFF, span
 from ..web.serving import REQUEST
 from . import content
+from .api import api
 from .content import plain_keys
 from .current import parent_in
-from .spans import ACTIVE, BridgedSpan
+from .spans import ACTIVE, BridgedSpan, view_of
+from .steps import Step
 
 # Bound once: Python would build a bound method for each call on an imported name.
 _is_exporting, _span, _active, _set_active = EXPORTING.get, SPAN.get, ACTIVE.get, ACTIVE.set
+
+# The spans of these libraries are steps from the start. Some set no attribute on a span that is not
+# recording, and the bill must not depend on sampling.
+_GENAI_LIBRARY = re.compile(
+    "openinference|traceloop|pydantic-ai|gen(?:erative)?_?ai|llm|llama|langchain|openai|anthropic|bedrock"
+    "|vertex|mistral|cohere|groq|together|watsonx|crewai|agno|haystack"
+)
 
 # Later versions of the API may pass more keywords, so each method takes any.
 
 
 class TracerProvider:
     def get_tracer(self, instrumenting_module_name: str, *_: object, **__: object) -> Tracer:
-        return Tracer(instrumenting_module_name)
+        return Tracer(instrumenting_module_name or "")
 
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
         return runtime.flush(timeout_millis / 1000)
@@ -35,9 +47,12 @@ class TracerProvider:
 
 
 class Tracer:
-    def __init__(self, library: str) -> None:
+    """With ``renames``, the spans of turns, tools and model calls take the names of ours."""
+
+    def __init__(self, library: str, renames: bool = False) -> None:
+        self._library, self._renames = library, renames
         self._attributes = {"otel.scope.name": library}
-        self._strict = library == content.STRICT_LIBRARY
+        self._is_genai = bool(_GENAI_LIBRARY.search(library))
 
     def start_span(
         self,
@@ -51,7 +66,7 @@ class Tracer:
         **__: object,
     ) -> BridgedSpan:
         if _is_exporting():
-            return BridgedSpan(OFF)
+            return view_of(OFF)
         parent = None if context is None else parent_in(context)
         # OpenTelemetry numbers the kinds in our order. An enum's value is a slow property; _value_ is not.
         role = "internal" if kind is None else KINDS[kind._value_]
@@ -60,17 +75,23 @@ class Tracer:
             if request is not None and request.is_outermost and not request.is_finished:
                 # Our middleware has continued the caller's trace. Reading the headers again would fork it.
                 parent, role = request.span, "internal"
-        if self._strict or (attributes and not plain_keys.issuperset(attributes)):
+        bridged = BridgedSpan()
+        bridged.library = self._library
+        if self._is_genai or (attributes and not plain_keys.issuperset(attributes)):
             attributes = attributes or {}
-            harmless, any_genai = content.sift(attributes, self._strict)
-            admitted = {**self._attributes, **content.admitted(attributes, harmless)}
-            bridged = BridgedSpan(span(name, admitted, role, None, parent), True)
-            if any_genai or self._strict:
-                bridged.strict = self._strict
-                bridged.note_genai(harmless)
+            harmless, any_genai = content.sift(attributes, self._library == content.STRICT_LIBRARY)
+            bridged.span = span(
+                name, {**self._attributes, **chosen(attributes, harmless)}, role, None, parent
+            )
+            if any_genai or self._is_genai:
+                around = getattr(context and context.get(api.span_key), "step", None)
+                age = max(time_ns() - start_time, 0) / 1e9 if start_time else 0.0
+                step = bridged.step = Step(bridged.span, self._library, around, age)
+                step.renames = self._renames
+                step.note(attributes, harmless)
         else:
             admitted = {**self._attributes, **attributes} if attributes else self._attributes
-            bridged = BridgedSpan(span(name, admitted, role, None, parent), True)
+            bridged.span = span(name, admitted, role, None, parent)
         if start_time is not None and bridged.span.recording:
             bridged.span.start_ns = int(start_time)
         if links:
@@ -115,20 +136,23 @@ class _Block:
         self._bridged = bridged
         bridged.was_current = True
         bridged.span.__enter__()
-        if bridged.call is not None:
-            bridged.call._token = FRAME.set(bridged.call)
+        if bridged.step is not None:
+            push(FRAME, bridged.step.frame)
         outer = self._outer = _active()
         _set_active([bridged, _span(), outer[2], None])
         return bridged
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if unsettled:
+            settle()
         bridged, top = self._bridged, _span()
         leave(SPAN, bridged.span)
         # A generator may be closed in a context that never held its span.
         if _span() is not top or _active()[0] is bridged:
             _set_active(self._outer)
-        if bridged.call is not None:
-            leave(FRAME, bridged.call)
+        if (step := bridged.step) is not None:
+            leave(FRAME, step.frame)
+            leave(FRAME, step)
         record_exception, set_status, ends = self.finish
         if error is not None:
             bridged.fail(error, record_exception, set_status)

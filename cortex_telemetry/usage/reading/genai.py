@@ -99,6 +99,13 @@ NAMES = {
     **{ours: tuple(theirs.split()) for ours, theirs in _NAMES.items()},
     **{name: (f"gen_ai.request.{name}",) for name in _SAME_NAME},
 }
+# The attributes that a bridged span must keep until it ends. The others are content, or are only written.
+READ_KEYS = frozenset(
+    key
+    for ours, theirs in NAMES.items()
+    if ours not in ("prompt", "system_prompt", "completion", "arguments", "result", *REQUEST_PARAMETERS)
+    for key in theirs
+)
 _COUNTS = {field: f"tokens_{field}" for field in Tokens._fields if f"tokens_{field}" in NAMES}
 
 # A model call's operation as a usage event has it, by the libraries' words for it.
@@ -162,6 +169,11 @@ def role_of(attributes: Mapping[str, Any]) -> str | None:
     return "call" if is_call and not is_sum else None
 
 
+def operation_of(attributes: Mapping[str, Any]) -> str | None:
+    """A model call's operation, as a usage event has it."""
+    return _MODEL_OPERATIONS.get(_operation(attributes))
+
+
 def request_of(attributes: Mapping[str, Any]) -> tuple[str | None, str | None, bool]:
     """The model and the service tier that a call asked for, and whether it asked for a stream."""
     try:
@@ -178,8 +190,9 @@ def request_of(attributes: Mapping[str, Any]) -> tuple[str | None, str | None, b
 
 def read_span(attributes: Mapping[str, Any]) -> Reading:
     """The usage on a model call's span. If it cannot be read, the reading has no tokens."""
-    operation = _MODEL_OPERATIONS.get(_operation(attributes), "chat")
-    tokens = _tokens(attributes)
+    operation = operation_of(attributes) or "chat"
+    tokens, reasons = _tokens(attributes), fact(attributes, "finish_reasons")
+    reasons = reasons if isinstance(reasons, (list, tuple)) else [reasons]
     return Reading(
         tokens=tokens,
         model=text(fact(attributes, "response_model")),
@@ -187,6 +200,7 @@ def read_span(attributes: Mapping[str, Any]) -> Reading:
         response_id=text(fact(attributes, "response_id")),
         provider_request_id=text(fact(attributes, "provider_request_id")),
         operation=operation,
+        finish_reasons=tuple(filter(None, map(text, reasons))),
         truncated=tokens is not None and operation == "chat" and _lacks_a_total(attributes, tokens),
     )
 
