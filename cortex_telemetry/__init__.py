@@ -18,6 +18,7 @@ _NAMES_BY_MODULE = {
     "agent.optimizers": "optimizer_run",
     "agent.recorders": "record_intent record_job record_consolidation set_qm_accuracy set_mqm_weight",
     "agent.routing": "routing set_routing_observer RoutingEvent",
+    "agent.scores": "record_score",
     "agent.turns": "agent_turn memory_retrieval tool_execution reflection quartermaster_predict",
     "calls.budgets": "budget BudgetExceeded",
     "config.loading": "SettingsError",

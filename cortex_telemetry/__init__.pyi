@@ -22,6 +22,7 @@ from .agent.recorders import set_qm_accuracy as set_qm_accuracy
 from .agent.routing import RoutingEvent as RoutingEvent
 from .agent.routing import routing as routing
 from .agent.routing import set_routing_observer as set_routing_observer
+from .agent.scores import record_score as record_score
 from .agent.turns import agent_turn as agent_turn
 from .agent.turns import memory_retrieval as memory_retrieval
 from .agent.turns import quartermaster_predict as quartermaster_predict
@@ -98,6 +99,7 @@ from .records import UsageEvent as UsageEvent
 from .runtime import configure as configure
 from .runtime import flush as flush
 from .runtime import shutdown as shutdown
+from .spending import spent as spent
 from .tracing.decorators import bind as bind
 from .tracing.decorators import traced as traced
 from .tracing.propagation import current_baggage as current_baggage
@@ -113,4 +115,3 @@ from .usage.prices.table import PriceError as PriceError
 from .usage.prices.table import cost_of as cost_of
 from .usage.prices.table import load_prices as load_prices
 from .version import __version__ as __version__
-from .spending import spent as spent

@@ -1,6 +1,7 @@
 """The package's structure: its layers, its imports and its public names."""
 
 import ast
+import graphlib
 import sys
 
 import pytest
@@ -9,16 +10,18 @@ import cortex_telemetry as ct
 from tests.support.processes import ROOT, run_script
 
 PACKAGE = ROOT / "cortex_telemetry"
-# Every other top-level file is in layer 1.
 LAYERS = {
-    **dict.fromkeys(["config", "context", "lifecycle", "redaction"], 1),
-    **dict.fromkeys(["metrics", "tracing", "usage", "delivery"], 2),
-    "otlp": 3,
+    **dict.fromkeys(["files", "hooks", "protobuf", "records", "text", "transport", "version"], 0),
+    **dict.fromkeys(["config", "context", "health", "lifecycle", "redaction"], 1),
+    **dict.fromkeys(["delivery", "metrics", "tracing", "usage"], 2),
+    **dict.fromkeys(["calls", "otlp"], 3),
     **dict.fromkeys(["agent", "backends", "lens"], 4),
     "runtime": 5,
-    **dict.fromkeys(["integrations", "testing"], 6),
+    **dict.fromkeys(["integrations", "spending", "testing"], 6),
     **dict.fromkeys(["cli", "__init__", "__main__"], 7),
 }
+# The registry declares the built-in metrics when they are first needed, and they are made of its parts.
+LAZY_BUILT_INS = ("metrics.registry", "metrics.builtin")
 
 
 def imports(kind):
@@ -29,16 +32,47 @@ def imports(kind):
                 yield path.relative_to(PACKAGE).with_suffix("").parts, node
 
 
-def test_a_module_imports_only_its_own_package_and_earlier_layers():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(LAYERS)
-    wrong = []
-    for parts, node in imports(ast.ImportFrom):
-        for alias in node.names if node.level else ():
-            target = [*parts[: -node.level], *filter(None, (node.module or "").split(".")), alias.name][0]
-            own, other = LAYERS.get(parts[0], 1), LAYERS.get(target, 1)
-            if not (target == parts[0] or other < own or (own == other and own in (1, 7))):
-                wrong.append(("/".join(parts), target))
-    assert wrong == []
+def import_graph(package):
+    """By module, the package's modules that it imports: lazily and for type checking too."""
+    paths = {
+        ".".join(path.relative_to(package).with_suffix("").parts): path for path in package.rglob("*.py")
+    }
+    graph = {name: set() for name in paths}
+    for name, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            for alias in node.names if isinstance(node, ast.ImportFrom) and node.level else ():
+                base = [*name.split(".")[: -node.level], *filter(None, (node.module or "").split("."))]
+                candidates = (".".join(each) for each in ([*base, alias.name], base, [*base, "__init__"]))
+                graph[name].add(next(filter(paths.__contains__, candidates)))
+    return graph
+
+
+def circle_in(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return sorted(set(error.args[1]))
+    return None
+
+
+def test_no_module_imports_a_later_layer():
+    graph = import_graph(PACKAGE)
+    layer = {name: LAYERS[name.partition(".")[0]] for name in graph}
+    assert [(name, target) for name in graph for target in graph[name] if layer[target] > layer[name]] == []
+
+
+def test_there_is_no_import_circle():
+    graph = import_graph(PACKAGE)
+    graph[LAZY_BUILT_INS[0]].remove(LAZY_BUILT_INS[1])
+    assert circle_in(graph) is None
+
+
+@pytest.mark.parametrize("opening", ["def lazy():", "if TYPE_CHECKING:"])
+def test_a_circle_is_found_however_it_hides(tmp_path, opening):
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "first.py").write_text("from .inner import second")
+    (tmp_path / "inner" / "second.py").write_text(f"{opening}\n    from ..first import name")
+    assert circle_in(import_graph(tmp_path)) == ["first", "inner.second"]
 
 
 @pytest.mark.skipif(sys.version_info < (3, 10), reason="the list of standard modules came with 3.10")

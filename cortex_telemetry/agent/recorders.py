@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..metrics import builtin
 from ..calls.accounting import label
+from ..metrics import builtin
 from .step import record_event
 
 

@@ -11,14 +11,12 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 from .. import health
+from ..calls.accounting import label
+from ..calls.layers import http_status
 from ..lifecycle.observers import Observer
 from ..metrics import builtin
 from ..redaction.copying import Copied, Copier
-from .step import given
-from ..calls.layers import http_status
-from ..calls.accounting import label
-from .step import number
-from .step import record_event
+from .step import given, number, record_event
 
 FAILURE_CATEGORIES = ("status", "network", "response", "stream-terminated", "timeout")
 OUTCOMES = ("success", "failure", "error", "cancelled", *FAILURE_CATEGORIES)

@@ -11,12 +11,12 @@ from time import time_ns
 from typing import Any
 
 from .. import health
+from ..calls.ids import new_id
 from ..context import attribution
 from ..context.stacks import SCOPE
 from ..records import Score
 from ..tracing.span import current_span
 from ..usage.events import publish_score
-from .ids import new_id
 
 
 def record_score(

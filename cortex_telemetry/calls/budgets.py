@@ -20,7 +20,9 @@ class BudgetExceeded(Exception):
         self.limit, self.spent = limit, spent
 
     def __str__(self) -> str:
-        return f"The request was not made: this block has spent ${self.spent:f} of its ${self.limit:f} budget."
+        return (
+            f"The request was not made: this block has spent ${self.spent:f} of its ${self.limit:f} budget."
+        )
 
 
 class _Limit(Frame):

@@ -229,7 +229,9 @@ class Witness(Frame):
             return []
         operation = self.values.get("operation") or self.reading.operation or "chat"
         return [
-            each for each in list(self.inner_calls) if each.state != REFUSED and each.operation == operation and each.opened < self._reported_at
+            each
+            for each in list(self.inner_calls)
+            if each.state != REFUSED and each.operation == operation and each.opened < self._reported_at
         ]
 
 

@@ -40,7 +40,9 @@ def bill(by="provider"):
     """The rows of ``cost --by``, by the field's value, with ``cost_usd`` as a Decimal."""
     rows = command_json("cost", "--by", by)["rows"]
     names = spend(0, 0, 0, 0)
-    return {row[by]: {**{name: row[name] for name in names}, "cost_usd": Decimal(row["cost_usd"])} for row in rows}
+    return {
+        row[by]: {**{name: row[name] for name in names}, "cost_usd": Decimal(row["cost_usd"])} for row in rows
+    }
 
 
 def spend(calls, tokens_in, tokens_out, cost, unpriced=0, incomplete=0):

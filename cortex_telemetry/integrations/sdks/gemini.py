@@ -17,7 +17,7 @@ from ...calls.budgets import BudgetExceeded
 from ...calls.call import Witness
 from ...calls.frames import Frame
 from ...calls.framing import parsed
-from ...calls.layers import REFUSED, SDK, USER, WIRE
+from ...calls.layers import REFUSED, SDK, WIRE
 from ...calls.watches import open_watches_inside
 from ...context.stacks import capture, swap
 from ...tracing.decorators import bind

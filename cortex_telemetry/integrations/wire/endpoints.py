@@ -87,7 +87,9 @@ def listed_as(method: str, path: str) -> str | None:
             return operation
     if _pattern(_UNREAD, _PREFIX).search(path):
         return UNREAD
-    return FREE if _pattern(_FREE, _PREFIX).search(path) or (method == "PATCH" and "/models/" in path) else None
+    return (
+        FREE if _pattern(_FREE, _PREFIX).search(path) or (method == "PATCH" and "/models/" in path) else None
+    )
 
 
 def is_read(kind: str | None) -> bool:

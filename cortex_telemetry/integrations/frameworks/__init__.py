@@ -1,0 +1,1 @@
+"""Adapters that turn a framework's callbacks into agent spans and witnesses."""
