@@ -77,7 +77,7 @@ class Family(_Generic[S], TableCollector):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         # A subclass with an __init__ of its own may give the arguments another meaning.
-        if not (cls.__init__.__module__.startswith(__package__) or "__new__" in vars(cls)):
+        if not (cls.__init__.__module__.startswith(f"{__package__}.") or "__new__" in vars(cls)):
             cls.__new__ = staticmethod(lambda cls, /, *_, **__: _new(cls))  # type: ignore[assignment]
 
     def __new__(
@@ -171,6 +171,11 @@ class Family(_Generic[S], TableCollector):
             self._series[()] = itself
         self._declared = True
         self._has_exemplars = self._has_functions = False
+        self._register(registry)
+        if registry is REGISTRY:
+            join_group_if_any()
+
+    def _register(self, registry: Any) -> None:
         if isinstance(registry, CollectorRegistry):
             first = registry._declare(self)
             if first is not self:  # Another thread won, or this is a subclass that __new__ left alone.
@@ -178,8 +183,6 @@ class Family(_Generic[S], TableCollector):
                 self._shadow({**vars(first), **{each: getattr(first, each) for each in shared}})
         elif registry is not None:
             registry.register(self)
-        if registry is REGISTRY:
-            join_group_if_any()
 
     def _take_shape(self, shape: Shape) -> None:
         self._shape, self._name, self._labelnames = shape, shape.name, shape.labelnames

@@ -28,6 +28,8 @@ SUFFIXES = {
     "stateset": (),
     "unknown": (),
 }
+# The text format has no such samples, so each becomes a gauge family of its own.
+TEXT_GAUGES = ("_created", "_gcount", "_gsum")
 
 
 def names_of(family: Any) -> list[str]:

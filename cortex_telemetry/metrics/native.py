@@ -84,7 +84,7 @@ class NativeBuckets(NamedTuple):
         return self._combined(other, 1) if other else self  # sum() starts from 0.
 
     def __radd__(self, other: Any) -> NativeBuckets:
-        return self + other
+        return self.__add__(other)
 
     def __sub__(self, other: NativeBuckets) -> NativeBuckets:
         """No count falls below zero. If one would, ``total`` is more than the difference of the totals."""

@@ -33,6 +33,12 @@ _lock = RLock()
 _reading: ContextVar[tuple[CollectorRegistry, ...]] = ContextVar("cortex_telemetry.reading", default=())
 
 
+class DuplicateTimeseries(ValueError):
+    """``duplicates`` are the names that were taken."""
+
+    duplicates: Set[str] = frozenset()
+
+
 class TableCollector:
     """A collector whose values a scrape reads as tables, and a group of processes merges."""
 
@@ -63,6 +69,10 @@ class CollectorRegistry:
         # The built-in instruments that were made so far, by each of their names. Only REGISTRY has any.
         self._built_in: dict[str, Any] = {}
         self._left_out: set[Any] = set()
+        # The registry whose tables this one shows. prometheus_client's MultiProcessCollector changes it.
+        self._tables_from: CollectorRegistry | None = None
+        # prometheus_client's default registry, once this one is registered with it.
+        self._host: Any = None
         self.set_target_info(target_info)
 
     def register(self, collector: Any) -> None:
@@ -75,6 +85,8 @@ class CollectorRegistry:
         names = collector._shape.names if _is_instrument(collector) else self._names_of(collector)
         with _lock:
             self._add(collector, names)
+        if type(collector).__module__.startswith("prometheus_client."):
+            self._expect_the_peer()
 
     def unregister(self, collector: Collector) -> None:
         """Remove ``collector``. Raises KeyError if it is not registered."""
@@ -93,6 +105,10 @@ class CollectorRegistry:
 
     def describe(self) -> list[Metric]:
         """The application's own families, for a registry that this one is registered with."""
+        host = getattr(sys.modules.get("prometheus_client"), "REGISTRY", None)
+        # The peer holds its lock while it asks a new collector to describe itself.
+        if self._host is None and hasattr(host, "_lock") and host._lock.locked():  # type: ignore[union-attr]
+            self._show_the_group_in(host)
         ours = [each for each in self._collector_to_names.copy() if _is_instrument(each)]
         return [family for each in ours for family in each.describe()]
 
@@ -124,13 +140,13 @@ class CollectorRegistry:
         """The caller holds the lock."""
         own = self._names_to_collectors
         if self._built_in or self._target_info or not own.keys().isdisjoint(names):
-            self._check_free(names)
+            self._check_free(names, getattr(collector, "_displaces_built_ins", False))
         self._collector_to_names[collector] = names
         for name in names:
             own[name] = collector
 
-    def _check_free(self, names: list[str]) -> None:
-        own, built_in = self._names_to_collectors, self._built_in
+    def _check_free(self, names: list[str], displaces_built_ins: bool = False) -> None:
+        own, built_in = self._names_to_collectors, {} if displaces_built_ins else self._built_in
         taken = [
             name for name in names if name in own or (name in built_in and self._is_in_use(built_in[name]))
         ]
@@ -139,10 +155,12 @@ class CollectorRegistry:
         if taken:
             holder: Any = own.get(taken[0]) or built_in.get(taken[0])
             held = _summary(holder._shape) if _is_instrument(holder) else "another collector"
-            raise ValueError(
+            error = DuplicateTimeseries(
                 f"Duplicated timeseries in CollectorRegistry: {sorted(taken)} already belong to {held}. "
-                "Choose another name, or declare it in the same way."
+                "Choose another name, or use the metric that has it."
             )
+            error.duplicates = set(taken)
+            raise error
 
     def _is_in_use(self, built_in: Any) -> bool:
         return built_in._is_used() and built_in not in self._left_out
@@ -208,8 +226,11 @@ class CollectorRegistry:
             readings.append(Table(Shape("target", "Target metadata", "info"), [()], [self._target_info]))
         for collector in self._collectors(names, ours=False):
             readings += self._collect_safely(collector)
-        merged = self._merged
-        tables = self._tables(names) if local or merged is None else merged()
+        source = self._tables_from or self
+        merged = None if local else source._merged
+        tables = merged() if merged else source._tables(names)
+        if merged and readings and (replaced := self._replaced_names()):
+            readings = [each for each in readings if family_of(each).name not in replaced]
         if not local:
             tables = as_labelled(tables)
         if taken := {name for each in readings for name in names_of(family_of(each))}:
@@ -239,13 +260,20 @@ class CollectorRegistry:
         finally:
             _reading.set(outer)
 
-    def _tables(self, names: Set[str] | None = None) -> list[Table]:
+    def _tables(self, names: Set[str] | None = None, with_peer: bool = False) -> list[Table]:
         """This process's share of the group's tables: the instruments and the built-in families."""
         tables = tables_safely(self._collectors(names, ours=True))
+        taken = set(self._names_to_collectors.copy())
+        if with_peer and (foreign := self._foreign()):
+            from . import peer
+
+            theirs = list(map(peer.table_of, peer.instruments(foreign)))
+            tables += theirs
+            taken = (taken - self._replaced_names()).union(*[table.shape.names for table in theirs])
         if self is REGISTRY:
             from . import builtin
 
-            tables += builtin.tables(self._left_out, self._names_to_collectors.copy().keys(), names)
+            tables += builtin.tables(self._left_out, taken, names)
         return tables
 
     def _collectors(self, names: Set[str] | None, ours: bool) -> list[Any]:
@@ -264,11 +292,49 @@ class CollectorRegistry:
 
     def _held_by_peer(self) -> Set[str]:
         """If prometheus_client's registry is exposing this one, the names that it has already."""
-        peer = getattr(sys.modules.get("prometheus_client"), "REGISTRY", None)
-        if self not in getattr(peer, "_collector_to_names", ()):
-            return frozenset()
-        holders = peer._names_to_collectors.copy()  # type: ignore[union-attr]
+        holders = self._host._names_to_collectors.copy() if self._is_hosted() else {}
         return {name for name, holder in holders.items() if holder is not self}
+
+    def _is_hosted(self) -> bool:
+        return self._host is not None and self in self._host._collector_to_names
+
+    def _foreign(self) -> list[Any]:
+        """The collectors that can be, or can hold, prometheus_client's instruments."""
+        if not hasattr(
+            sys.modules.get("prometheus_client"), "values"
+        ):  # It is absent, or we stand in for it.
+            return []
+        return self._collectors(None, ours=False) + [self._host] * self._is_hosted()
+
+    def _replaced_names(self) -> Set[str]:
+        if not (foreign := self._foreign()):
+            return frozenset()
+        from . import peer
+
+        return peer.replaced_names(foreign, with_defaults=self is REGISTRY)
+
+    def _expect_the_peer(self) -> None:
+        """A worker may have only the peer's instruments, and must still join its group."""
+        if self is REGISTRY:
+            from . import builtin
+
+            builtin.join_group_if_any()  # type: ignore[attr-defined]
+
+    def _show_the_group_in(self, host: Any) -> None:
+        """Make the peer's registry serve the group's totals, where it would serve one worker's."""
+        collect_alone = host.collect
+
+        def collect() -> Iterable[Any]:
+            if not (self._merged and self._is_hosted()):
+                return collect_alone()  # type: ignore[no-any-return]
+            replaced = self._replaced_names()
+            theirs = [
+                each for each in self._ask_others(lambda: list(collect_alone())) if each.name not in replaced
+            ]
+            return iter([*_metrics(self._read(), {each.name for each in theirs}), *theirs])
+
+        self._host, host.collect = host, collect
+        self._expect_the_peer()
 
 
 class Restricted:

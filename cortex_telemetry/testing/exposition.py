@@ -7,16 +7,16 @@ import re
 from typing import Any, NoReturn
 
 from ..metrics.custom import Exemplar, Metric, Sample
-from ..metrics.model import SUFFIXES, names_of
+from ..metrics.model import SUFFIXES, TEXT_GAUGES, names_of
 from ..metrics.names import MAX_EXEMPLAR_LENGTH
 from ..text import encodable
 
-_QUOTED = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+QUOTED = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _NAME = r"[a-zA-Z_:][a-zA-Z0-9_:]*"
 _LABEL_NAME = r"[a-zA-Z_][a-zA-Z0-9_]*"
-_METADATA = re.compile(rf"# (HELP|TYPE|UNIT) ({_NAME}|{_QUOTED})(?: (.*))?")
-_LEADING_NAME = re.compile(rf"({_NAME})|\{{({_QUOTED})(?=[,}}])")
-_LABEL = re.compile(rf"({_LABEL_NAME}|{_QUOTED})=({_QUOTED})")
+_METADATA = re.compile(rf"# (HELP|TYPE|UNIT) ({_NAME}|{QUOTED})(?: (.*))?")
+_LEADING_NAME = re.compile(rf"({_NAME})|\{{({QUOTED})(?=[,}}])")
+_LABEL = re.compile(rf"({_LABEL_NAME}|{QUOTED})=({QUOTED})")
 _NUMBER = re.compile(
     r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf(?:inity)?)|nan", re.I | re.A
 )
@@ -25,7 +25,7 @@ _PLAIN_LABEL = rf'(?!__){_LABEL_NAME}="[^"\\]*"'
 _PLAIN_SAMPLE = re.compile(rf"({_NAME})(\{{{_PLAIN_LABEL}(?:,{_PLAIN_LABEL})*\}})? ([0-9]+(?:\.[0-9]+)?)")
 _PLAIN_PAIRS = re.compile(r'[{,]([^=]*)="([^"]*)"')
 _ESCAPE = re.compile(r"\\(.?)")
-_TEXT_SUFFIXES = ("_bucket", "_count", "_sum")
+_TEXT_SUFFIXES = set(SUFFIXES["histogram"]) - set(TEXT_GAUGES)
 _TEXT_TYPES = ("counter", "gauge", "histogram", "summary", "untyped")
 
 
@@ -62,9 +62,9 @@ def parse_metrics(text: str | bytes, content_type: str | None = None) -> Scrape:
         text = text.decode("utf-8", "surrogateescape")
     *lines, unfinished = text.split("\n")
     if content_type is None:
-        parser = _Parser(openmetrics="# EOF" in (*lines, unfinished), utf8=True)
+        parser = Parser(openmetrics="# EOF" in (*lines, unfinished), utf8=True)
     elif content_type.lower().startswith(("text/plain", "application/openmetrics-text")):
-        parser = _Parser(content_type.lower().startswith("application/"), utf8="version=1" in content_type)
+        parser = Parser(content_type.lower().startswith("application/"), utf8="version=1" in content_type)
     else:
         raise ExpositionError(1, f"{content_type!r} is not a Prometheus or OpenMetrics content type.")
     for line in lines:
@@ -72,7 +72,7 @@ def parse_metrics(text: str | bytes, content_type: str | None = None) -> Scrape:
     return parser.finish(unfinished)
 
 
-class _Parser:
+class Parser:
     def __init__(self, openmetrics: bool, utf8: bool) -> None:
         self._openmetrics = openmetrics
         self._utf8 = utf8 or openmetrics
@@ -158,10 +158,12 @@ class _Parser:
         def meaning(escape: re.Match[str]) -> str:
             character = escape[1]
             known = character in ("n", "\\") or (quotes and character == '"')
-            self._require(known, f"{escape[0]!r} is not an escape. Double the backslash.")
-            return "\n" if character == "n" else character
+            return character.replace("n", "\n") if known else self._unknown_escape(escape[0])
 
         return _ESCAPE.sub(meaning, text)
+
+    def _unknown_escape(self, escape: str) -> str:
+        self._refuse(f"{escape!r} is not an escape. Double the backslash.")
 
     def _read_sample(self, line: str) -> Sample:
         if plain := _PLAIN_SAMPLE.fullmatch(line):

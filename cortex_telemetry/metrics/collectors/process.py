@@ -6,6 +6,7 @@ import os
 import struct
 import sys
 import time
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -38,8 +39,9 @@ def read_own(files: bool = True) -> ProcessStats:
 
 
 def read_procfs(pid: object, proc: str, files: bool = True) -> ProcessStats:
-    folder = f"{proc}/{str(pid).strip()}"
-    try:
+    """Each file may be closed to us: another user's process shows its stat, but not its descriptors."""
+    folder, stats = f"{proc}/{str(pid).strip()}", ProcessStats()
+    with suppress(OSError):
         fields = _stat_fields(folder)
         ticks = os.sysconf("SC_CLK_TCK")
         stats = ProcessStats(
@@ -48,17 +50,12 @@ def read_procfs(pid: object, proc: str, files: bool = True) -> ProcessStats:
             resident_bytes=float(fields[21]) * os.sysconf("SC_PAGE_SIZE"),
             virtual_bytes=float(fields[20]),
         )
-    except OSError:
-        return ProcessStats()
-    if not files:
-        return stats
-    try:
-        return stats._replace(
-            open_fds=float(len(os.listdir(f"{folder}/fd"))),
-            max_fds=_field(f"{folder}/limits", b"Max open files"),
-        )
-    except OSError:  # Another user's process shows its stat, but not its files.
-        return stats
+    if files:
+        with suppress(OSError):
+            stats = stats._replace(open_fds=float(len(os.listdir(f"{folder}/fd"))))
+        with suppress(OSError, IndexError):
+            stats = stats._replace(max_fds=_field(f"{folder}/limits", b"Max open files"))
+    return stats
 
 
 def age(start_time: float) -> float:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 
-ALLOW_UTF8 = "allow-utf-8"
-UNDERSCORES = "underscores"
-SCHEMES = (ALLOW_UTF8, UNDERSCORES, "dots", "values")
+SCHEMES = ALLOW_UTF8, UNDERSCORES, DOTS, VALUES = "allow-utf-8", "underscores", "dots", "values"
 
 
 def is_legacy(name: str, label: bool = False) -> bool:
@@ -27,17 +25,17 @@ def escaped_text(text: str) -> str:
 
 def escaped_name(name: str, scheme: str, label: bool = False) -> str:
     """``name`` under an escaping scheme. Under allow-utf-8 it may still need ``quoted``."""
-    if scheme == ALLOW_UTF8 or (scheme != "dots" and is_legacy(name, label)):
+    if scheme == ALLOW_UTF8 or (scheme != DOTS and is_legacy(name, label)):
         return name
-    spelled = ["U__"] if scheme == "values" else []
+    spelled = ["U__"] if scheme == VALUES else []
     for position, character in enumerate(name):
         if character == "_":
             spelled.append("_" if scheme == UNDERSCORES else "__")
         elif is_legacy("_" + character if position else character, label):
             spelled.append(character)
-        elif scheme == "values":
+        elif scheme == VALUES:
             spelled.append(f"_{ord(character):x}_")
-        elif scheme == "dots":
+        elif scheme == DOTS:
             spelled.append("_dot_" if character == "." else "__")
         else:
             spelled.append("_")
@@ -58,7 +56,7 @@ def label_names(names: tuple[str, ...], scheme: str, fixed: tuple[str, str] | No
     for name in sorted(set(names) - spelled.keys(), key=lambda name: (not is_legacy(name, True), name)):
         escaped = escaped_name(name, scheme, True)
         if escaped in spelled.values() or (escaped.startswith("__") and escaped != name):
-            escaped = escaped_name(name, "values", True)
+            escaped = escaped_name(name, VALUES, True)
         while escaped in spelled.values():
             escaped += "_" if escaped != "_" else "0"
         spelled[name] = escaped

@@ -12,7 +12,7 @@ from ...text import encodable
 from ..custom import Metric, metric_of
 from ..model import Shape, Table, family_of, names_of
 from ..registry import REGISTRY, read
-from .escaping import ALLOW_UTF8, SCHEMES, UNDERSCORES, escaped_name, is_legacy
+from .escaping import ALLOW_UTF8, SCHEMES, UNDERSCORES, VALUES, escaped_name, is_legacy
 from .family_text import FamilyText, Format
 from .samples import write_samples
 from .templates import Template, fits_template
@@ -29,13 +29,16 @@ def generate_latest(
     registry: Any = REGISTRY, escaping: str = UNDERSCORES, *, openmetrics: bool = False
 ) -> bytes:
     """The families of a registry, or of any collector, in the text format or in OpenMetrics."""
-    if escaping not in SCHEMES:
-        raise ValueError(f"Unknown escaping {escaping!r}. Use one of {', '.join(SCHEMES)}.")
     return b"".join(render(registry, Format(openmetrics, escaping)))
 
 
-def render(collector: Any, style: Format) -> list[bytes]:
-    """A scrape, in pieces that each took a short time to make."""
+def render(collector: Any, style: Format, strict: bool = False) -> list[bytes]:
+    """A scrape, in pieces that each took a short time to make.
+
+    A family that cannot be written is left out. If ``strict``, its error is raised, with the family added.
+    """
+    if style.escaping not in SCHEMES:
+        raise ValueError(f"Unknown escaping {style.escaping!r}. Use one of {', '.join(SCHEMES)}.")
     readings = _without_repeats(read(collector))
     # The names in use. They are listed only if some name needs escaping.
     taken: set[str] = set()
@@ -48,6 +51,9 @@ def render(collector: Any, style: Format) -> list[bytes]:
             else:
                 pieces += _write(reading, style, readings, taken)
         except Exception as error:
+            if strict:
+                error.args += (reading,)
+                raise
             detail = f"Family {family_of(reading).name!r} cannot be written, so it was left out: {error!r}"
             health.fail("collector", "bad_family", detail)
     return [*pieces, b"# EOF\n"] if style.openmetrics else pieces
@@ -100,6 +106,6 @@ def _scheme_for(family: Any, scheme: str, taken: set[str]) -> str:
     escaped = escaped_name(family.name, scheme, family.type == "stateset")
     names = names_of(Shape(escaped, "", family.type))
     if not taken.isdisjoint(names) or (family.type == "stateset" and escaped.startswith("__")):
-        return "values"
+        return VALUES
     taken.update(names)
     return scheme

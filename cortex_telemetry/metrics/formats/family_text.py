@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from ..model import SUFFIXES
+from ..model import SUFFIXES, TEXT_GAUGES
 from .escaping import (
     ALLOW_UTF8,
     UNDERSCORES,
@@ -51,8 +51,10 @@ class FamilyText:
         """A suffix stays as it is, so that the sample still belongs to the family in TYPE."""
         # A state set's name is also a label's, where a colon is not allowed.
         label = self.family.type == "stateset"
-        if name.startswith(self._title) and name[len(self._title) :] in SUFFIXES[self.family.type]:
-            return escaped_name(self._title, self.scheme, label) + name[len(self._title) :]
+        suffix = name.removeprefix(self._title)
+        is_own_family = suffix in TEXT_GAUGES and not self.style.openmetrics
+        if suffix != name and suffix in SUFFIXES[self.family.type] and not is_own_family:
+            return escaped_name(self._title, self.scheme, label) + suffix
         return escaped_name(name, self.scheme, label)
 
     def header(self, title: str = "", kind: str = "") -> str:

@@ -7,13 +7,11 @@ from typing import Any
 
 from ... import health
 from ..custom import Metric
+from ..model import TEXT_GAUGES
 from .escaping import escaped_text, number_text
 from .family_text import FamilyText, literal, picker
 
-# The text format has no such samples, so each becomes a gauge family of its own.
-_TEXT_GAUGES = ("_created", "_gcount", "_gsum")
-
-# A line's pattern up to its value, what takes its arguments from the labels, and the block that it goes to.
+# A line's pattern up to its value, the function that picks its label values, and its block of lines.
 _Form = tuple[str, Callable[[Any], Any], list[str]]
 
 
@@ -62,7 +60,7 @@ def _form(names: tuple[str, ...], family_text: FamilyText, blocks: dict[str, lis
         raise ValueError("a sample or a label has no name")
     name, labelnames = names[0], names[1:]
     block = blocks[""]
-    if not family_text.style.openmetrics and name.removeprefix(family_text.family.name) in _TEXT_GAUGES:
+    if not family_text.style.openmetrics and name.removeprefix(family_text.family.name) in TEXT_GAUGES:
         block = blocks.setdefault(name, [family_text.header(name, "gauge")])
     before, after = family_text.around_labels(name, bool(labelnames))
     return (

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 from ... import health, hooks
 from ...config import settings
 from ...lifecycle import children, watching
+from .. import peer
 from ..model import CUMULATIVE, Table
 from ..registry import REGISTRY, CollectorRegistry
 from . import fork_baseline, masters
@@ -187,7 +188,9 @@ def _snapshot() -> Snapshot:
         _show_inherited_gauges()
     hidden, registries = _helper_gauges, list(_registries.items())
     entries = [
-        Entry(slot, False, own_part(table)) for slot, registry in registries for table in registry._tables()
+        Entry(slot, False, own_part(table))
+        for slot, registry in registries
+        for table in registry._tables(with_peer=True)
     ]
     return Snapshot(entries, "" if _is_host() else str(os.getpid()), sorted(ports))
 
@@ -281,6 +284,8 @@ def _after_fork() -> None:
 
 def _start_from_zero(in_group: bool) -> None:
     """The parent reports what it counted. Other gauges keep their values, which are often settings."""
+    for registry in list(_registries.values()):
+        peer.start_from_zero(registry._foreign())
     for family in _instruments():
         if family._type in CUMULATIVE:
             for series in family._series.copy().values():

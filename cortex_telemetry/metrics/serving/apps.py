@@ -123,13 +123,13 @@ class AsgiApp:
             header(b"accept"),
             header(b"accept-encoding"),
         )
-        status, headers, body = await _off_the_loop(partial(respond, self._registry, request, self._compress))
+        status, headers, body = await off_the_loop(partial(respond, self._registry, request, self._compress))
         encoded = [(name.lower().encode(), value.encode()) for name, value in headers]
         await send({"type": "http.response.start", "status": status.value, "headers": encoded})
         await send({"type": "http.response.body", "body": body})
 
 
-async def _off_the_loop(work: Callable[[], Response]) -> Response:
+async def off_the_loop(work: Callable[[], Response]) -> Response:
     """A large scrape or a slow collector must not hold up the application's requests."""
     import asyncio
 

@@ -36,7 +36,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 def default_handler(
     url: str, method: str, timeout: float | None, headers: Headers, data: bytes
 ) -> Callable[[], None]:
-    return _sender(url, method, timeout, headers, data)
+    return sender(url, method, timeout, headers, data)
 
 
 def basic_auth_handler(
@@ -50,7 +50,7 @@ def basic_auth_handler(
 ) -> Callable[[], None]:
     if username is not None and password is not None:
         headers = [*headers, ("Authorization", basic_auth(username, password))]
-    return _sender(url, method, timeout, headers, data)
+    return sender(url, method, timeout, headers, data)
 
 
 def tls_auth_handler(
@@ -65,16 +65,22 @@ def tls_auth_handler(
 ) -> Callable[[], None]:
     """Send with a client certificate. ``cafile`` holds the authority of the gateway's own."""
     https = urllib.request.HTTPSHandler(context=client_tls(cafile, certfile, keyfile))
-    return _sender(url, method, timeout, headers, data, https)
+    return sender(url, method, timeout, headers, data, https)
 
 
-def _sender(
-    url: str, method: str, timeout: float | None, headers: Headers, data: bytes, *extra: Any
+def sender(
+    url: str,
+    method: str,
+    timeout: float | None,
+    headers: Headers,
+    data: bytes,
+    *extra: Any,
+    redirects: Any = _NoRedirects,
 ) -> Callable[[], None]:
     def send() -> None:
         request = urllib.request.Request(url, data, dict(headers), method=method)
         try:
-            urllib.request.build_opener(_NoRedirects, *extra).open(request, timeout=timeout).close()
+            urllib.request.build_opener(redirects, *extra).open(request, timeout=timeout).close()
         except HTTPError as error:
             with error:
                 said = printable(error.read(_MAX_REPLY_BYTES).decode("utf-8", "replace").strip())

@@ -123,6 +123,12 @@ class MetricsServer(socketserver.ThreadingMixIn, socketserver.TCPServer):
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A client that hangs up or fails its handshake is no concern of the application's."""
+        # Closing with data unread would reset the connection, and hide the TLS alert that says why.
+        with contextlib.suppress(OSError):
+            request.shutdown(socket.SHUT_WR)
+            request.settimeout(1)
+            while request.recv(4096):
+                pass
 
     def _hang_up(self, connection: socket.socket) -> None:
         self._connections.pop(connection, None)

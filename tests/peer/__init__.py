@@ -1,0 +1,1 @@
+"""Run prometheus_client's own tests through the switch: ``python -m tests.peer FOLDER``."""
