@@ -36,6 +36,6 @@ def check(data: bytes):
     name, _, query = data.decode("latin-1").partition("?")
     if name in ENDPOINTS:
         try:
-            json.dumps(ENDPOINTS[name](_store()[1], dict(parse_qsl(query))), allow_nan=False)
+            json.dumps(ENDPOINTS[name](_store()[1], dict(parse_qsl(query))), allow_nan=False, default=list)
         except (QueryError, TraceNotFound):
             pass

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import times
 from ..db.conditions import Filter
 from ..queries import costs
+from ..queries.calls import Call
 from ..queries.report import CostReport
 from ..queries.spend import by_kind
+from ..spreadsheets import csv_lines
 from ..store import Lens
 from ..views import shapes
 from ..views.page import trace_page
@@ -101,8 +103,8 @@ def _stats(lens: Lens, query: Query, by: str, most: int, compare: bool) -> dict[
     return {"rows": rows, "groups": report.groups, "notes": report.notes, "description": report.describe()}
 
 
-# A name with an extension gives a file of that type.
-ENDPOINTS: dict[str, Callable[[Lens, Query], dict[str, Any] | str | bytes]] = {
+# A name with an extension gives a file of that type. One that may be large comes in pieces.
+ENDPOINTS: dict[str, Callable[[Lens, Query], dict[str, Any] | str | bytes | Iterator[str]]] = {
     "about": lambda lens, query: {"has_traces": not lens.is_shared},
     "store": _store,
     "spend": lambda lens, query: overview.spend(lens, *_period(query), _where(query)),
@@ -113,7 +115,8 @@ ENDPOINTS: dict[str, Callable[[Lens, Query], dict[str, Any] | str | bytes]] = {
     "trace": lambda lens, query: shapes.waterfall(lens.trace(query.get("id", "last"))),
     "trace.html": lambda lens, query: trace_page(lens.trace(query.get("id", "last"))),
     "cost": _cost,
-    "cost.csv": lambda lens, query: _whole_bill(lens, query).to_csv(),
+    "cost.csv": lambda lens, query: csv_lines(_whole_bill(lens, query).cells()),
+    "calls.csv": lambda lens, query: csv_lines(Call.table(lens.calls(*_period(query), _where(query)))),
     "cost.xlsx": lambda lens, query: _whole_bill(lens, query).to_xlsx(),
     "stats": lambda lens, query: _stats(lens, query, query.get("by", ""), MOST_GROUPS, compare=True),
     "sessions": lambda lens, query: _page(lens, query, lens.sessions, shapes.session_row),

@@ -8,8 +8,10 @@ import secrets
 import socket
 import socketserver
 import sys
+from collections.abc import Iterator
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from itertools import chain, islice
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -31,6 +33,7 @@ _MEDIA_TYPES = {
     "xlsx": "application/octet-stream",
     "json": "application/json",
 }
+_LINES_PER_CHUNK = 1000
 _HEADERS = {
     "Content-Security-Policy": (
         f"{BASE_POLICY}; frame-ancestors 'none'; "
@@ -40,6 +43,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
+    "Connection": "close",
 }
 
 
@@ -68,6 +72,7 @@ class LensServer(socketserver.ThreadingTCPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: LensServer
+    protocol_version = "HTTP/1.1"
     timeout = 60
 
     def do_GET(self) -> None:
@@ -105,6 +110,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         try:
             answer = ENDPOINTS[name](self.server.lens, query)
+            # The first row comes before the headers, since a wrong query fails by then.
+            first = "".join(islice(answer, 2)) if isinstance(answer, Iterator) else ""
         except QueryError as error:
             self._refuse(HTTPStatus.BAD_REQUEST, str(error))
         except TraceNotFound as error:
@@ -117,21 +124,33 @@ class _Handler(BaseHTTPRequestHandler):
             )
             raise
         else:
-            if isinstance(answer, (str, bytes)):
-                self._send(HTTPStatus.OK, name.rpartition(".")[2], answer)
-            else:
+            if isinstance(answer, dict):
                 self._send(HTTPStatus.OK, "json", json.dumps(answer, separators=(",", ":")))
+            elif isinstance(answer, Iterator):
+                self._send_in_chunks(name.rpartition(".")[2], chain([first], answer))
+            else:
+                self._send(HTTPStatus.OK, name.rpartition(".")[2], answer)
 
     def _refuse(self, status: HTTPStatus, reason: str) -> None:
         self._send(status, "json", json.dumps({"error": reason}))
 
     def _send(self, status: HTTPStatus, extension: str, content: str | bytes) -> None:
         body = content.encode() if isinstance(content, str) else content
+        if self._send_headers(status, extension, {"Content-Length": str(len(body))}):
+            self.wfile.write(body)
+
+    def _send_in_chunks(self, extension: str, lines: Iterator[str]) -> None:
+        """A failure leaves out the last, empty chunk, so the browser does not save half a bill as whole."""
+        if self._send_headers(HTTPStatus.OK, extension, {"Transfer-Encoding": "chunked"}):
+            while chunk := "".join(islice(lines, _LINES_PER_CHUNK)).encode():
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+            self.wfile.write(b"0\r\n\r\n")
+
+    def _send_headers(self, status: HTTPStatus, extension: str, framing: dict[str, str]) -> bool:
+        """Returns whether a body should follow."""
         self.send_response(status)
         self.send_header("Content-Type", f"{_MEDIA_TYPES[extension]}; charset=utf-8")
-        self.send_header("Content-Length", str(len(body)))
-        for name, value in _HEADERS.items():
+        for name, value in {**framing, **_HEADERS}.items():
             self.send_header(name, value)
         self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
+        return self.command != "HEAD"

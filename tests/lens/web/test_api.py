@@ -70,7 +70,7 @@ def test_rows_past_the_limit_stay_in_the_total_and_the_csv(tmp_path):
     lens = story.store(tmp_path)
     bill = ask(lens, "cost", by="tenant_id")
     assert (len(bill["rows"]), bill["groups"], bill["total"]["cost_usd"]) == (500, 502, "1.004")
-    assert len(ask(lens, "cost.csv", by="tenant_id").splitlines()) == 503
+    assert len("".join(ask(lens, "cost.csv", by="tenant_id")).splitlines()) == 503
 
 
 def test_times_inside_a_trace_keep_their_nanoseconds(tmp_path):

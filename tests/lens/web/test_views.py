@@ -140,6 +140,10 @@ def test_the_cost_explorer_groups_sorts_filters_and_downloads(page, url):
     with page.expect_download() as download:
         page.get_by_role("link", name="Download XLSX").click()
     assert zipfile.is_zipfile(download.value.path())
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download Calls").click()
+    header, *calls = download.value.path().read_text().splitlines()
+    assert ("provider_request_id" in header, len(calls)) == (True, 7)
 
 
 def test_more_traces_load_a_page_at_a_time(page, tmp_path):

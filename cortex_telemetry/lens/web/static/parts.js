@@ -76,3 +76,9 @@ export function notices(sentences) {
   const item = (text) => h("li", text);
   return sentences.length > 0 && h("ul.notice", sentences.map(item));
 }
+
+/** Each field, such as tenant_id, with its values. */
+export function attributionNotes(attribution) {
+  const note = ([name, values]) => h("span.name", `${name} `, h("span.stated", values.join(", ")));
+  return Object.entries(attribution).map(note);
+}

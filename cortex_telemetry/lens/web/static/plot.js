@@ -13,8 +13,8 @@ export function polyline(points, color) {
   return svg("polyline", { class: "line", points: points.join(" "), style: { "--color": color } });
 }
 
-function swatch({ label, color }) {
-  return h("span.swatch", { style: { "--color": color } }, label);
+function swatch({ label, color, shape }) {
+  return h(shape ? `span.swatch.${shape}` : "span.swatch", { style: { "--color": color } }, label);
 }
 
 export function legend(series) {

@@ -5,7 +5,7 @@ import { scoreBadge } from "./chat.js";
 import { spanDetail } from "./detail.js";
 import { clamp, h, onKeys, refill } from "./dom.js";
 import { count, duration, plural, timestamp } from "./format.js";
-import { badge, cost, droppedNotice, errorBadge, figure, usageFigures } from "./parts.js";
+import { attributionNotes, badge, cost, droppedNotice, errorBadge, figure, usageFigures } from "./parts.js";
 import { headings, ROW_HEIGHT, spanRow } from "./rows.js";
 import { SpanTree } from "./tree.js";
 
@@ -16,14 +16,13 @@ const SHORTEST_VIEW_MS = 0.001;
 function summary(trace, actions) {
   const gaps = trace.spans.filter((span) => span.gap).length;
   const errors = trace.spans.filter((span) => span.status === "error").length;
-  const who = Object.entries(trace.attribution).map(([name, values]) => h("span.name", `${name} ${values.join(", ")}`));
   return h(
     "header.trace-summary",
     h(
       "div.title",
       h("h1", trace.name),
       h("p.notes", h("span", `${timestamp(trace.start_ms)} UTC`), h("code", trace.trace_id), actions),
-      h("p.notes", who, trace.scores.map(scoreBadge)),
+      h("p.notes", attributionNotes(trace.attribution), trace.scores.map(scoreBadge)),
     ),
     h(
       "dl.figures",

@@ -99,6 +99,7 @@ export function costView(given) {
         "div.toolbar.last",
         download("cost.csv", "CSV", "Download the bill for a program"),
         download("cost.xlsx", "XLSX", "Download the bill for a spreadsheet, which keeps ids as text"),
+        download("calls.csv", "Calls", "Download each call, with the provider's request id, as CSV"),
       ),
     ),
     later(api("cost", query), (report) => bill(query, by, report)),

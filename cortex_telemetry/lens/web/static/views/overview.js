@@ -23,6 +23,7 @@ const OUTCOMES = [
   { label: "With errors", color: "var(--red)", value: (each) => each.failed },
   { label: "Without", color: "var(--slate)", value: (each) => each.traces - each.failed },
 ];
+const SHORTFALL = { label: "Partly unknown", color: "var(--amber)", shape: "shortfall" };
 
 function nothing(what) {
   return h("p.nothing", `No ${what} in this period.`);
@@ -88,8 +89,8 @@ function charts(spend, activity) {
   const outcomes = (data) => stackedBars("Traces and errors", data, OUTCOMES, counts);
   return h(
     "div.grid.two",
-    card("Spend", ofCalls(spendChart)),
-    card("Tokens", ofCalls(tokens), legend(TOKENS)),
+    card("Spend", ofCalls(spendChart), legend([SHORTFALL])),
+    card("Tokens", ofCalls(tokens), legend([...TOKENS, SHORTFALL])),
     card("Trace latency", ofTraces(latency), legend(LATENCY)),
     card("Traces and errors", ofTraces(outcomes), legend(OUTCOMES)),
   );

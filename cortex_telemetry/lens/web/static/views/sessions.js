@@ -8,7 +8,7 @@ import { h } from "../dom.js";
 import { count, duration, timestamp } from "../format.js";
 import { heading, message } from "../layout.js";
 import { pagedTable } from "../paging.js";
-import { caveats, cost, errorBadge, figure, notices, usageFigures } from "../parts.js";
+import { attributionNotes, caveats, cost, errorBadge, figure, notices, usageFigures } from "../parts.js";
 
 function columnsFor(sessions) {
   const name = ({ session_id: id, errors }) =>
@@ -57,11 +57,10 @@ function turnCard(turn, number) {
 export async function sessionView(query, id) {
   const session = await api("session", { id: decodeURIComponent(id) });
   const { shown: turns, usage } = session;
-  const who = Object.entries(session.attribution).map(([name, values]) => `${name} ${values.join(", ")}`);
   const failed = turns.filter((turn) => turn.errors).length;
   return h(
     "div.session",
-    heading(session.session_id, h("p.notes", who.join(" · "))),
+    heading(session.session_id, h("p.notes", attributionNotes(session.attribution))),
     h(
       "dl.tiles",
       figure("Turns", count(session.turns), failed > 0 && `${count(failed)} with errors`),

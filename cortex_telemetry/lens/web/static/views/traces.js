@@ -60,7 +60,7 @@ export function tracesView(query) {
     heading("Traces", periodPicker(query)),
     h(
       "div.toolbar.filters",
-      searchField(query, "Search span names, attributes and trace ids"),
+      searchField(query, "Search names, attributes and ids"),
       choice(query, "status", "Status", { "": "Any status", error: "With errors", ok: "Without errors" }),
       choice(query, "order", "Order", ORDERS),
       field(query, "min_duration", "Slower than", { title: "A duration, such as 500ms or 2s" }),
