@@ -26,7 +26,6 @@ FIRST_PAGES = [
     ("traces", {"name": "absent"}, 0),
     ("traces", {"search": "tool-3"}, 50),
     ("traces", {"where.tenant_id": "tenant-7"}, 50),
-    ("traces", {"where.tenant_id": "tenant-7", "order": "slowest"}, 50),
     ("traces", {"where.tenant_id": "nobody"}, 0),
     ("traces", {"where.tenant_id!=": "tenant-7"}, 50),
     ("traces", {"where.session_id": "s-7"}, 4),
@@ -42,14 +41,37 @@ FIRST_PAGES = [
     ("sessions", {"where.tenant_id": "tenant-7"}, 50),
     ("sessions", {"where.tenant_id": "nobody"}, 0),
 ]
+# No index serves the first three, so their time grows with the store.
 COMMANDS = [
+    "traces --where time_to_first_token_ms<0",
     "traces --order cost",
     "traces --search absent",
+    "traces --tenant-id tenant-7 --order slowest",
     "sessions",
     "trace --session-id s-7",
     "stats --by model",
     "stats --by request_id",
 ]
+# By page, the queries that it sends at once.
+PAGES = {
+    "the overview of all time": ["store", "spend", "activity", "tools", "top?by=tenant_id", "top?by=model"],
+    "the bill by request_id": ["spend", "cost?by=request_id"],
+    "its CSV": ["cost.csv?by=request_id"],
+}
+SERVE_AND_ASK = """
+import concurrent.futures, sys, threading, urllib.request
+from cortex_telemetry.lens.store import Lens
+from cortex_telemetry.lens.web.server import LensServer
+
+server = LensServer(Lens(sys.argv[1]))
+threading.Thread(target=server.serve_forever, daemon=True).start()
+
+def ask(query):
+    reply = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{server.url}api/{query}")
+    return sum(map(len, iter(lambda: reply.read(65_536), b"")))
+
+assert all(concurrent.futures.ThreadPoolExecutor(6).map(ask, sys.argv[2:]))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -87,17 +109,24 @@ def test_overview_of_a_day(compare, lenses):
     compare("the overview of a day", *map(side, lenses), floor=1 / 2, against=TENTH, rounds=3)
 
 
+def memory_and_time(report, path, program, *arguments):
+    # A child's resource usage starts at its parent's peak, so it asks the kernel for its own.
+    program += (
+        "\nimport time; peak = open('/proc/self/status').read().split('VmHWM:')[1].split()[0]"
+        "\nprint(peak, time.process_time_ns(), file=sys.stderr)"
+    )
+    done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, check=True)
+    kilobytes, cpu_ns = map(int, done.stderr.split()[-2:])
+    report(f"{path}, 3,000,000 spans", cpu_ns)
+    report(f"memory of {path}", kilobytes / 1000, 150, unit="MB", floor=1, against="the limit")
+
+
 @pytest.mark.parametrize("command", COMMANDS)
-def test_memory(report, lenses, command):
-    # A child's peak starts at its parent's size, so the command reads its own from the kernel.
-    program = (
-        "import sys; from cortex_telemetry.cli.main import main; assert main() == 0; import time;"
-        "peak = open('/proc/self/status').read().split('VmHWM:')[1].split()[0];"
-        "print(peak, time.process_time_ns(), file=sys.stderr)"
-    )
-    arguments = [sys.executable, "-c", program, *command.split(), "--db", lenses[0].paths[0]]
-    kilobytes, cpu_ns = map(
-        int, subprocess.run(arguments, capture_output=True, check=True).stderr.split()[-2:]
-    )
-    report(f"{command}, 3,000,000 spans", cpu_ns)
-    report(f"memory of {command}", kilobytes / 1000, 150, unit="MB", floor=1, against="the limit")
+def test_memory_of_a_command(report, lenses, command):
+    program = "import sys; from cortex_telemetry.cli.main import main; assert main() == 0"
+    memory_and_time(report, command, program, *command.split(), "--db", lenses[0].paths[0])
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_memory_of_a_page(report, lenses, page):
+    memory_and_time(report, page, SERVE_AND_ASK, lenses[0].paths[0], *PAGES[page])
