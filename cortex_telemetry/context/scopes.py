@@ -220,6 +220,10 @@ class RequestScope(Scope):
 
     __slots__ = ()
 
+    def add_defaults(self, fields: Mapping[str, Any]) -> None:
+        """Call this before the application runs: scopes that are already open inside may not see them."""
+        self._own, self.first, self._cache = merge(self._own, fields), merge(self.first, fields), None
+
 
 class TurnScope(Scope):
     """The scope of a turn that names no attribution. ``set_usage_context`` inside it outlasts the turn."""

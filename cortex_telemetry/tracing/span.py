@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from _random import Random
+from contextvars import Token
 from time import time_ns
 
 from .. import health, hooks
@@ -19,7 +20,6 @@ from .sizes import ATTRIBUTE_BYTES, SCALARS, SHORT, SPAN_BYTES
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
-    from contextvars import Token
     from typing import Any
 
     from ..config.settings import Settings
@@ -58,7 +58,8 @@ _short: int
 _generator = Random()
 random_bits = _generator.getrandbits
 # Bound once: Python would build a bound method for each call on an imported name.
-_current, _make_current, _current_scope = SPAN.get, SPAN.set, SCOPE.get
+_current, _make_current, _restore, _current_scope = SPAN.get, SPAN.set, SPAN.reset, SCOPE.get
+_UNSET = Token.MISSING
 
 
 def _reseed() -> None:
@@ -197,11 +198,14 @@ class Span(Identified):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         token = self._token
-        if token is not None and token.old_value is None and _current() is self and not unsettled:
-            self._token = None  # leave(), spelled out for a root
-            _make_current(None)
-        else:
+        if unsettled or token is None or _current() is not self or token.old_value is _UNSET:
             leave(SPAN, self)
+        else:
+            try:  # leave(), spelled out for the span on top
+                _restore(token)
+                self._token = None
+            except (ValueError, RuntimeError):
+                leave(SPAN, self)
         if error is not None:
             self.record_exception(error)
         if self.end_ns:

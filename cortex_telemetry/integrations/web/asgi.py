@@ -24,7 +24,7 @@ _LAST_LIFESPAN_MESSAGES = (
     "lifespan.shutdown.failed",
     "lifespan.startup.failed",
 )
-_HEADER_NAMES = frozenset(name.encode() for name in HEADER_NAMES)
+_HEADER_NAMES = {name.encode(): name for name in HEADER_NAMES}
 _SERVING = ContextVar("cortex_telemetry.serving", default=False)
 
 
@@ -45,7 +45,7 @@ class ASGIMiddleware(Middleware):
             scope[SEEN] = True
             path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
             # uvicorn can start a request in a copy of the context of the connection's last one.
-            outer = stacks.swap((stacks.SPAN.get(), None, None)) if _SERVING.get() else None
+            outer = stacks.swap((stacks.capture()[0], None, None)) if _SERVING.get() else None
             _SERVING.set(True)
             try:
                 await self._handle(scope, receive, send, counted=path not in self._excluded)
@@ -57,13 +57,21 @@ class ASGIMiddleware(Middleware):
                     _SERVING.set(False)
 
     async def _handle(self, scope: Message, receive: Receive, send: Send, counted: bool) -> None:
-        caller = extract([pair for pair in scope.get("headers", ()) if pair[0].lower() in _HEADER_NAMES])
+        headers: dict[str, str] = {}
+        for key, value in scope.get("headers", ()):
+            if name := _HEADER_NAMES.get(key.lower()):
+                text = value.decode("latin-1") if type(value) is bytes else value
+                headers[name] = f"{headers[name]},{text}" if name in headers else text
+        caller = extract(headers)
         usage = self._scope_for(caller)
-        with usage:
+        usage.open()
+        try:
             if self._context_hook:
                 try:
                     fields = self._context_hook(scope)
-                    usage.set(checked((await fields if isawaitable(fields) else fields) or {}))
+                    if type(fields) is not dict and isawaitable(fields):
+                        fields = await fields
+                    usage.add_defaults(checked(fields or {}))
                 except Exception as error:
                     hook_failed("context", error)
             if counted:
@@ -71,6 +79,8 @@ class ASGIMiddleware(Middleware):
                 await self._observe(request, scope, receive, send)
             else:
                 await self.app(scope, receive, send)
+        finally:
+            usage.close()
 
     async def _observe(self, request: Request, scope: Message, receive: Receive, send: Send) -> None:
         def finish(error: BaseException | None = None) -> None:

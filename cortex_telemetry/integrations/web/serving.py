@@ -66,7 +66,7 @@ class Middleware:
             if module is not None:
                 module.got_request_exception.connect(_note_exception)
 
-    def _scope_for(self, caller: SpanContext) -> Scope:
+    def _scope_for(self, caller: SpanContext) -> RequestScope:
         if self._trusts_attribution and caller.attribution:
             return RequestScope(merge(checked(caller.attribution), self._fields))
         return RequestScope(self._fields)
@@ -94,7 +94,7 @@ def hook_failed(hook: str, error: Exception) -> None:
 class Request:
     """One request's span and metrics. Make it inside the request's scope; its span becomes current."""
 
-    __slots__ = ("_method", "_started", "caught", "is_outermost", "route", "span", "status")
+    __slots__ = ("_method", "_started", "caught", "is_finished", "is_outermost", "route", "span", "status")
     span: Span
 
     def __init__(self, method: str | None, scheme: str, caller: SpanContext, scope: Scope) -> None:
@@ -105,12 +105,12 @@ class Request:
         # The exception that the framework turned into an error page.
         self.caught: BaseException | None = None
         # Other instrumentation may have opened this request's server span already, through the bridge.
-        outer, earlier = SPAN.get(), REQUEST.get()
+        outer = SPAN.get()
         self.is_outermost = not (
             outer is not None
             and outer.kind == "server"
             and outer.end_ns <= 0
-            and (earlier is None or outer is not earlier.span)
+            and ((earlier := REQUEST.get()) is None or outer is not earlier.span)
         )
         attributes = {"url.scheme": scheme}
         if self._method:
@@ -123,26 +123,22 @@ class Request:
                 outer.attribution = scope
             self.span = span(name, attributes)
         self.span.__enter__()
-        # None once the request is counted.
-        self._started: float | None = perf_counter()
-
-    @property
-    def is_finished(self) -> bool:
-        return self._started is None
+        self.is_finished = False
+        self._started = perf_counter()
 
     def finish(self, error: BaseException | None = None) -> None:
         """End the span and count the request. A second call does nothing."""
-        started, self._started = self._started, None
-        if started is None:
+        if self.is_finished:
             return
+        self.is_finished = True
         current, status = self.span, self.status
         error, self.caught = self.caught if error is None else error, None
-        if type(error).__name__ in _CLIENT_LEFT_ERRORS:
+        if error is not None and type(error).__name__ in _CLIENT_LEFT_ERRORS:
             status = status or CLIENT_LEFT
             current.set("cancelled", True)
         elif error is not None:
             current.record_exception(error)
-        if self.route and current.recording:
+        if self.route and not current.end_ns:
             current.name = f"{current.name} {self.route}"
             current.set("http.route", self.route)
         if self._method:
@@ -153,7 +149,7 @@ class Request:
                 current.set("error.type", str(status))
             route = self.route or UNMATCHED
             builtin.http_server_requests_total.labels(self._method, route, str(status)).inc()
-            seconds = perf_counter() - started
+            seconds = perf_counter() - self._started
             builtin.http_server_request_duration_seconds.labels(self._method, route).observe(seconds)
         current.end()
 

@@ -34,7 +34,7 @@ class WSGIMiddleware(Middleware):
                 request.route = self._route_of(environ, wsgi_route)
             return write
 
-        caller = extract([(name, environ[key]) for name, key in _HEADER_KEYS if key in environ])
+        caller = extract({name: environ[key] for name, key in _HEADER_KEYS if key in environ})
         outer, earlier = stacks.capture(), REQUEST.get()
         usage = self._scope_for(caller)
         usage.open()
@@ -51,7 +51,7 @@ class WSGIMiddleware(Middleware):
         try:
             if self._context_hook:
                 try:
-                    usage.set(checked(self._context_hook(environ) or {}))
+                    usage.add_defaults(checked(self._context_hook(environ) or {}))
                 except Exception as error:
                     hook_failed("context", error)
             return response.take(self.app(environ, watch_start), file_wrapper)
