@@ -12,7 +12,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 import cortex_telemetry as ct
 from benchmarks.replies import AT, anthropic, event_of, openai_chat, peer_cost
 from cortex_telemetry.cli.main import main
-from cortex_telemetry.usage.reading.replies import StreamReader
+from cortex_telemetry.usage.reading.streams import StreamReader
 
 
 def timed(work, operations=1):

@@ -113,6 +113,8 @@ def _rows_to_fill(table: PriceTable, gaps: Iterable[tuple[str, str, str | None, 
         for row in () if rows else [row for _, row in table.rows_for(*key[:2], key[1], tier)] or [blank]:
             row = {**row, **dict(zip(("provider", "model", "service_tier"), key))}
             row.pop("aliases", None)
+            if row.get("cache_write_1h") == UNKNOWN:  # Most models have no such writes.
+                del row["cache_write_1h"]
             rows.setdefault(tuple(map(row.get, LIMITS)), row)
         for row in rows.values():
             if kind == "no_rate":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cortex_telemetry.records import Tokens, UsageEvent
 from cortex_telemetry.usage.prices.table import load_prices
-from cortex_telemetry.usage.reading.replies import StreamReader
+from cortex_telemetry.usage.reading.streams import StreamReader
 
 NOON = datetime(2026, 2, 1, 12, tzinfo=timezone.utc)
 ACME = {

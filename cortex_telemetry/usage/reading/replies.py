@@ -12,9 +12,6 @@ from .counted import new_tuple
 from .fields import Fields, each_of, fields_of, text
 from .openai import CACHE_WRITE_12H
 from .other_providers import read_bedrock_headers
-from .streams import StreamReader
-
-__all__ = ["Reading", "StreamReader", "read_batch_job", "read_response", "with_headers", "with_request"]
 
 _REQUEST_IDS = ("x-request-id", "request-id", "x-amzn-requestid", "mistral-correlation-id", "apim-request-id")
 

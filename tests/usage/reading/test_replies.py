@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from cortex_telemetry import health
 from cortex_telemetry.records import Tokens
-from cortex_telemetry.usage.reading.replies import Reading, read_response
+from cortex_telemetry.usage.reading.bodies import Reading
+from cortex_telemetry.usage.reading.replies import read_response
 from tests.fuzz import provider_bodies
 from tests.support.pricing import read_stream
 
