@@ -29,6 +29,7 @@ SUMMARIES = {
     "prices": "Show the price table.",
     "doctor": "Check the set-up, and give the fix for each problem.",
     "vendor": "Copy this package into your own source tree.",
+    "run": "Run an unedited program, with its traces, metrics and bill.",
 }
 # As a shell reports a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED = 130

@@ -263,6 +263,3 @@ class _Claim(Scope):
 
     def _shared(self) -> Scope:
         return self._outer  # type: ignore[return-value]
-
-
-add_over_claims = Scope.set

@@ -56,7 +56,7 @@ class SpanContext(Identified):
 
 def unwrap(target: Any, role: str) -> Any:
     """``target`` as a Span or a SpanContext. An agent span gives the Span that it wraps."""
-    inner = getattr(target, "_span", None) or getattr(target, "span", target)
+    inner = getattr(target, "_span", target)
     if not isinstance(inner, Identified):
         raise TypeError(
             f"{role} must be a span or the result of ct.extract(headers), not {type(target).__name__}."

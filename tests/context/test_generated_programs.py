@@ -11,6 +11,7 @@ import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, Optional
 
 import pytest
 
@@ -19,8 +20,15 @@ import cortex_telemetry as ct
 PROGRAMS = int(os.environ.get("ATTRIBUTION_PROGRAMS", "150"))
 
 
+class Block(NamedTuple):
+    tenant: Optional[str]  # this flow's, from the block, an outer one or its own late value
+    late: set  # the late values of all flows
+    is_turn: bool
+    is_claimed: bool = False
+
+
 class Flow:
-    """Its open blocks, outermost first. Each has this flow's tenant, and the late values of all flows."""
+    """One task's, job's or generator's open blocks, outermost first."""
 
     def __init__(self, blocks=()):
         self.blocks = list(blocks)
@@ -29,33 +37,37 @@ class Flow:
         return Flow(self.blocks)
 
     def tenant(self):
-        if self.blocks and self.blocks[-1][0]:
-            return self.blocks[-1][0]
-        undisputed = {min(late) for _, late in self.blocks if len(late) == 1}
+        if self.blocks and self.blocks[-1].tenant:
+            return self.blocks[-1].tenant
+        undisputed = {min(block.late) for block in self.blocks if len(block.late) == 1}
         return min(undisputed) if len(undisputed) == 1 else None
 
     @contextlib.contextmanager
-    def scope(self, tenant):
-        self.blocks.append((tenant or (self.blocks[-1][0] if self.blocks else None), set()))
+    def scope(self, tenant, is_turn):
+        self.blocks.append(Block(tenant or (self.blocks[-1].tenant if self.blocks else None), set(), is_turn))
         try:
             yield
         finally:
-            self.blocks.pop()
+            block = self.blocks.pop()
+            if block.is_turn and block.is_claimed:
+                self.blocks[-1] = self.blocks[-1]._replace(tenant=block.tenant, is_claimed=True)
 
     def set(self, tenant):
-        if not self.blocks:
+        if all(block.is_turn for block in self.blocks):
             with pytest.raises(RuntimeError):
                 ct.set_usage_context(tenant_id=tenant)
             return
         ct.set_usage_context(tenant_id=tenant)
-        late = self.blocks[-1][1]
-        late.add(tenant)
-        self.blocks[-1] = tenant, late
+        self.blocks[-1] = self.blocks[-1]._replace(tenant=tenant, is_claimed=True)
+        for block in reversed(self.blocks):
+            block.late.add(tenant)
+            if not block.is_turn:
+                break
 
 
 @contextlib.contextmanager
-def managed(tenant):
-    with ct.usage_context(tenant_id=tenant):
+def managed(**fields):
+    with ct.usage_context(**fields):
         yield
 
 
@@ -133,8 +145,12 @@ def statements(choose, depth, is_async, is_generator):
 
     def scope(is_async=is_async, is_generator=is_generator):
         tenant = choose([None, None, "a", "b", "c", "d"])
-        block = choose([f"ct.usage_context(tenant_id={tenant!r})", f"managed({tenant!r})"])
-        return [f"with {block}, flow.scope({tenant!r}):", *body(is_async, is_generator)]
+        block = choose(["ct.usage_context", "managed", "ct.agent_turn"])
+        is_turn = block == "ct.agent_turn" and not tenant  # One that names a tenant is a plain scope.
+        return [
+            f"with {block}(tenant_id={tenant!r}), flow.scope({tenant!r}, {is_turn}):",
+            *body(is_async, is_generator),
+        ]
 
     def generator():
         awaits = choose([False, True])

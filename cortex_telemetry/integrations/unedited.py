@@ -1,0 +1,60 @@
+"""Set up a process that the ``run`` command started, before its program begins."""
+
+from __future__ import annotations
+
+import json
+import os
+from importlib import import_module
+from typing import Any
+
+from .. import health, runtime
+from ..config import loading
+from .auto import instrument
+from .patching import when_imported
+
+# ``cli/startup/sitecustomize.py`` reads the plan from this variable.
+PLAN_VARIABLE = "CORTEX_TELEMETRY_RUN"
+# The modules of the web frameworks that get our middleware.
+_FRAMEWORKS = (
+    "starlette.applications",
+    "flask.app",
+    "django.core.handlers.wsgi",
+    "django.core.handlers.asgi",
+)
+
+
+def start(plan: dict[str, Any]) -> None:
+    """A step that fails is logged, and stops neither the others nor the program."""
+    for step in (_replace_prometheus_client, _configure, _instrument, _serve_metrics):
+        health.guarded("run", step.__name__[1:], step, plan)
+
+
+def _replace_prometheus_client(plan: dict[str, Any]) -> None:
+    if plan["replace_prometheus_client"]:
+        import_module(".prometheus_client", __package__).replace_prometheus_client()
+
+
+def _configure(plan: dict[str, Any]) -> None:
+    # A child in another folder must read the same files, and write to the same store.
+    own_folder = os.getcwd()
+    os.chdir(plan["folder"])
+    try:
+        chosen = loading.load(plan["config"])
+    finally:
+        os.chdir(own_folder)
+    runtime.configure_provisionally(chosen, plan["context"])
+
+
+def _instrument(plan: dict[str, Any]) -> None:
+    instrument()
+    when_imported("celery", lambda _: import_module(".celery", __package__).instrument_celery())
+    for name in _FRAMEWORKS:
+        when_imported(name, lambda module: import_module(".web.automatic", __package__).install(module))
+
+
+def _serve_metrics(plan: dict[str, Any]) -> None:
+    # The first Python process has the port. It keeps its id if it becomes another program.
+    if plan["metrics"] and plan.setdefault("metrics_process", os.getpid()) == os.getpid():
+        os.environ[PLAN_VARIABLE] = json.dumps(plan)
+        host, port = plan["metrics"]
+        import_module("..metrics.serving.server", __package__).start_http_server(port, host)
