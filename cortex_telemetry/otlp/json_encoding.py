@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import repeat
-from json.encoder import encode_basestring as _quoted
+from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import Any
 
 from . import schema
@@ -82,10 +82,21 @@ def _column(field: Field, values: Sequence[Any]) -> tuple[str, Iterable[str], st
         return "[", _attribute_column(values), "]"
     if isinstance(field.type, str):
         opening, write, closing = _TYPES[field.type]
-        return opening, map(write, values) if write else values, closing
+        return opening, _written(write, values) if write else values, closing
     if field.repeated:
         return "[{", nested(values, partial(_messages, field.type), "},{"), "}]"
     return "{", _messages(field.type, values), "}"
+
+
+def _quoted(text: str) -> str:
+    """As UTF-8, since escapes would double the size. For ASCII, the escaping function is faster."""
+    return encode_basestring_ascii(text) if text.isascii() else encode_basestring(text)
+
+
+def _written(write: Callable[[Any], str], values: Sequence[Any]) -> Iterable[str]:
+    if write is _quoted and all(map(str.isascii, values)):
+        write = encode_basestring_ascii
+    return map(write, values)
 
 
 def _double(value: float) -> str:
@@ -128,7 +139,7 @@ def _same_keys(keys: tuple[str, ...], mappings: list[Any]) -> Iterator[str]:
         if kind in _EQUAL_MEANS_SAME and values[0] == values[-1] and values.count(values[0]) == len(values):
             between += write(values[0])
         else:
-            parts += repeat(between), map(write, values)
+            parts += repeat(between), _written(write, values)
             between = ""
         between += f"{closing}}}}},"
     return map("".join, zip(*parts, repeat(between[:-1], len(mappings))))

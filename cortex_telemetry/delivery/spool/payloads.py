@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
+from functools import lru_cache
 from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any
 
@@ -12,57 +13,54 @@ from ...records import Score, SpanEvent, SpanLink, SpanRecord, Tokens, UsageEven
 
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
-_NO_RARE_COUNTS = Tokens()[6:]
-_NO_RARE_FIELDS = tuple(map(UsageEvent._field_defaults.get, UsageEvent._fields[16:]))
+_NO_PARTS, _NO_RARE_PARTS = Tokens()[2:], Tokens()[6:]
 
 
 def usage_to_json(event: UsageEvent) -> str:
-    """The members of ``event.to_dict()``. This runs twice in each model call, so the usual event is joined
-    from strings, with its time in microseconds: that takes a quarter as long as the encoder."""
+    """The usual event as a list of its fields, and any other as ``to_dict`` gives it.
+
+    This runs twice in each model call, and joining strings is four times as fast as the encoder.
+    """
     (
-        event_id, operation, provider, model, requested_model, tokens, tier, context,
-        streamed, time, trace_id, span_id, session_id, response_id, request_id, incomplete,
-    ) = event[:16]  # fmt: skip
-    if event[16:] != _NO_RARE_FIELDS or (tokens and tokens[6:] != _NO_RARE_COUNTS):
+        event_id, operation, provider, model, requested_model, tokens, tier, context, streamed, time,
+        trace_id, span_id, session_id, response_id, request_id, incomplete, unknown_counts, charge, endpoint,
+    ) = event  # fmt: skip
+    if unknown_counts or charge is not None or endpoint is not None:
+        return to_json(event.to_dict())
+    if tokens is None:
+        counts = "null"
+    elif (parts := tokens[2:]) == _NO_PARTS:
+        counts = f"[{tokens[0]},{tokens[1]}]"
+    elif parts[4:] == _NO_RARE_PARTS:
+        counts = "[%d,%d,%d,%d,%d,%d]" % tokens[:6]  # noqa: UP031
+    else:
         return to_json(event.to_dict())
     members = ""
     for name, value in context.items():
-        members += f",{_quoted(name)}:{_quoted(value) if type(value) is str else to_json(thawed(value))}"
-    text = (
-        f'{{"event_id":"{event_id}","operation":{_quoted(operation)},"provider":{_quoted(provider)},'
-        f'"model":{_quoted(model)},"requested_model":{_quoted(requested_model)},'
-        f'"time":{round(time.timestamp() * 1e6)},"context":{{{members[1:]}}}'
+        members = f"{members},{_quoted(name)}:{_quoted(value) if type(value) is str else to_json(thawed(value))}"
+    return (
+        f'["{event_id}",{_names(operation, provider, model, requested_model)},{counts},'
+        f"{'null' if tier is None else _quoted(tier)},{{{members[1:]}}},{'true' if streamed else 'false'},"
+        f"{round(time.timestamp() * 1e6)},"
+        f"{'null' if trace_id is None else _quoted(trace_id)},"
+        f"{'null' if span_id is None else _quoted(span_id)},"
+        f"{'null' if session_id is None else _quoted(session_id)},"
+        f"{'null' if response_id is None else _quoted(response_id)},"
+        f"{'null' if request_id is None else _quoted(request_id)},"
+        f"{'null' if incomplete is None else _quoted(incomplete)}]"
     )
-    if tokens:
-        text += f',"tokens":{{"input":{tokens[0]},"output":{tokens[1]}'
-        if any(tokens[2:6]):
-            text += (
-                f',"cache_read":{tokens[2]},"cache_write":{tokens[3]},'
-                f'"cache_write_1h":{tokens[4]},"reasoning":{tokens[5]}'
-            )
-        text += "}"
-    if streamed:
-        text += ',"streamed":true'
-    if trace_id is not None:
-        text += f',"trace_id":"{trace_id}"'
-    if span_id is not None:
-        text += f',"span_id":"{span_id}"'
-    if tier is not None:
-        text += f',"service_tier":{_quoted(tier)}'
-    if session_id is not None:
-        text += f',"session_id":{_quoted(session_id)}'
-    if response_id is not None:
-        text += f',"response_id":{_quoted(response_id)}'
-    if request_id is not None:
-        text += f',"provider_request_id":{_quoted(request_id)}'
-    if incomplete is not None:
-        text += f',"incomplete":{_quoted(incomplete)}'
-    return text + "}"
+
+
+@lru_cache(maxsize=256)
+def _names(*names: str) -> str:
+    return ",".join(map(_quoted, names))
 
 
 def _usage(fields: Any) -> UsageEvent:
-    if type(fields["time"]) is int:
+    if type(fields) is list:
+        fields = dict(zip(UsageEvent._fields, fields))
         fields["time"] = _EPOCH + timedelta(microseconds=fields["time"])
+        fields["tokens"] = fields["tokens"] and dict(zip(Tokens._fields, fields["tokens"]))
     return UsageEvent.from_dict(fields)
 
 
