@@ -37,7 +37,9 @@ def usage_to_json(event: UsageEvent) -> str:
         return to_json(event.to_dict())
     members = ""
     for name, value in context.items():
-        members = f"{members},{_quoted(name)}:{_quoted(value) if type(value) is str else to_json(thawed(value))}"
+        members = (
+            f"{members},{_quoted(name)}:{_quoted(value) if type(value) is str else to_json(thawed(value))}"
+        )
     return (
         f'["{event_id}",{_names(operation, provider, model, requested_model)},{counts},'
         f"{'null' if tier is None else _quoted(tier)},{{{members[1:]}}},{'true' if streamed else 'false'},"
