@@ -8,6 +8,7 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
@@ -18,8 +19,9 @@ from ..config.settings import Settings
 from ..context import attribution
 from ..delivery.backend import Rejected, RetryLater, TooLarge
 from ..delivery.spool import folders, reader
+from ..integrations import auto
 from ..lens.errors import StoreError
-from ..lens.views.text import counted, paint
+from ..lens.wording import counted, paint
 from ..redaction import credentials
 from ..usage.prices.table import PriceError, PriceTable, load_prices
 from . import common
@@ -98,7 +100,10 @@ def _examine(args: argparse.Namespace) -> Iterator[Finding]:
             yield from _check_spool(settings._replace(backend=("lens",), lens_path=path))
     if not args.db:
         yield from _check_spool(settings)
+    if settings.ledger:
+        yield _check_ledger(settings.ledger)
     yield _check_collector(settings)
+    yield from _check_libraries()
 
 
 def _load_settings(source: str | None) -> tuple[Settings, list[str]]:
@@ -209,6 +214,16 @@ def _check_spool(settings: Settings) -> Iterator[Finding]:
             yield Finding("spool", "warn", f"{waiting}, from a process that has ended. {fix}")
 
 
+def _check_ledger(address: str) -> Finding:
+    try:
+        from ..lens.db.postgres import Postgres
+
+        with closing(Postgres(str(address))) as ledger, ledger.transaction():
+            return Finding("ledger", "ok", "PostgreSQL accepts our connection.")
+    except (StoreError, ImportError) as error:
+        return Finding("ledger", "fail", str(error))
+
+
 def _check_collector(settings: Settings) -> Finding:
     if "otlp" not in settings.backend:
         return Finding("collector", "ok", "None is configured. To use one, set tracing.otlpEndpoint.")
@@ -218,3 +233,15 @@ def _check_collector(settings: Settings) -> Finding:
         return Finding("collector", "ok", f"{probe(settings)} accepts our requests.")
     except (RetryLater, Rejected, TooLarge, loading.SettingsError, ImportError) as error:
         return Finding("collector", "fail", str(error))
+
+
+def _check_libraries() -> Iterator[Finding]:
+    libraries = auto.libraries()
+    if not libraries:
+        yield Finding("libraries", "ok", "No supported SDK or framework is installed. Use ct.llm_call.")
+    for name, version, how in libraries:
+        found = f"{name} {version}" if version else name
+        if how:
+            yield Finding("libraries", "ok", f"{found} is watched by {how}.")
+        else:
+            yield Finding("libraries", "warn", f"{found} is not watched. Wrap its calls in ct.llm_call.")

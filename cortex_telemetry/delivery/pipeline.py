@@ -78,6 +78,7 @@ class Pipeline:
             spool.recover_folder()
             health.guarded("spool", "tidy", spool.tidy, is_old)
             spool.sync()
+            spool.read_adopted()
 
     def _wake(self, is_crowded: bool) -> None:
         workers = self._spooling

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from cortex_telemetry.usage.prices.table import PriceTable
+from tests.support import subjects
 from tests.support.otlp import Receiver
 from tests.support.processes import run_script
 from tests.support.stores import call, command, command_json, span, store
@@ -104,3 +105,18 @@ def test_records_that_a_killed_process_left_are_shown(capsys, tmp_path):
 def test_a_spool_that_cannot_be_written_fails(capsys):
     Path("lens.db-spool").touch()
     assert "not a writable folder" in problems(capsys, "spool")
+
+
+def test_the_libraries_that_are_found_are_listed(capsys):
+    openai = subjects.package("openai")
+    assert f"openai {openai.__version__} is watched by ct.instrument()" in command(capsys, "doctor")
+
+
+def test_a_ledger_that_is_down_is_named_without_its_password(capsys):
+    subjects.package("psycopg")
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        ledger = f"postgresql://app:hunter2@127.0.0.1:{not_listening.getsockname()[1]}/bill"
+        Path("settings.json").write_text(json.dumps({"usage": {"ledger": ledger}}))
+        text = command(capsys, "doctor", "settings.json", code=1)
+    assert "fail  ledger" in text and "hunter2" not in text

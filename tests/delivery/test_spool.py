@@ -1,5 +1,6 @@
 import errno
 import os
+import socket
 import stat
 import threading
 from decimal import Decimal
@@ -15,6 +16,7 @@ from cortex_telemetry.delivery.spool import folders, payloads, writer
 from cortex_telemetry.delivery.spool.reader import SpoolReader, backlog
 from cortex_telemetry.records import Score, Tokens, frozen
 from cortex_telemetry.usage import events
+from tests.support import subjects
 from tests.support.billing import acme_call
 from tests.support.otlp import Receiver
 from tests.support.pricing import event
@@ -279,6 +281,7 @@ def test_spans_give_way_before_usage():
         ct.span("work").end()
     ct.shutdown(0)
     backend = start(is_down=True, max_spool_bytes=2**16)
+    wait_for(lambda: health.gauge_readers["queued"]()["lens", "span"] == 300)
     publish(200)
     backend.is_down = False
     ct.flush(30)
@@ -359,3 +362,19 @@ def test_a_collector_that_was_down_at_exit_gets_everything_from_the_next_process
         assert stranger.requests == []
         assert [each["resource"]["release"] for each in receiver.logs() + receiver.spans()] == ["old"] * 4
     assert os.listdir(folders.private_folder()) == []
+
+
+def test_the_ledgers_password_is_in_no_log_or_file_and_may_change(caplog):
+    subjects.package("psycopg")
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{not_listening.getsockname()[1]}/bill"
+        ct.configure(backend="none", spool_dir="spool", ledger=f"postgresql://app:hunter2@{place}")
+        acme_call()
+        assert not ct.flush(0) and wait_for(lambda: "will try again" in caplog.text)
+        ct.shutdown(0)
+        [file] = files()
+        assert "hunter2" not in caplog.text + file.read_text()
+        ct.configure(backend="none", spool_dir="spool", ledger=f"postgresql://app:corrected@{place}")
+        wait_for(lambda: health.gauge_readers["queued"]()["ledger", "usage"] == 1)
+        ct.shutdown(0)

@@ -73,7 +73,7 @@ class Cursor:
         return sum(
             segment.owed(self.key, self.outbox.kind.name)
             for segment in self._segments()
-            if on_disk in (None, segment.is_on_disk)
+            if on_disk in (None, segment.is_on_disk) and not segment.is_unread
         )
 
     def in_memory(self) -> list[Any]:

@@ -42,7 +42,7 @@ def spool_for(settings: Settings, backends: Mapping[str, Backend]) -> Spool:
         with suppress(OSError):
             marks.append(folders.digest(os.getcwd()))
         accounts = [getattr(backend, "spool_account", None) for backend in backends.values() if backend.kinds]
-        if any(accounts):
+        if any(accounts) or settings.ledger:
             marks.append(folders.digest(accounts))
     return Spool(
         settings, folders.folder_for(settings), Header(kinds, resource_of(settings), settings.prices, marks)

@@ -41,6 +41,10 @@ class Header(NamedTuple):
     # In a folder that programs share, a process adopts the file only if it has one of these marks.
     marks: list[str]
 
+    def takers(self) -> set[tuple[str, str]]:
+        """Each backend's key with each kind that it takes."""
+        return {(key, kind) for key, kinds in self.backends.items() for kind in kinds}
+
     def to_line(self) -> bytes:
         return line(f"header {FORMAT} - {payloads.to_json(self)}")
 

@@ -66,6 +66,8 @@ class Segment:
         if records is not None:
             return records[stream][start:end], 0
         found = self._read().streams(self.is_adopted)[stream][start:end]
+        if not self.is_adopted:  # This process wrote every position, so a gap is a loss.
+            found = [payload or b"" for payload in found]
         return decoded(stream, found + [b""] * (end - start - len(found)))
 
     def _read(self) -> Contents:

@@ -27,6 +27,7 @@ from .segment import Segment
 SEGMENT_BYTES = 2**20
 _MAX_MEMORY_BYTES = 256 * 2**20
 _SMALLEST_LINE_BYTES = 100
+_FILES_PER_READ = 32
 
 
 class Spool:
@@ -35,6 +36,8 @@ class Spool:
     def __init__(self, settings: Settings, folder: str | None, header: Header) -> None:
         self.folder = folder
         self._header = header
+        self._takers = header.takers()
+        self._is_closed = False
         self._max_bytes = settings.max_spool_bytes
         self._max_in_memory = settings.max_usage_queue_size
         self._segment_bytes = min(
@@ -166,6 +169,8 @@ class Spool:
                 self._retire()
                 self._write_late()
                 self._keep_within_limits()
+            except OSError as error:
+                self._complain(error)
             finally:
                 self._tidying.release()
 
@@ -187,7 +192,7 @@ class Spool:
         done = []
         for segment in self._sealed():
             segment.close()
-            if segment.is_unread or any(map(segment.owed, self._header.backends)):
+            if segment.is_unread or any(segment.owed(*taker) for taker in self._takers):
                 continue
             done.append(segment)
             if any(map(segment.owed, segment.header.backends)):  # It is also for a backend that we lack.
@@ -219,7 +224,9 @@ class Spool:
 
     def _keep_within_limits(self) -> None:
         sealed = [segment for segment in self._sealed() if not segment.is_copy]
-        while self._disk_bytes() > self._max_bytes and self._shed(sealed, True, "spool_full"):
+        # The choice of a victim needs every file's contents, and reading them is not for this thread.
+        can_choose = not any(segment.is_unread for segment in sealed)
+        while can_choose and self._disk_bytes() > self._max_bytes and self._shed(sealed, True, "spool_full"):
             pass
         while True:
             in_memory = [segment for segment in self.segments if segment.records is not None]
@@ -230,7 +237,7 @@ class Spool:
                 return
             if saved := [each for each in sealed if each.records is not None and each.is_on_disk]:
                 saved[-1].forget_records()
-            elif not self._shed(sealed, False, "queue_full"):
+            elif not (can_choose and self._shed(sealed, False, "queue_full")):
                 return
 
     def _disk_bytes(self) -> int:
@@ -268,11 +275,19 @@ class Spool:
             with suppress(OSError):  # It has just been deleted.
                 segment.sync()
 
+    def read_adopted(self) -> None:
+        """Count the records of a few adopted files, which a failing backend may never get to."""
+        for segment in [segment for segment in self.segments if segment.is_unread][:_FILES_PER_READ]:
+            with suppress(OSError):  # The worker that needs it reports this.
+                segment.length("usage")
+
     def recover_folder(self) -> None:
         """If the folder was moved or deleted, nobody would find our files. Go on in new ones."""
         claim = self._claim
         if claim and not os.path.exists(claim.path):
             with self._creating:
+                if claim is not self._claim:  # It has just been released.
+                    return
                 self._claim = None
                 os.close(claim.descriptor)
             for segment in self.segments:
@@ -293,8 +308,8 @@ class Spool:
                 owner for owner in owners if not folders.is_alive(self.folder, owner, remove_if_dead=True)
             }
             for file in files:
-                if file.owner in dead and file.id not in self._not_for_us:
-                    with suppress(FileNotFoundError):  # Another process was quicker.
+                if file.owner in dead and file.id not in self._not_for_us and not self._is_closed:
+                    with suppress(OSError):  # Another process was quicker, or the next scan tries again.
                         self._adopt(file)
         except OSError as error:
             self._complain(error)
@@ -304,7 +319,7 @@ class Spool:
     def _adopt(self, file: folders.SpoolFile) -> None:
         contents = folders.read(file.path, first_line_only=True)
         header = contents.header or self._header  # A file that has lost its header is most likely for us.
-        is_ours = self._header.backends.keys() & header.backends.keys() and (
+        is_ours = self._takers & header.takers() and (
             not header.marks or set(header.marks) & set(self._header.marks)
         )
         if contents.is_newer or not is_ours:
@@ -340,6 +355,7 @@ class Spool:
 
     def finish(self, closing: bool) -> None:
         """Leave nothing behind but undelivered records. With ``closing``, another spool may adopt those."""
+        self._is_closed |= closing
         self.tidy(seal=True, patience=1)
         with self._creating:
             is_needed = any(segment.path or segment.writers for segment in self.segments)
