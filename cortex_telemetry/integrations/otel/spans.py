@@ -86,7 +86,9 @@ class BridgedSpan(ReadableSpan):
         self, name: str, attributes: Mapping[str, Any], timestamp: int | None, error: BaseException | None
     ) -> None:
         if self.span.recording:
-            hides_error = not content.ERROR_TEXT.isdisjoint(attributes) and self._hides(error)
+            # Our own adapter asks its library for no text, since we can keep an error's wording alone.
+            wants_text = name == "exception" and self.step is not None and self.step.renames
+            hides_error = (wants_text or not content.ERROR_TEXT.isdisjoint(attributes)) and self._hides(error)
             admitted = content.of_event(name, attributes, self._is_strict(), hides_error)
             if hides_error and error is not None:
                 admitted = {**exceptions.described(error), **admitted}

@@ -28,6 +28,7 @@ _RUNS = ("agent", "workflow")
 # By the end of an instrumentation's name: the adapter of ours that sees the same runs and tools.
 _ADAPTERS = {"langchain": "langchain", "openai_agents": "openai-agents"}
 # pydantic-ai's span is for all the tries of a request, and each failed try has a span of its own.
+_EARLIER_TRY = "pydantic_ai.model_request.attempt"
 _EVERY_TRY_FAILED = "FallbackExceptionGroup"
 
 
@@ -96,8 +97,9 @@ class Step(Frame):
             self.release()
 
     def _open_call(self) -> None:
-        layer, tops = library_layer(self.library, BRIDGED), (None, self._scope, self.outer)
-        witness = self.witness = Witness(layer, self.values, None, tops, self._started)
+        is_try, tops = _EARLIER_TRY in self.facts, (None, self._scope, self.outer)
+        layer = library_layer(f"{self.library} try" if is_try else self.library, BRIDGED)
+        witness = self.witness = Witness(layer, self.values, None, tops, self._started, joins=not is_try)
         self._describe_request(witness)
         witness.show_in(self.span)
         witness.owns_span = False

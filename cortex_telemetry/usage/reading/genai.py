@@ -7,13 +7,14 @@ other libraries' spans with it, and OTLP export writes the current conventions f
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from ...records import Tokens, as_count
 from ..prices.names import provider_key
+from .bodies import Reading
 from .fields import text
-from .replies import Reading
 
 # By the attribute's name on our own spans. OpenTelemetry's current name comes first, where there is one.
 # Then come its older names, and those of OpenInference (llm.*), OpenLLMetry and pydantic-ai (*.details.*).
@@ -135,6 +136,8 @@ _PROVIDERS = {
     "mistral": "mistral_ai",
     "xai": "x_ai",
 }
+# Where a reply has no id, LangChain and LiteLLM make one up. It would tell one request from itself.
+_INVENTED_ID = re.compile("(?:lc_run|run|chatcmpl)--?[0-9a-f]{8}-[0-9a-f]{4}-")
 # For these models' InvokeModel, botocore's instrumentation divides the length of the text by six.
 _ESTIMATED_BY_BOTOCORE = ("cohere.command", "mistral")
 
@@ -193,11 +196,12 @@ def read_span(attributes: Mapping[str, Any]) -> Reading:
     operation = operation_of(attributes) or "chat"
     tokens, reasons = _tokens(attributes), fact(attributes, "finish_reasons")
     reasons = reasons if isinstance(reasons, (list, tuple)) else [reasons]
+    response_id = text(fact(attributes, "response_id"))
     return Reading(
         tokens=tokens,
         model=text(fact(attributes, "response_model")),
         service_tier=text(fact(attributes, "service_tier")),
-        response_id=text(fact(attributes, "response_id")),
+        response_id=None if _INVENTED_ID.match(response_id or "") else response_id,
         provider_request_id=text(fact(attributes, "provider_request_id")),
         operation=operation,
         finish_reasons=tuple(filter(None, map(text, reasons))),

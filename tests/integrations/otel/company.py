@@ -326,7 +326,8 @@ class Run(logging.Handler):
         self.recorder, self.exporter, self.logged = Recorder(), InMemorySpanExporter(), []
 
     def emit(self, record):
-        if record.name.startswith(("cortex_telemetry", "opentelemetry", "openinference", "langchain")):
+        is_about_the_bill = record.getMessage().startswith(("A call to", "The usage of"))
+        if record.name.startswith(("cortex_telemetry", "open", "langchain")) and not is_about_the_bill:
             self.logged.append(record.getMessage())
 
     def set_up(self, theirs):
@@ -350,7 +351,7 @@ class Run(logging.Handler):
             ct.instrument()
 
     def play(self, scenario):
-        self.mock.requests.clear()
+        earlier = len(self.mock.requests)
         with ct.usage_context(tenant_id="acme"):
             outcome = attempt(scenario, self)
         ct.flush()
@@ -359,7 +360,7 @@ class Run(logging.Handler):
             "outcome": outcome,
             "tree": self.tree(),
             "logged": self.logged[:],
-            "requests": len(self.mock.requests),
+            "requests": len(self.mock.requests) - earlier,
             "bill": [
                 (event.context.get("tenant_id"), event.tokens and event.tokens[:3], event.incomplete)
                 for event in usage

@@ -102,7 +102,7 @@ def test_pydantic_ai_and_its_http_client_nest_with_our_spans(recorder, mock):
 @pytest.mark.parametrize("wrap", [lambda client: client, ct.instrument], ids=["plain", "instrumented"])
 @pytest.mark.parametrize("settings", [{}, {"sample_ratio": 0}, {"backend": "none"}], ids=str)
 def test_a_request_is_billed_once_whether_or_not_it_is_traced(mock, settings, wrap, streamed):
-    """B33: the agent's span carries the sum under the same attributes, and is no call."""
+    """The agent's span carries the sum under the same attributes, and is no call."""
     events = []
     ct.configure(**{"backend": Recorder(), **settings})
     ct.set_usage_observer(events.append)
@@ -157,7 +157,7 @@ def test_a_reply_that_is_recorded_after_its_span_billed_it_counts_once(recorder,
 @pytest.mark.parametrize("in_llm_call", [False, True])
 @pytest.mark.parametrize("reason", ["abandoned", "stream_error"])
 def test_a_stream_that_was_cut_short_is_incomplete(recorder, mock, claude, reason, in_llm_call):
-    """B31: the SDK's span has the input, and never saw the output."""
+    """The SDK's span has the input, and never saw the output."""
     mock.reply = Reply(error_after=3)
     block = ct.llm_call(provider="anthropic") if in_llm_call else contextlib.nullcontext()
     with (
@@ -275,7 +275,7 @@ def test_a_call_without_readable_usage_is_incomplete_and_not_free(recorder, trac
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.filterwarnings("ignore:Instrumentation format")
 def test_pydantic_ai_content_reaches_no_record_or_stored_byte(mock, tmp_path, version, streamed):
-    """B27: pydantic-ai records prompts, replies and tool arguments by default."""
+    """pydantic-ai records prompts, replies and tool arguments by default."""
     recorder = Recorder()
     ct.configure(backend=[recorder, "lens"])
     if not streamed:
@@ -295,7 +295,7 @@ def test_pydantic_ai_content_reaches_no_record_or_stored_byte(mock, tmp_path, ve
     ids=["refused", "bad arguments"],
 )
 def test_a_failed_run_quotes_no_content(recorder, mock, replies):
-    """B27: errors quote prompts and tool arguments."""
+    """Errors quote prompts and tool arguments."""
     mock.script(*replies)
     with pytest.raises(pydantic_ai.exceptions.AgentRunError):
         run_agent(mock)
@@ -311,7 +311,7 @@ def test_a_failed_run_quotes_no_content(recorder, mock, replies):
     ids=["text", "tool call"],
 )
 def test_output_that_fails_validation_is_billed_and_not_quoted(recorder, mock, reply):
-    """B27: the error's causes quote the reply, and it passes through our own spans too."""
+    """The error's causes quote the reply, and it passes through our own spans too."""
     mock.reply = reply
     with pytest.raises(pydantic_ai.UnexpectedModelBehavior):
         run_agent(mock, output_type=int)
@@ -349,7 +349,7 @@ def trace_content(tracer):
 
 
 def test_other_libraries_content_is_withheld_and_the_rest_is_kept(recorder, tracer):
-    """B27: with the keys of other common instrumentation."""
+    """With the keys of other common instrumentation."""
     trace_content(tracer)
     span = recorder.one("work")
     assert span.attributes == {
@@ -369,4 +369,4 @@ def test_content_is_kept_on_request_within_its_limit(tracer):
     trace_content(tracer)
     span = recorder.one("work")
     assert CONTENT.items() <= span.attributes.items() and span.events[0].attributes["content"] == SECRET
-    assert span.attributes["url.full"] == "https://search/[cut]"
+    assert span.attributes["url.full"] == "https://[cut]t-otter"

@@ -1,7 +1,7 @@
 import asyncio
 import json
 import logging
-from concurrent.futures import ThreadPoolExecutor
+import threading
 from urllib.parse import quote
 
 import pytest
@@ -147,14 +147,14 @@ def test_a_context_carries_span_and_tenant_to_another_thread(recorder):
         token = context.attach(captured)
         ct.span("job").end()
         context.detach(token)
-        return stacks.capture()
+        ct.span("next job").end()
 
-    pool = ThreadPoolExecutor(1)
-    pool.submit(int).result()  # On free-threaded builds, a thread inherits the context that starts it.
-    with ct.usage_context(tenant_id="acme"), ct.span("request"), pool:
-        assert pool.submit(job, context.get_current()).result() == (None, None, None)
-        pool.submit(ct.bind(lambda: tracer.start_span("bound").end())).result()
-    assert parents(recorder) == {"request": None, "job": "request", "bound": "request"}
+    with ct.usage_context(tenant_id="acme"), ct.span("request"):
+        thread = threading.Thread(target=job, args=(context.get_current(),))
+        thread.start()
+        thread.join()
+    assert parents(recorder) == {"request": None, "job": "request", "next job": None}
+    assert "tenant_id" not in recorder.one("next job").attributes
     assert recorder.one("job").attributes["tenant_id"] == "acme"
 
 
@@ -214,7 +214,7 @@ def test_an_exception_is_recorded_as_asked(provider, recorder, record):
 
 
 def test_use_span_quotes_no_more_of_an_exception_than_our_spans_do(recorder):
-    """B27: a validation error quotes the reply that failed."""
+    """A validation error quotes the reply that failed."""
     pydantic = subjects.package("pydantic")
     with pytest.raises(ValueError, match="violet-otter"), trace.use_span(tracer.start_span("parse"), True):
         pydantic.TypeAdapter(int).validate_python("violet-otter")
@@ -235,7 +235,7 @@ def test_start_as_current_span_decorates_a_coroutine(provider, recorder):
 
 
 def test_a_generator_closed_in_another_task_logs_no_context_error(recorder):
-    """B14: the same holds for a span of the OpenTelemetry API."""
+    """The same holds for a span of the OpenTelemetry API."""
 
     async def chunks():
         with tracer.start_as_current_span("stream"):

@@ -92,3 +92,9 @@ def test_a_spans_role_is_read_in_every_convention(attributes, role):
 )
 def test_openinference_describes_the_request_in_json(parameters, expected):
     assert request_of({"llm.invocation_parameters": parameters}) == expected
+
+
+@pytest.mark.parametrize("prefix", ["lc_run--", "run-", "chatcmpl-"])
+def test_an_id_that_a_framework_made_up_is_left_out(prefix):
+    made_up, real = f"{prefix}01a2e2b2-50fe-7100-a31f-61fd6abdbcc9", f"{prefix}B9MHDbslfkBeAs8l4bebGdFOJ6PeG"
+    assert [read_span({"gen_ai.response.id": each}).response_id for each in (made_up, real)] == [None, real]
