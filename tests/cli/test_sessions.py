@@ -1,5 +1,4 @@
 import cortex_telemetry as ct
-from cortex_telemetry.agent.scores import record_score
 from tests.support.stores import HOSTILE_NAMES, call, command, command_json, price_file, span, store
 
 
@@ -26,7 +25,7 @@ def test_a_captured_session_reads_as_a_chat_with_each_message_once(capsys):
     with ct.agent_turn(42):
         history.append({"role": "user", "content": "Rain?"})
         ask({"role": "assistant", "content": "Still."})
-        record_score("helpful", 0.2, comment="curt")
+        ct.record_score("helpful", 0.2, comment="curt")
     assert ct.flush()
 
     lines = command(capsys, "trace", "--session-id", "42").splitlines()

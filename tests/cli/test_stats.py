@@ -30,3 +30,11 @@ def test_a_wrong_field_is_refused(capsys):
     store([tool(1, (0, 1))])
     for field, words in ("tool_nmae", "tool_name"), ("day", "Give a period"), ("count", "attributes.count"):
         assert words in command(capsys, "stats", "--by", field, code=2)
+
+
+def test_a_wrapper_around_several_requests_is_no_model_call(capsys):
+    def model_call(number, parent, **more):
+        return span(number, parent, name="llm_call", attributes={"model": "m", **more})
+
+    store([model_call(1, None), model_call(2, 1, streamed=False), model_call(3, 1, streamed=True)])
+    assert [row["count"] for row in command_json(capsys, "stats", "--by", "model")["rows"]] == [2]

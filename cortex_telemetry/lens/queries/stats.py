@@ -113,7 +113,8 @@ def _samples(
     """For each span that counts: its key, start, duration, failure and time to first token."""
     first_token = filters.span_attribute("time_to_first_token_ms") if are_calls else Sql("NULL")
     traces = within("traces.start_ns", (max(period[0] - longest_trace_ns(db), EARLIEST_NS), period[1]))
-    columns = [first_token, *keys]
+    has_usage = Sql("instr(spans.attributes, '\"streamed\":')" if are_calls else "1")
+    columns = [has_usage, first_token, *keys]
     found = db.execute(
         "SELECT trace, span_id, parent_id, spans.start_ns, spans.end_ns - spans.start_ns, status = 'error', "
         f"{', '.join(column.text for column in columns)} FROM traces CROSS JOIN spans ON trace = traces.id "
@@ -121,9 +122,12 @@ def _samples(
         (*joined("", columns).parameters, *traces.parameters, period[0], *chosen.parameters),
     )
     for _, of_trace in groupby(found, itemgetter(0)):
-        spans = {span[1]: span for span in of_trace if not outermost or None not in span[7:]}
-        for _, _, parent, start, duration, failed, waited, *key in spans.values():
-            if period[0] <= start < period[1] and not (outermost and parent in spans):
+        spans = {span[1]: span for span in of_trace if not outermost or None not in span[8:]}
+        parents = {span[2] for span in spans.values()} if are_calls else ()
+        for _, span_id, parent, start, duration, failed, has_usage, waited, *key in spans.values():
+            # An llm_call around several requests, each with its own span, is no call itself.
+            is_repeat = (outermost and parent in spans) or (span_id in parents and not has_usage)
+            if period[0] <= start < period[1] and not is_repeat:
                 yield rows.to_json(key), start, duration, failed, rows.number(waited)
 
 

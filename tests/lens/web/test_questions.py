@@ -6,7 +6,9 @@ import uuid
 
 import pytest
 
+import cortex_telemetry as ct
 from cortex_telemetry.records import Score, SpanEvent
+from tests.support import postgres
 from tests.support.browsing import HOUR_MS, MARKUP, START_NS, Story, expect, figure, serving, trace_id
 
 DAY_MS = 24 * HOUR_MS
@@ -197,3 +199,19 @@ def test_stats_stand_beside_the_period_before_and_lead_to_the_slowest_traces(pag
     expect(page.locator("tbody td")).to_have_text(was)
     rows(page).click()
     expect(rows(page).locator("code")).to_have_text(["00000002"])
+
+
+def test_a_ledger_in_postgresql_shows_its_bill_and_no_other_view(page, sample):
+    with postgres.server() as running:
+        address = running.new_database()
+        sample.load_into(address)
+        with serving(ct.Lens(address, prices=sample.prices)) as url:
+            page.goto(url)
+            expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["Cost"])
+            page.get_by_role("link", name="north").click()
+            expect(spend(page)).to_have_text("$0.0700")
+            page.get_by_role("group", name="Spend", exact=True).press("ArrowRight")
+            page.keyboard.press("Enter")
+            expect(spend(page)).to_have_text("$0.0300")
+            expect(rows(page).locator("td").last).to_have_text("$0.0300")
+            assert postgres.PASSWORD not in page.content()
