@@ -20,6 +20,8 @@ from .spend import Spend
 from .tree import Attribution, Trace, attribution_of
 
 _HAS_SESSION = "instr(attributes, '\"session_id\":')"
+# The other attribution fields change with each turn.
+_LASTING_FIELDS = ("tenant_id", "user_id", "feature")
 _TRACES_AT_A_TIME = 256
 
 
@@ -134,7 +136,8 @@ def summarise(
     db: sqlite3.Connection, bill: Bill, session: str, trace_ids: Iterable[str], cursor: str = ""
 ) -> tuple[SessionSummary, list[tuple[int, str, str]]]:
     """The summary, and the start, trace id and span id of each turn, in order."""
-    turns, errors, judged = [], 0, []
+    turns, errors = [], 0
+    judged: list[dict[str, scores.Value]] = []
     attribution: Attribution = {}
     for trace_id in trace_ids:
         own = _turns_in(db, trace_id, session)
@@ -147,7 +150,7 @@ def summarise(
     for event, amount, _ in map(bill.priced, bill.calls(Sql("session_id = ?", (session,)))):
         total = total.plus(amount)
         attribution_of([event.context], attribution)
-    who = {field: attribution[field] for field in ("tenant_id", "user_id", "feature") if field in attribution}
+    who = {field: values for field, values in attribution.items() if field in _LASTING_FIELDS}
     period = turns[0][0], turns[-1][0]
     return SessionSummary(
         session, len(turns), errors, *period, who, scores.typical(judged), total, cursor

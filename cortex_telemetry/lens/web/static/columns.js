@@ -21,7 +21,11 @@ export function attributionColumns(rows) {
   };
   return Object.entries(ATTRIBUTION)
     .filter(([name]) => rows.some((row) => row.attribution[name]))
-    .map(([name, title]) => ({ title, type: "optional who", cell: (row) => cell(name, row.attribution[name]) }));
+    .map(([name, title]) => ({
+      title,
+      type: "optional who",
+      cell: (row) => cell(name, row.attribution[name]),
+    }));
 }
 
 export function scoreColumns(rows, title) {

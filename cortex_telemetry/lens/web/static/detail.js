@@ -79,7 +79,9 @@ const GAP_NOTICE =
 /** `hrefOf({trace_id, span_id})` gives the address of a linked span, where there is a server to ask. */
 export function spanDetail(trace, tree, index, { hrefOf, select }) {
   const span = tree.spans[index];
-  const scores = trace.scores.filter((score) => (score.span_id ? score.span_id === span.span_id : index === 0));
+  const scores = trace.scores.filter((score) =>
+    score.span_id ? score.span_id === span.span_id : index === 0,
+  );
   const dropped = span.dropped.flatMap((amount, at) => (amount ? plural(amount, LIMITED[at]) : []));
   const identity = [
     ["span", span.span_id],

@@ -54,7 +54,11 @@ export function table(columns, rows) {
     h(
       "table",
       h("thead", h("tr", columns.map(head))),
-      h("tbody", { onkeydown, onclick }, rows.map((row) => h("tr", cells(row)))),
+      h(
+        "tbody",
+        { onkeydown, onclick },
+        rows.map((row) => h("tr", cells(row))),
+      ),
       columns.some(({ footer }) => footer) && h("tfoot", h("tr", columns.map(foot))),
     ),
   );

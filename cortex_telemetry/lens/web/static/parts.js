@@ -25,13 +25,21 @@ export function cost(usage) {
 export function tokenCount(usage, amount = usage.tokens_in + usage.tokens_out, format = count) {
   if (!usage.incomplete_calls) return format(amount);
   if (usage.tokens_in + usage.tokens_out === 0) return h("span.muted", "unknown");
-  return h("span", { title: `At least: ${plural(usage.incomplete_calls, "call")} incomplete` }, `≥ ${format(amount)}`);
+  return h(
+    "span",
+    { title: `At least: ${plural(usage.incomplete_calls, "call")} incomplete` },
+    `≥ ${format(amount)}`,
+  );
 }
 
 /** Why a cost may fall short. These stand beside every total. */
 export function caveats(usage) {
   const reasons = [
-    [usage?.unpriced_calls, "unpriced", "Calls with no price for some or all of their usage. The known part counts."],
+    [
+      usage?.unpriced_calls,
+      "unpriced",
+      "Calls with no price for some or all of their usage. The known part counts.",
+    ],
     [usage?.incomplete_calls, "incomplete", "Calls whose provider reported part of the usage, or none."],
   ];
   return reasons

@@ -41,7 +41,9 @@ export function convergence(run, at, height) {
   const rounds = run.rounds.filter((round) => round.best[at] != null);
   if (!rounds.length) return null;
   const numbers = rounds.map(({ round }) => round);
-  const tried = [...run.candidates, ...run.superseded].filter((each) => each.round != null && each.scores[at] != null);
+  const tried = [...run.candidates, ...run.superseded].filter(
+    (each) => each.round != null && each.scores[at] != null,
+  );
   const describe = (round) => [
     h("div.muted", `Round ${round.round}`),
     reading(BEST, score(round.best[at])),

@@ -16,13 +16,14 @@ const SHORTEST_VIEW_MS = 0.001;
 function summary(trace, actions) {
   const gaps = trace.spans.filter((span) => span.gap).length;
   const errors = trace.spans.filter((span) => span.status === "error").length;
+  const latestScores = new Map(trace.scores.map((score) => [score.name, score]));
   return h(
     "header.trace-summary",
     h(
       "div.title",
       h("h1", trace.name),
       h("p.notes", h("span", `${timestamp(trace.start_ms)} UTC`), h("code", trace.trace_id), actions),
-      h("p.notes", attributionNotes(trace.attribution), trace.scores.map(scoreBadge)),
+      h("p.notes", attributionNotes(trace.attribution), [...latestScores.values()].map(scoreBadge)),
     ),
     h(
       "dl.figures",
@@ -170,7 +171,11 @@ export class Waterfall {
     this.#showSelected();
     this.#showDetail();
     const idOf = (place) => this.tree.spans[place].span_id;
-    this.memory?.remember({ selected: idOf(index), folds: [...this.tree.folded].map(idOf), search: this.search });
+    this.memory?.remember({
+      selected: idOf(index),
+      folds: [...this.tree.folded].map(idOf),
+      search: this.search,
+    });
     // Browsers limit how often the address may change, and a held key goes past that.
     clearTimeout(this.settling);
     this.settling = setTimeout(() => this.onSelect?.(this.tree.spans[index]), SETTLING_MS);
@@ -262,7 +267,8 @@ export class Waterfall {
     const { scroller, tree } = this;
     this.rows.style.height = `${tree.visible.length * ROW_HEIGHT}px`;
     const top = tree.visible.indexOf(this.selected) * ROW_HEIGHT;
-    scroller.scrollTop = this.startingTop ?? clamp(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight, top);
+    scroller.scrollTop =
+      this.startingTop ?? clamp(scroller.scrollTop, top + ROW_HEIGHT - scroller.clientHeight, top);
     this.startingTop = null;
     scroller.setAttribute("aria-activedescendant", `row-${this.selected}`);
     this.drawn.clear();

@@ -63,7 +63,10 @@ function columnsFor(by, { total, sort }) {
 function bill(query, by, report) {
   const warnings = notices(report.warnings);
   if (!report.total.calls) {
-    return [warnings, h("div.card", message("No model calls match", "Try a longer period, or fewer filters."))];
+    return [
+      warnings,
+      h("div.card", message("No model calls match", "Try a longer period, or fewer filters.")),
+    ];
   }
   const left = report.groups - report.rows.length;
   return [
@@ -87,7 +90,12 @@ export function costView(given) {
   const by = groupedBy(query);
   const download = (file, label, title) => {
     const addressOf = (chosen) => apiHref(file, { ...DEFAULTS, ...chosen });
-    return carryingLink("a.button", addressOf, { download: file, title, "aria-label": `Download ${label}` }, label);
+    return carryingLink(
+      "a.button",
+      addressOf,
+      { download: file, title, "aria-label": `Download ${label}` },
+      label,
+    );
   };
   return [
     heading("Cost", periodPicker(query)),

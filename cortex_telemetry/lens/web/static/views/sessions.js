@@ -35,7 +35,11 @@ export function sessionsView(query) {
 
 function turnCard(turn, number) {
   const title = `Turn ${number}`;
-  const facts = [timestamp(turn.start_ms), duration(turn.duration_ms), turn.usage.calls > 0 && cost(turn.usage)];
+  const facts = [
+    timestamp(turn.start_ms),
+    duration(turn.duration_ms),
+    turn.usage.calls > 0 && cost(turn.usage),
+  ];
   return h(
     "section.card.turn",
     { "aria-label": title },

@@ -25,13 +25,22 @@ function compared(row, valueOf, format, isCost) {
   if (before == null) return format(now);
   const isNotable = isCost && Math.abs(now - before) > before * NOTABLE_CHANGE;
   const tone = !isNotable ? "muted" : now > before ? "bad" : "better";
-  return [format(now), h(`div.before.${tone}`, isNotable && (now > before ? "↑ " : "↓ "), `was ${format(before)}`)];
+  return [
+    format(now),
+    h(`div.before.${tone}`, isNotable && (now > before ? "↑ " : "↓ "), `was ${format(before)}`),
+  ];
 }
 
 function columnsFor(query, by, rows) {
   const tracesHref = (row) => {
     const own = Object.assign({}, ...by.map((name, index) => filterOf(name, row.keys[index])));
-    return href("traces", { ...period(query), ...filters(query), ...own, name: query.name, order: "slowest" });
+    return href("traces", {
+      ...period(query),
+      ...filters(query),
+      ...own,
+      name: query.name,
+      order: "slowest",
+    });
   };
   const key = (title, index) => ({
     title,

@@ -1,6 +1,16 @@
 // The list of traces, and one trace.
 
-import { api, apiHref, filteredField, filters, here, href, period, sessionHref, spanHref } from "../address.js";
+import {
+  api,
+  apiHref,
+  filteredField,
+  filters,
+  here,
+  href,
+  period,
+  sessionHref,
+  spanHref,
+} from "../address.js";
 import { attributionColumns, costColumn, scoreColumns, tokensColumn } from "../columns.js";
 import { carryingLink, chip, choice, field, filterBar, periodPicker, searchField } from "../controls.js";
 import { h } from "../dom.js";
@@ -26,7 +36,10 @@ function columnsFor(traces) {
     );
   const isPartlyChosen = traces.some(({ chosen, usage }) => chosen && chosen.calls < usage.calls);
   const costs = isPartlyChosen
-    ? [{ title: "Whole trace", type: "number", cell: ({ usage }) => cost(usage) }, costColumn("These calls", "chosen")]
+    ? [
+        { title: "Whole trace", type: "number", cell: ({ usage }) => cost(usage) },
+        costColumn("These calls", "chosen"),
+      ]
     : [costColumn("Cost", "usage")];
   return [
     { title: "Trace", type: "wide", cell: name },
