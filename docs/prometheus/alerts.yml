@@ -38,13 +38,18 @@ groups:
 
   - name: cost
     rules:
+      # In this rule and the next three, "unless ... offset" finds a new series, whose first value increase() misses.
       - alert: SpendHigh
-        expr: sum by (job) (increase(cost_usd_total[1h])) > 50
+        expr: |
+          sum by (job) (
+            (max_over_time(cost_usd_total[1h]) unless last_over_time(cost_usd_total[1h] offset 1h)
+              unless resets(cost_usd_total[1h]) > 0)
+            or increase(cost_usd_total[1h])
+          ) > 50
         labels: {severity: warning}
         annotations:
           summary: 'Model calls cost ${{ $value | printf "%.0f" }} in the last hour.'
 
-      # In these three, "unless ... offset" finds a series that is new, whose first step increase() cannot see.
       - alert: CallsUnpriced
         expr: |
           sum by (job, provider, model) (
