@@ -170,6 +170,8 @@ class _Bucketed(_Labelled):
     def _add_buckets(
         self, labels: Sequence[object], buckets: Sequence[Any], total: float | None, timestamp: float | None
     ) -> None:
+        if not buckets:
+            raise ValueError(f"Histogram {self.name!r} has no bucket. Pass at least [('+Inf', count)].")
         named = self._labels(labels)
         name = f"{self.name}_bucket"
         for bound, count, *exemplar in buckets:

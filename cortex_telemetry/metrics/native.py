@@ -7,8 +7,8 @@ Lowering the schema by one joins neighbouring buckets exactly, so any two sets o
 from __future__ import annotations
 
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, _count_elements  # type: ignore[attr-defined]
+from collections.abc import Callable, Mapping
 from itertools import repeat
 from math import ceil, log2
 from operator import mul
@@ -20,6 +20,7 @@ FINEST_SCHEMA = 4
 COARSEST_SCHEMA = -4
 # At the finest schema this spans a millisecond to a quarter of an hour.
 MAX_BUCKETS = 320
+_LARGEST = sys.float_info.max  # An infinity counts as this.
 
 
 class NativeBuckets(NamedTuple):
@@ -32,18 +33,19 @@ class NativeBuckets(NamedTuple):
     negative: Mapping[int, int] = {}
 
     def observe(self, values: list[float]) -> NativeBuckets:
-        positive = Counter(self.positive)
         try:
-            positive.update(self._indices(values))
+            positive = self._counted(self.positive, values)
         except (ValueError, OverflowError):  # A zero, a negative value or an infinity.
-            positive, negative = Counter(self.positive), Counter(self.negative)
-            positive.update(self._indices([min(value, sys.float_info.max) for value in values if value > 0]))
-            negative.update(self._indices([min(-value, sys.float_info.max) for value in values if value < 0]))
+            positive = self._counted(self.positive, [min(value, _LARGEST) for value in values if value > 0])
+            negative = self._counted(self.negative, [min(-value, _LARGEST) for value in values if value < 0])
             return NativeBuckets(self.schema, self.zeroes + values.count(0), positive, negative)._bounded()
         return NativeBuckets(self.schema, self.zeroes, positive, self.negative)._bounded()
 
-    def _indices(self, magnitudes: list[float]) -> Iterable[int]:
-        return map(ceil, map(mul, map(log2, magnitudes), repeat(2.0**self.schema)))
+    def _counted(self, counts: Mapping[int, int], magnitudes: list[float]) -> dict[int, int]:
+        counts = {**counts}
+        # This is Counter.update's loop in C. Copying a Counter would add a tenth to an observation.
+        _count_elements(counts, map(ceil, map(mul, map(log2, magnitudes), repeat(2.0**self.schema))))
+        return counts
 
     def _bounded(self) -> NativeBuckets:
         if len(self.positive) + len(self.negative) > MAX_BUCKETS:

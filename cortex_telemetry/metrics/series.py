@@ -8,7 +8,7 @@ from itertools import repeat
 from operator import add
 
 from .. import health
-from ..context.stacks import SPAN
+from ..context.stacks import SPAN, settle, unsettled
 from . import names
 from .stripes import fold, new_ticks, read_ticks, steady, ticks_of
 from .timers import ExceptionCounter, GaugeTimer, InProgress, Timer
@@ -117,7 +117,7 @@ class CounterSeries(Series):
             next(self._ticks)
             return
         try:
-            number = float(amount)
+            number = amount if type(amount) is float else float(amount)
         except _NOT_A_NUMBER as error:
             self._refuse(amount, error)
         if number >= 0.0:
@@ -257,7 +257,7 @@ class SummarySeries(_Distribution):
     def observe(self, amount: SupportsFloat) -> None:
         """Count ``amount`` and add it to the sum. NaN is ignored, and counted as a drop."""
         try:
-            number = float(amount)
+            number = amount if type(amount) is float else float(amount)
         except _NOT_A_NUMBER as error:
             self._refuse(amount, error)
         if number != number:
@@ -277,7 +277,7 @@ class HistogramSeries(_Distribution):
         Inside a span whose trace is exported, the exemplar defaults to that trace's id.
         """
         try:
-            number = float(amount)
+            number = amount if type(amount) is float else float(amount)
         except _NOT_A_NUMBER as error:
             self._refuse(amount, error)
         if number != number:
@@ -290,9 +290,11 @@ class HistogramSeries(_Distribution):
             fold(cells, self._family._combine)
 
     def _keep_exemplar(self, number: float, exemplar: Mapping[str, Any] | None) -> None:
+        if unsettled:  # The current span may be a suspended generator's.
+            settle()
         if exemplar:
             source: Any = names.checked_exemplar(exemplar, self._family._name)
-        elif (span := _current_span()).trace.exported:
+        elif (span := _current_span()) is not None and span.trace.exported:
             source = span.trace_number
         else:
             return
