@@ -4,7 +4,7 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry import health
-from cortex_telemetry.backends.otlp import metrics
+from cortex_telemetry.backends.otlp import genai_metrics, metrics
 from tests.support.otlp import JSON, attributes_of, official_message, real_collector
 from tests.support.processes import run_script, wait_for
 from tests.support.recording import dropped
@@ -350,3 +350,30 @@ def test_units_are_sent_in_ucum(export, receiver, registry):
     assert ct.flush()
     sent = {metric["name"]: metric.get("unit") for metric in receiver.metrics()}
     assert sent.items() >= {**units, "f_widgets": "widgets"}.items()
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_model_calls_feed_the_metrics_of_the_genai_conventions(export, receiver, native):
+    for histogram in genai_metrics.HISTOGRAMS:
+        histogram.clear()
+    export(native_histograms=native)
+    with ct.llm_call(provider="xai", model="grok-4") as call:
+        call.record_usage(input=100, output=7)
+    with pytest.raises(TimeoutError), ct.llm_call(provider="xai", model="grok-4"):
+        raise TimeoutError
+    assert ct.flush() and b"gen_ai" not in ct.generate_latest()
+    sent = {metric["name"].removeprefix("gen_ai.client."): metric for metric in receiver.metrics()}
+    assert (sent["token.usage"]["unit"], sent["operation.duration"]["unit"]) == ("{token}", "s")
+    tokens = [(attributes_of(point), point["sum"]) for point in points(receiver, "gen_ai.client.token.usage")]
+    call = {
+        "operation.name": "chat",
+        "provider.name": "x_ai",
+        "request.model": "grok-4",
+        "response.model": "grok-4",
+    }
+    call = {f"gen_ai.{name}": value for name, value in call.items()}
+    assert tokens == [
+        ({**call, "gen_ai.token.type": kind}, count) for kind, count in (("input", 100), ("output", 7))
+    ]
+    durations = sent["operation.duration"]["exponentialHistogram" if native else "histogram"]["dataPoints"]
+    assert [attributes_of(point) for point in durations] == [call, {**call, "error.type": "TimeoutError"}]

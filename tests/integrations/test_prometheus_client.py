@@ -1,6 +1,8 @@
 """The switch: libraries that import prometheus_client run on us. tests/peer runs the peer's own tests."""
 
 import contextlib
+import os
+import signal
 import subprocess
 import sys
 
@@ -10,12 +12,12 @@ from cortex_telemetry.testing import parse_metrics
 from tests.support import subjects
 from tests.support.processes import free_port, http_get, run_script, running, wait_for, write_script
 
-SWITCH = "import cortex_telemetry as ct\nct.replace_prometheus_client()\n"
+SWITCH = "import os, cortex_telemetry as ct\nct.replace_prometheus_client()\n"
 STARLETTE = """
 from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
 app = Starlette()
-app.add_route("/work", lambda request: PlainTextResponse("done"))
+app.add_route("/work", lambda request: PlainTextResponse(str(os.getpid())))
 """
 # By library: its application, gunicorn's worker class, and the sample that counts requests to /work.
 LIBRARIES = {
@@ -33,7 +35,7 @@ LIBRARIES = {
     ),
     "prometheus_flask_exporter": (
         "import flask, prometheus_flask_exporter\napp = flask.Flask('app')\n"
-        "prometheus_flask_exporter.PrometheusMetrics(app)\napp.get('/work')(lambda: 'done')",
+        "prometheus_flask_exporter.PrometheusMetrics(app)\napp.get('/work')(lambda: str(os.getpid()))",
         "sync",
         "flask_http_request_duration_seconds_count",
     ),
@@ -46,7 +48,7 @@ conf.settings.configure(
     ROOT_URLCONF="app", MIDDLEWARE=middleware, INSTALLED_APPS=["django_prometheus"], ALLOWED_HOSTS=["*"]
 )
 app = get_wsgi_application()
-urlpatterns = [urls.path("work", lambda _: http.HttpResponse(), name="/work")]
+urlpatterns = [urls.path("work", lambda _: http.HttpResponse(os.getpid()), name="/work")]
 urlpatterns.append(urls.path("", urls.include("django_prometheus.urls")))
 """,
         "sync",
@@ -54,7 +56,7 @@ urlpatterns.append(urls.path("", urls.include("django_prometheus.urls")))
     ),
 }
 SIDE_BY_SIDE = """
-import cortex_telemetry as ct, prometheus_client as peer
+import os, cortex_telemetry as ct, prometheus_client as peer
 {link}
 peer.Counter("imports", "").inc()
 requests, wait = peer.Counter("errors", "Named as a built-in.", ["path"]), peer.Histogram("wait", "")
@@ -68,13 +70,13 @@ def app(environ, start_response):
         return [{server}.generate_latest()]
     requests.labels(environ["PATH_INFO"]).inc()
     wait.observe(0.5)
-    return []
+    return [b"%d" % os.getpid()]
 """
 
 
 @contextlib.contextmanager
 def after_100_requests(folder, source, sample, *options, **env):
-    """Serve ``source`` from two workers, which restart often, and give a scrape that counts all requests."""
+    """Serve ``source``, whose /work answers its pid, from two workers. Gives a scrape that counts 100."""
     subjects.package("gunicorn")
     write_script(folder, source, "app.py")
     port = free_port()
@@ -86,8 +88,12 @@ def after_100_requests(folder, source, sample, *options, **env):
         env={"TMPDIR": folder, **env},
         stderr=subprocess.DEVNULL,
     ):
-        for _ in range(100):
-            http_get(f"http://127.0.0.1:{port}/work")
+        first = [int(http_get(f"http://127.0.0.1:{port}/work")) for _ in range(43)][-1]
+        os.kill(first, signal.SIGSTOP)  # Or else one worker might take every request.
+        try:
+            assert first not in [int(http_get(f"http://127.0.0.1:{port}/work")) for _ in range(57)]
+        finally:
+            os.kill(first, signal.SIGCONT)
 
         def counted():
             scrape = parse_metrics(http_get(f"http://127.0.0.1:{port}/metrics"))
@@ -113,9 +119,7 @@ def test_an_unedited_library_counts_every_request_of_two_workers(tmp_path, libra
     subjects.package("uvicorn")
     source, worker, sample = LIBRARIES[library]
     env = {"PROMETHEUS_MULTIPROC_DIR": tmp_path} if shared_folder else {}
-    # No one process can serve all 100 requests.
-    options = f"--worker-class={worker}", "--max-requests=70" if worker == "sync" else "--keep-alive=0"
-    with after_100_requests(tmp_path, SWITCH + source, sample, *options, **env) as scrape:
+    with after_100_requests(tmp_path, SWITCH + source, sample, f"--worker-class={worker}", **env) as scrape:
         assert scrape.value("uptime_seconds")
 
 
@@ -130,9 +134,7 @@ def test_an_unedited_library_counts_every_request_of_two_workers(tmp_path, libra
 def test_side_by_side_the_peers_instruments_are_merged_too(tmp_path, link, server, preload):
     subjects.package("prometheus_client")
     source = SIDE_BY_SIDE.format(link=link, server=server)
-    with after_100_requests(
-        tmp_path, source, "errors_total", "--max-requests=30", *["--preload"] * preload
-    ) as scrape:
+    with after_100_requests(tmp_path, source, "errors_total", *["--preload"] * preload) as scrape:
         assert (scrape.value("wait_bucket", le="0.25"), scrape.value("wait_bucket", le="0.5")) == (0, 100)
         assert (scrape.value("wait_sum"), scrape.value("busy"), scrape.value("build_info", version="1")) == (
             50,

@@ -48,9 +48,13 @@ def test_the_promised_metrics_are_there_from_the_start(console):
 
 def test_the_manual_lists_every_built_in_metric():
     page = (ROOT / "docs" / "metrics.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| `(\w+)` \| (counter|gauge|histogram) \|([^|]*)\|", page, re.MULTILINE)
-    listed = {name: " ".join([kind, *labels.replace(",", " ").split()]) for name, kind, labels in rows}
-    actual = built_in()
+    rows = re.findall(r"^\| (.*) \|([^|]*)\|$", page.partition("## Built-in")[2], re.MULTILINE)
+    listed = {
+        name: labels.replace(",", "").split()
+        for names, labels in rows
+        for name in re.findall(r"`(\w+)`", names)
+    }
+    actual = {name: declared.split()[1:] for name, declared in built_in().items()}
     assert actual.items() <= listed.items()
     assert all(name.startswith(("python_gc_", "process_")) for name in listed.keys() - actual.keys())
 

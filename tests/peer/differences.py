@@ -10,6 +10,7 @@ DIFFERENCES = {
     "a label value": "non_string_labels_raises",
     "`enable_legacy_validation()`": "exemplar_invalid_\\w*label_name",
     "`name[]` and `restricted_registry`": "restricted_registry_(does_not_call_extra|ignore_no_names)",
-    "`HistogramMetricFamily` with a negative bound, or no bucket": "bad_constructors",
+    "a custom histogram": "bad_constructors|test_histogram_metric_families",
+    "`Accept`": "non_numeric_version",
     "spelling": "test_roundtrip|filtered_openmetrics_preserves_unit",
 }
