@@ -62,20 +62,10 @@ class Finder:
         self._tree: dict[str, Any] = {}
         self._spare_branches = _MAX_BRANCHES
         self.uses_tree = True
-        known = {f"n{index}": name for index, name in enumerate(names)}
-        namespace = {
-            "tree": self._tree,
-            "series": series,
-            "fetch": fetch,
-            "check": check,
-            "missing": _MISSING,
-        }
-        self.labels: Any = FunctionType(
-            self._code(_tree_source),
-            {**known, **namespace, "__builtins__": builtins},
-            None,
-            (_MISSING,) * len(names),
-        )
+        known: dict[str, Any] = {f"n{index}": name for index, name in enumerate(names)}
+        namespace = dict(known, tree=self._tree, series=series, fetch=fetch, check=check, missing=_MISSING)
+        namespace["__builtins__"] = builtins
+        self.labels: Any = FunctionType(self._code(_tree_source), namespace, None, (_MISSING,) * len(names))
 
     def add_to_tree(self, key: Key, series: Any) -> None:
         branch = self._tree

@@ -199,10 +199,7 @@ class CollectorRegistry:
         """Keep a built-in instrument, unless the application has one that takes the same writes."""
         with _lock:
             own: Any = self._names_to_collectors.get(family._name)
-            if type(own) is type(family) and (own._name, own._labelnames) == (
-                family._name,
-                family._labelnames,
-            ):
+            if type(own) is type(family) and own._shape.identity()[:3] == family._shape.identity()[:3]:
                 return own
             if family._name not in self._built_in:
                 self._built_in.update(dict.fromkeys(family._shape.names, family))
@@ -277,16 +274,11 @@ class CollectorRegistry:
         return tables
 
     def _collectors(self, names: Set[str] | None, ours: bool) -> list[Any]:
-        registered = self._collector_to_names.copy()
-        present = set(map(type, registered))
-        kinds = {kind for kind in present if _gives_tables(kind) == ours}
-        if not kinds or (kinds == present and names is None):
-            return list(registered) if kinds else []
         # Only an instrument is sure to keep to the names that it was registered with.
         return [
             collector
-            for collector, own in registered.items()
-            if type(collector) in kinds
+            for collector, own in self._collector_to_names.copy().items()
+            if _gives_tables(type(collector)) == ours
             and (names is None or not own or not names.isdisjoint(own) or not _is_instrument(collector))
         ]
 

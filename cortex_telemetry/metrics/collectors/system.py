@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import platform as this_platform
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -86,19 +87,12 @@ class PlatformCollector(_SelfRegistering):
     """``python_info``: the interpreter and its version."""
 
     def __init__(self, registry: Any = REGISTRY, platform: Any = None) -> None:
-        if platform is None:
-            implementation = {"cpython": "CPython", "pypy": "PyPy"}.get(sys.implementation.name)
-            self._key = (
-                implementation or sys.implementation.name,
-                *map(str, sys.version_info[:3]),
-                sys.version.split()[0],
-            )
-        else:
-            self._key = (
-                platform.python_implementation(),
-                *platform.python_version_tuple(),
-                platform.python_version(),
-            )
+        platform = platform or this_platform
+        self._key = (
+            platform.python_implementation(),
+            *platform.python_version_tuple(),
+            platform.python_version(),
+        )
         super().__init__(registry)
 
     def _tables(self) -> list[Table]:
@@ -134,14 +128,9 @@ class _Resources(TableCollector):
             percent = round(100 * (cpu - last_cpu) / max(age - last_age, _CPU_WINDOW_SECONDS), 2)
             self._last = age, cpu, percent
         memory = {(): reading.resident_bytes / 2**20} if reading.resident_bytes else {}
+        cpu_text = "CPU use since the last reading; 100 is one core."
         return [
-            _table(
-                "cpu_percent",
-                "gauge",
-                "livesum",
-                "CPU use since the last reading; 100 is one core.",
-                {(): percent},
-            ),
+            _table("cpu_percent", "gauge", "livesum", cpu_text, {(): percent}),
             _table("memory_mb", "gauge", "livesum", "Resident memory now, in units of 2^20 bytes.", memory),
             _table("uptime_seconds", "gauge", "livemax", "Time since the process began.", {(): age}),
         ]

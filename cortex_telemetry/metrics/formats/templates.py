@@ -99,14 +99,11 @@ class Template:
 
     def _learn(self, keys: list[Any]) -> tuple[list[Any], list[bytes], bytes]:
         earlier, labels, _ = self._known
-        if earlier == keys[: len(earlier)]:  # Unless some were removed, new series only come after these.
-            labels, new = [*labels], keys[len(earlier) :]
-            for chunk in chunks(len(new)):
-                labels += self._label_texts(new[chunk])
-        else:
-            known, labels = dict(zip(earlier, labels)), []
-            for chunk in chunks(len(keys)):
-                labels += [known.get(key) or self._label_texts([key])[0] for key in keys[chunk]]
+        known, labels = dict(zip(earlier, labels)), []
+        for chunk in chunks(len(keys)):
+            new = [key for key in keys[chunk] if key not in known]
+            known.update(zip(new, self._label_texts(new)))
+            labels += map(known.__getitem__, keys[chunk])
         is_small = len(keys) * len(self._lines) <= _FEW_SAMPLES
         return keys, labels, self._header_pattern + self._pattern(labels, False, False) if is_small else b""
 

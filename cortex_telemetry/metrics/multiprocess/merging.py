@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 from ... import health
@@ -22,11 +23,7 @@ def merge(own: Snapshot, live: list[Snapshot], dead: list[Snapshot], slot: int) 
     shown: dict[Any, list[tuple[str, Table]]] = {}
     retired: dict[Any, list[Table]] = {}
     # Past the application's own declaration, the newest wins.
-    for snapshot, alive in [
-        (own, True),
-        *[(each, True) for each in live[::-1]],
-        *[(each, False) for each in dead],
-    ]:
+    for snapshot, alive in [*zip([own, *live[::-1]], repeat(True)), *zip(dead, repeat(False))]:
         for entry in snapshot.entries:
             shape = entry.table.shape
             if entry.slot != slot or entry.retired or shape.identity() in shapes:

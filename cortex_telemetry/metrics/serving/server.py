@@ -205,10 +205,7 @@ start_wsgi_server = start_http_server
 
 
 def _tls_context(certfile: str, keyfile: str | None, protocol: Any, lowest: Any, highest: Any) -> Any:
-    try:
-        import ssl
-    except ImportError:
-        raise ImportError("This Python has no ssl module. Leave out certfile= to serve plain HTTP.") from None
+    import ssl
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if protocol is None else protocol)
     try:
