@@ -220,7 +220,9 @@ def _check_ledger(address: str) -> Finding:
 
         with closing(Postgres(str(address))) as ledger, ledger.transaction():
             return Finding("ledger", "ok", "PostgreSQL accepts our connection.")
-    except (StoreError, ImportError) as error:
+    except StoreError as error:
+        if error.reason == "missing":
+            return Finding("ledger", "ok", "PostgreSQL has no ledger yet. The first call will create it.")
         return Finding("ledger", "fail", str(error))
 
 

@@ -64,6 +64,10 @@ class Outbox:
         self._wake = wake
         self._max_items = kind.max_items
         self._crowded = kind.max_items - kind.max_items // 4
+        # Only the local store is known to be short of CPU when it lags. Others may await a network.
+        self._is_local = backend_name == "lens"
+        # From this length on every record pauses, because one thread's pause does not hold back the others.
+        self._nearly_full = kind.max_items - kind.max_items // 8 if self._is_local else _NEVER
         self._crowded_room = kind.max_bytes // 4
         self.last_success = 0.0
         self.drops = health.Tally()
@@ -101,7 +105,8 @@ class Outbox:
             self._bytes_in += size
         items.append(item)
         if length >= self.wake_at:
-            self.wake_at = max(self._crowded, length + _RECORDS_PER_PAUSE)
+            step = 1 if length >= self._nearly_full else _RECORDS_PER_PAUSE
+            self.wake_at = max(self._crowded, length + step)
             self._call_worker(is_crowded=length >= self._crowded)
         elif size and room < self._crowded_room and self._bytes_in % _BYTES_PER_PAUSE < size:
             self._call_worker(is_crowded=True)
@@ -113,12 +118,12 @@ class Outbox:
 
     def step_aside(self, pauses: int = 1) -> None:
         """Leave the interpreter to the worker for a moment, unless it is waiting for something else."""
-        since = self._writing_since
-        if self._failures or (since is not None and time.monotonic() - since > _HUNG_SECONDS):
+        # Under gevent a sleep would switch greenlets where the application expects none.
+        if self._failures or threads.threads_are_greenlets():
             return
-        # Under gevent a sleep would switch greenlets where the application expects none. An event loop
-        # pauses only for the local store, since any other backend may be waiting for a network.
-        if not threads.threads_are_greenlets() and (self._backend_name == "lens" or not _is_on_a_loop()):
+        since = self._writing_since
+        may_be_hung = since is not None and time.monotonic() - since > _HUNG_SECONDS
+        if (self._is_local and not may_be_hung) if _is_on_a_loop() else (self._is_local or not may_be_hung):
             time.sleep(_PAUSE_SECONDS * pauses)
 
     def drop(self, reason: str, count: int, detail: str) -> None:
