@@ -44,15 +44,11 @@ _EXAMPLES = "2026-03-01, 2026-03-01 14:30, 1 March 2026, 2026-03, yesterday, 24h
 
 
 def to_ns(moment: datetime) -> int:
-    return (moment.astimezone(timezone.utc) - _EPOCH) // _MICROSECOND * 1000
+    return ((moment if moment.tzinfo else moment.astimezone()) - _EPOCH) // _MICROSECOND * 1000
 
 
 def from_ns(nanoseconds: int, tz: tzinfo | None = timezone.utc) -> datetime:
     return (_EPOCH + nanoseconds // 1000 * _MICROSECOND).astimezone(tz)
-
-
-def since_midnight_ns(clock: time) -> int:
-    return to_ns(datetime.combine(_EPOCH, clock, timezone.utc))
 
 
 def iso(nanoseconds: int) -> str:

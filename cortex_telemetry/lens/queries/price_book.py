@@ -53,7 +53,7 @@ class PriceBook:
             tables = stored if own else [given, *stored]
             if self._overrides:
                 matches = given.matches(provider, model, requested_model)
-                if any(sheet in given.sheets[:-1] for sheet, *_ in matches):
+                if any(source in given.sources[:-1] for source, *_ in matches):
                     tables = [given, *tables]
             self._chosen[tariff] = list(dict.fromkeys(tables))
         return self._chosen[tariff]
@@ -82,6 +82,6 @@ class PriceBook:
 
     @property
     def version(self) -> str:
-        *own, bundled = (sheet.version for sheet in self._given.sheets)
-        stored = sorted(_parsed(content).sheets[0].version for content in self.stored.values())
+        *own, bundled = (source.version for source in self._given.sources)
+        stored = sorted(_parsed(content).sources[0].version for content in self.stored.values())
         return " + ".join(dict.fromkeys([*own, *stored, bundled]))
