@@ -1,4 +1,4 @@
-"""The bill at size. LEDGER_CALLS sets the number of calls: the published figures use 1,000,000 and 5,000,000."""
+"""The bill at size. LEDGER_CALLS sets the number of calls."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ from cortex_telemetry.cli.main import main
 sys.stdout = open(os.devnull, "w")
 assert main(sys.argv[1:]) == 0
 # Unlike ru_maxrss, this leaves out the parent's memory.
-print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")), file=sys.stderr)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr)
 """
 
 

@@ -10,8 +10,8 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
-from itertools import chain, islice, repeat
+from functools import lru_cache
+from itertools import islice, repeat
 from typing import Any
 
 from ...context.scopes import ATTRIBUTION_FIELDS
@@ -22,7 +22,7 @@ from .writers import Writer
 
 MAX_VARIABLES = 32_766 if sqlite3.sqlite_version_info >= (3, 32) else 999
 # A longer statement takes more time to compile, and to pad, than it saves.
-_MOST_ROWS = 512
+_MOST_ROWS = 1024
 _EMPTY_IS_NULL = ("parent_id", "details")
 LABEL_COLUMNS = ("field", "value", "start_ns", "trace")
 _EVENT_ID, _INCOMPLETE, _ATTRIBUTES, _TIME = map(
@@ -32,18 +32,6 @@ _ATTRIBUTION = [USAGE_COLUMNS.index(name) for name in (*ATTRIBUTION_FIELDS, "att
 _ORIGIN = [USAGE_COLUMNS.index(name) for name in ("session_id", "trace_id", "span_id")]
 # Under the 999 variables of an old SQLite.
 _LOOKUP_SIZE = 512
-
-
-@cache
-def _insert_into(table: str, columns: tuple[str, ...]) -> str:
-    """A statement that skips the rows that are already there. ``{}`` stands for the rows."""
-    selected = ", ".join(
-        f"nullif(column{number}, '')" if name in _EMPTY_IS_NULL else f"column{number}"
-        for number, name in enumerate(columns, 1)
-    )
-    return f"INSERT OR IGNORE INTO {table} ({', '.join(columns)}) SELECT {selected} FROM {{}}"
-
-
 _FIND_TRACES = f"""
 SELECT group_concat(trace_id || ' ' || id) FROM {{}} CROSS JOIN traces WHERE {TRACE_KEY} = column1
 """
@@ -58,11 +46,36 @@ INSERT INTO seen SELECT * FROM {} WHERE 1 ON CONFLICT (field, value) DO UPDATE S
 """
 
 
-def add_rows(
-    connection: sqlite3.Connection, table: str, columns: tuple[str, ...], rows: Iterable[Row]
-) -> None:
+def add_rows(connection: sqlite3.Connection, table: str, names: Sequence[str], rows: Iterable[Row]) -> None:
     """Add the rows whose keys are new."""
-    execute_on(connection, _insert_into(table, columns), rows, len(columns))
+    remaining = iter(rows)
+    while columns := list(zip(*islice(remaining, _MOST_ROWS))):
+        _add_columns(connection, table, names, columns)
+
+
+def _add_columns(
+    connection: sqlite3.Connection, table: str, names: Sequence[str], columns: Sequence[Row]
+) -> None:
+    """Binding is most of the cost, so a column that has one value throughout is bound once."""
+    selected: list[str] = []
+    varying: list[Row] = []
+    shared = []
+    for name, column in zip(names, columns):
+        # A short batch would gain less than it takes to compile a statement for its pattern.
+        if (
+            varying
+            and len(column) > 16
+            and column[0] == column[-1]
+            and column.count(column[0]) == len(column)
+        ):
+            shared.append(column[0])
+            value = "?"
+        else:
+            varying.append(column)
+            value = f"column{len(varying)}"
+        selected.append(f"nullif({value}, '')" if name in _EMPTY_IS_NULL else value)
+    statement = f"INSERT OR IGNORE INTO {table} ({', '.join(names)}) SELECT {', '.join(selected)} FROM {{}}"
+    execute_on(connection, statement, varying, shared)
 
 
 def add_writer(database: Database, writer: Writer) -> None:
@@ -98,8 +111,8 @@ def add_spans(
         if status == "error":
             trace[5] += 1
         numbers.append(trace[0])
-    execute_on(connection, _ADD_TO_TRACES, traces.values(), 6)
-    add_rows(connection, "spans", (*SPAN_COLUMNS, "trace"), zip(*columns, numbers))
+    execute_on(connection, _ADD_TO_TRACES, list(zip(*traces.values())))
+    _add_columns(connection, "spans", ("trace", *SPAN_COLUMNS), [numbers, *columns])
     _index(connection, resources, names, numbers, starts, ends, attributes)
 
 
@@ -136,7 +149,7 @@ def _index(
     period = min(starts), max(ends)
     seen = {"key": keys, "name": set(names), "resource": set(resources)}
     found_now = [(field, str(value), *period) for field, values in seen.items() for value in values]
-    execute_on(connection, _ADD_TO_SEEN, found_now, 4)
+    execute_on(connection, _ADD_TO_SEEN, list(zip(*found_now)))
 
 
 def _note_keys_of_calls(connection: sqlite3.Connection, attributes_and_times: Sequence[Row]) -> None:
@@ -144,7 +157,7 @@ def _note_keys_of_calls(connection: sqlite3.Connection, attributes_and_times: Se
         texts, moments = zip(*attributes_and_times)
         keys: set[str] = set().union(*json.loads(f"[{','.join(set(texts))}]"))
         period = min(moments), max(moments)
-        execute_on(connection, _ADD_TO_SEEN, [("key", key, *period) for key in keys], 4)
+        execute_on(connection, _ADD_TO_SEEN, list(zip(*[("key", key, *period) for key in keys])))
 
 
 def add_usage(connection: sqlite3.Connection, calls: Sequence[Row], tariffs: Sequence[Row]) -> None:
@@ -209,21 +222,28 @@ def last_id(database: Database, table: str) -> int:
 
 
 def _numbers_of_traces(connection: sqlite3.Connection, trace_ids: Iterable[str]) -> dict[str, int]:
-    found = execute_on(connection, _FIND_TRACES, zip(trace_keys(set(trace_ids))), 1)
+    found = execute_on(connection, _FIND_TRACES, [trace_keys(set(trace_ids))])
     pairs = [pair.split() for (text,) in found if text for pair in text.split(",")]
     return {trace_id: int(number) for trace_id, number in pairs}
 
 
-def execute_on(connection: sqlite3.Connection, statement: str, rows: Iterable[Row], width: int) -> list[Row]:
-    """Run ``statement`` on as many of ``rows`` at a time as SQLite takes, and return the results."""
+def execute_on(
+    connection: sqlite3.Connection, statement: str, columns: Sequence[Row], shared: Row = ()
+) -> list[Row]:
+    """Run ``statement`` with these columns as the table ``{}``, in chunks, and return the results.
+
+    ``shared`` has the values of the statement's own placeholders.
+    """
     results: list[Row] = []
-    most = min(1 << ((MAX_VARIABLES - 1) // width).bit_length() - 1, _MOST_ROWS)
-    remaining = iter(rows)
-    while parameters := [*chain.from_iterable(islice(remaining, most))]:
-        length = len(parameters) // width
+    width, first = len(columns), len(shared)
+    most = min(1 << ((MAX_VARIABLES - 1 - first) // max(width, 1)).bit_length() - 1, _MOST_ROWS)
+    for start in range(0, len(columns[0]) if columns else 0, most):
+        length = min(most, len(columns[0]) - start)
         # Padding to a power of two lets a few prepared statements serve every size.
         size = 1 << (length - 1).bit_length()
-        parameters += [*[0] * ((size - length) * width), length]
+        parameters = [*shared, *[0] * (size * width), length]
+        for place, column in enumerate(columns, first):
+            parameters[place : first + length * width : width] = column[start : start + length]
         results += connection.execute(_sized(statement, width, size), parameters)
     return results
 

@@ -88,7 +88,7 @@ def _delete_labels(connection: sqlite3.Connection, ids: str) -> None:
         for start, trace, attributes in json.loads(f"[{spans or ''}]")
         for field in attributes.keys() & schema.LABELLED
     ]
-    appending.execute_on(connection, _DELETE_LABELS, labels, len(appending.LABEL_COLUMNS))
+    appending.execute_on(connection, _DELETE_LABELS, list(zip(*labels)))
 
 
 def delete_leftovers(

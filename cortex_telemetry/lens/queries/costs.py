@@ -150,8 +150,9 @@ class Bill:
         timed = [field for field in by if field in TIME_FORMATS]
         keys = list(map(conditions.call_value, stored))
         slot = periods.slot_seconds(timed)
+        first, last = self.extent() or (0, 0)
+        first, last = max(first, period[0]), min(last, period[1])
         if timed:  # One slot of time stands in for all the fields of time.
-            first, last = (tz is not timezone.utc and self.extent()) or (0, 0)
             keys.append(Sql(f"{periods.wall_clock(tz, first, last)} / {slot}"))
         positions = [[*stored, *timed].index(field) for field in by]
         width = len(keys)
@@ -164,22 +165,20 @@ class Bill:
             values = (*group[: width - 1], *labels(group[width - 1]))
             return tuple([values[position] for position in positions])
 
-        query = self._sums(keys, period, condition)
+        query = self._sums(keys, self._band(first, last), joined("AND", [within(period), condition]))
         groups = self.database.execute(query.text, query.parameters)
         plain_key: Callable[[rows.Row], Key] = itemgetter(slice(width))
         for key, alike in groupby(groups, key_of if timed else plain_key):
             yield CostRow(key, spend.total(self._spend_of(*group[width:]) for group in alike))
 
-    def _sums(self, keys: list[Sql], period: tuple[int, int], condition: Sql) -> Sql:
+    def _sums(self, keys: list[Sql], band: str, chosen: Sql) -> Sql:
         """The keys and then the arguments of ``_spend_of``, for each group, in order of the keys.
 
         Most calls have only six counts, and leaving out the other columns makes their sorting twice as fast.
         """
-        band = self._band(period)
         sums = [f"CAST(sum({count}) AS BIGINT)" for count in ("charged", *rows.COUNTS)]
         common = "count(*), min(time_ns), min(input)"
         places = [str(place) for place in range(1, len(keys) + 6)]
-        chosen = joined("AND", [within(period), condition])
         columns = [f"tariff, ({band}) * 64 + shape, 0, NULL, NULL, {common}, NULL, NULL, 0", *sums[1:7]]
         regular = self._union(
             [*keys, *map(Sql, columns + ["0"] * len(sums[7:]))],
@@ -252,17 +251,18 @@ class Bill:
                 self._gaps[("incomplete", *model, incomplete, endpoint)] += calls
         return spend.of_calls(calls, incomplete, tokens, cost)
 
-    def _band(self, period: tuple[int, int]) -> str:
+    def _band(self, first: int, last: int) -> str:
         """SQL for a number that two calls of a tariff share only if no boundary of its prices parts them."""
         self._examples.clear()
         by_band = defaultdict(list)
         for tariff in self.book.tariffs:
             sizes, starts, seconds = self.book.boundaries(tariff)
-            inside = [start for start in starts if period[0] < start < period[1]]
+            inside = [start for start in starts if first < start <= last]
             band = "0"
             for value, edges in ("input", sizes), ("time_ns", inside), (_SECOND_OF_WEEK, seconds):
                 if edges:
-                    band = f"({band}) * {len(edges) + 1} + {_edges_reached(value, edges)}"
+                    earlier = "" if band == "0" else f"({band}) * {len(edges) + 1} + "
+                    band = earlier + _edges_reached(value, edges)
             by_band[band].append(str(tariff))
         by_band.pop("0", None)
         cases = " ".join(f"WHEN tariff IN ({', '.join(ids)}) THEN {band}" for band, ids in by_band.items())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, timedelta, timezone, tzinfo
 
 from .. import times
 
@@ -54,6 +54,8 @@ def wall_clock(tz: tzinfo | None, first_ns: int, last_ns: int) -> str:
                 change = next(at for at in range(day, day + _DAY + 1, _QUARTER_HOUR) if offset(at) != before)
                 yield f"WHEN time_ns < {change * times.SECOND_NS} THEN {before}"
 
+    if tz is timezone.utc or first_ns > last_ns:
+        return f"(time_ns / {times.SECOND_NS})"
     last = last_ns // times.SECOND_NS
     cases, final = " ".join(changes()), offset((last // _DAY + 1) * _DAY)
     return f"(time_ns / {times.SECOND_NS} + {f'CASE {cases} ELSE {final} END' if cases else final})"
