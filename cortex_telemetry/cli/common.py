@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-from ..lens.views.text import padded, paint, width_of
+from ..lens.wording import padded, paint, width_of
 from ..redaction.credentials import printable
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from typing import Any
 
 from ...context.scopes import ATTRIBUTION_FIELDS
 from .conditions import Database, marks
-from .rows import SPAN_COLUMNS, TARIFF_COLUMNS, USAGE_COLUMNS, Row, to_json
+from .rows import SPAN_COLUMNS, TARIFF_COLUMNS, USAGE_COLUMNS, Row, as_text, to_json
 from .schema import LABELLED, TRACE_KEY, trace_keys
 from .writers import Writer
 
@@ -147,7 +147,9 @@ def _index(
         labels += [(field, value, start, number) for (value, number), start in found.items()]
     add_rows(connection, "labels", LABEL_COLUMNS, labels)
     period = min(starts), max(ends)
-    seen = {"key": keys, "name": set(names), "resource": set(resources)}
+    seen: dict[str, set[Any]] = {"key": keys, "name": set(names), "resource": set(resources)}
+    if "provider" in keys:
+        seen["provider"] = {as_text(each.get("provider")) for each in attributes} - {None}
     found_now = [(field, str(value), *period) for field, values in seen.items() for value in values]
     execute_on(connection, _ADD_TO_SEEN, list(zip(*found_now)))
 

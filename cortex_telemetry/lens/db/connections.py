@@ -84,6 +84,7 @@ def open_for_reading(path: str) -> tuple[sqlite3.Connection, bool]:
     with ExitStack() as opened:
         connection = _open_unlocked(path) if unlocked else _connect(path, "mode=ro")
         opened.callback(connection.close)
+        connection.execute("PRAGMA threads = 2").fetchall()  # for large sorts
         connection.execute("BEGIN")
         version = schema.version_of(connection, path)
         if version == 0:

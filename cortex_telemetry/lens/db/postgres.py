@@ -58,18 +58,20 @@ CREATE FUNCTION number(text) RETURNS float8 IMMUTABLE PARALLEL SAFE LANGUAGE sql
 """
 # Script n takes the tables from version n to n + 1. Append to this list, and never edit a released script.
 MIGRATIONS = [_VERSION_1]
+# SQLAlchemy's addresses also name a driver.
+_SCHEME = re.compile(r"^\s*postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 # PostgreSQL holds no NUL in text, and reads none in JSON.
 _NUL = re.compile(r"\x00|(?<!\\)((?:\\\\)*)\\u0000")
 
 
 def is_address(text: object) -> bool:
-    return isinstance(text, str) and text.strip().lower().startswith(("postgresql://", "postgres://"))
+    return isinstance(text, str) and bool(_SCHEME.match(text))
 
 
 def public_name(address: str) -> str:
     """The address without its user, password and options."""
-    scheme, _, rest = address.partition("://")
-    return f"{scheme}://{re.split('[?&]', re.sub('[?&][a-z_]+=.*', '', rest).rpartition('@')[2])[0]}"
+    after_user = re.sub("^[^/]*@", "", _SCHEME.sub("", address))
+    return f"postgresql://{after_user.partition('?')[0].rpartition('@')[2].strip()}"
 
 
 class Postgres:
@@ -85,7 +87,7 @@ class Postgres:
             ) from None
         self.name = public_name(address)
         try:
-            options = self._driver.conninfo.conninfo_to_dict(address.strip())
+            options = self._driver.conninfo.conninfo_to_dict(_SCHEME.sub("postgresql://", address).strip())
         except (self._driver.Error, ValueError):  # Its message would quote the address.
             options = None
         # With a bare @ or / in the password, pieces of it pass for the host, the port or the database.
@@ -112,7 +114,8 @@ class Postgres:
                 "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s'; "
                 f"SET LOCAL lock_timeout = '10s'; SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
                 if writing
-                else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL work_mem = '64MB'"
+                else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL work_mem = '64MB'; "
+                "SET LOCAL enable_sort = off"  # Sums have few groups, so hashing beats sorting.
             )
             self._connection.execute(f"{opening}; SET LOCAL search_path = {SCHEMA}; SET LOCAL jit = off")
             if not self._is_current:

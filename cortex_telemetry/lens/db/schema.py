@@ -89,7 +89,6 @@ _VERSION_2 = f"""
 {_ADD_COLUMNS}
 CREATE INDEX scores_by_trace ON scores (trace_id, name, time_ns);
 CREATE INDEX scores_by_value ON scores (name, value, label);
-CREATE INDEX scores_by_time ON scores (name, time_ns);
 CREATE TABLE labels (
     field TEXT NOT NULL, value TEXT NOT NULL, start_ns INTEGER NOT NULL, trace INTEGER NOT NULL,
     PRIMARY KEY (field, value, start_ns, trace)

@@ -6,6 +6,7 @@ SQLite and PostgreSQL run the same statements.
 from __future__ import annotations
 
 import heapq
+import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import timezone, tzinfo
@@ -165,13 +166,13 @@ class Bill:
             values = (*group[: width - 1], *labels(group[width - 1]))
             return tuple([values[position] for position in positions])
 
-        query = self._sums(keys, self._band(first, last), joined("AND", [within(period), condition]))
+        query = self._sums(keys, *self._band(first, last), joined("AND", [within(period), condition]))
         groups = self.database.execute(query.text, query.parameters)
         plain_key: Callable[[rows.Row], Key] = itemgetter(slice(width))
         for key, alike in groupby(groups, key_of if timed else plain_key):
             yield CostRow(key, spend.total(self._spend_of(*group[width:]) for group in alike))
 
-    def _sums(self, keys: list[Sql], band: str, chosen: Sql) -> Sql:
+    def _sums(self, keys: list[Sql], band: str, bands: int, chosen: Sql) -> Sql:
         """The keys and then the arguments of ``_spend_of``, for each group, in order of the keys.
 
         Most calls have only six counts, and leaving out the other columns makes their sorting twice as fast.
@@ -179,11 +180,20 @@ class Bill:
         sums = [f"CAST(sum({count}) AS BIGINT)" for count in ("charged", *rows.COUNTS)]
         common = "count(*), min(time_ns), min(input)"
         places = [str(place) for place in range(1, len(keys) + 6)]
-        columns = [f"tariff, ({band}) * 64 + shape, 0, NULL, NULL, {common}, NULL, NULL, 0", *sums[1:7]]
+        number, grouping = band, places[:-3]
+        if not isinstance(self.database, sqlite3.Connection):
+            # PostgreSQL expects a group for each time and size in the band's expression, and so adds up in
+            # one process. It knows that a bit has two values.
+            bits = {2**bit: f"({band}) & {2**bit} > 0" for bit in range((bands - 1).bit_length())}
+            number = (
+                " + ".join(f"CASE WHEN {bit} THEN {value} ELSE 0 END" for value, bit in bits.items()) or "0"
+            )
+            grouping = [*places[:-4], "shape", *bits.values()]
+        columns = [f"tariff, ({number}) * 64 + shape, 0, NULL, NULL, {common}, NULL, NULL, 0", *sums[1:7]]
         regular = self._union(
             [*keys, *map(Sql, columns + ["0"] * len(sums[7:]))],
             joined("AND", [Sql("shape < 64"), chosen]),
-            f"GROUP BY {', '.join(places[:-3])}",
+            f"GROUP BY {', '.join(grouping)}",
         )
         columns = [f"tariff, {band}, 1 + 2 * ({_IRREGULAR_SHAPE}), incomplete, endpoint, {common}"]
         irregular = self._union(
@@ -251,14 +261,18 @@ class Bill:
                 self._gaps[("incomplete", *model, incomplete, endpoint)] += calls
         return spend.of_calls(calls, incomplete, tokens, cost)
 
-    def _band(self, first: int, last: int) -> str:
-        """SQL for a number that two calls of a tariff share only if no boundary of its prices parts them."""
+    def _band(self, first: int, last: int) -> tuple[str, int]:
+        """SQL for a number that two calls of a tariff share only if no boundary of its prices parts them.
+
+        The second result is how many values that number may have.
+        """
         self._examples.clear()
-        by_band = defaultdict(list)
+        by_band, most = defaultdict(list), 1
         for tariff in self.book.tariffs:
             sizes, starts, seconds = self.book.boundaries(tariff)
             inside = [start for start in starts if first < start <= last]
             band = "0"
+            most = max(most, (len(sizes) + 1) * (len(inside) + 1) * (len(seconds) + 1))
             for value, edges in ("input", sizes), ("time_ns", inside), (_SECOND_OF_WEEK, seconds):
                 if edges:
                     earlier = "" if band == "0" else f"({band}) * {len(edges) + 1} + "
@@ -266,7 +280,7 @@ class Bill:
             by_band[band].append(str(tariff))
         by_band.pop("0", None)
         cases = " ".join(f"WHEN tariff IN ({', '.join(ids)}) THEN {band}" for band, ids in by_band.items())
-        return f"CASE {cases} ELSE 0 END" if cases else "0 + 0"  # A bare number would name a column.
+        return f"CASE {cases} ELSE 0 END" if cases else "0", most
 
 
 def _edges_reached(value: str, edges: Collection[int]) -> str:

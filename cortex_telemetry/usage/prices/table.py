@@ -57,8 +57,6 @@ class PriceTable:
         """The user's rows, if any, then the bundled ones."""
         return [_bundled()] if self._own is None else [self._own, _bundled()]
 
-    sheets = sources
-
     @property
     def version(self) -> str:
         return " + ".join(dict.fromkeys(source.version for source in self.sources))

@@ -112,8 +112,9 @@ def test_the_password_is_in_no_message(server, address, capsys, caplog):
     secret = "wrong-horse-9902"
     wrong = [server.address("postgres", password) for password in (secret, f"{secret}%zz")]
     wrong.append(f"postgresql://billing@127.0.0.1:{server.port}/absent?password={secret}")
+    wrong.append(wrong[0].replace("postgresql:", "postgresql+psycopg:"))
     shown = [command(capsys, "cost", "--db", each, code=1) for each in (*wrong, address)]
-    assert "authentication failed" in shown[0] and "%25" in shown[1] and "no ledger" in shown[3]
+    assert "authentication failed" in shown[0] and "%25" in shown[1] and "no ledger" in shown[-1]
     ct.configure(ledger=wrong[0], spool_dir=False)
     with ct.llm_call("acme", "acme-1") as recorded:
         recorded.record_usage(input=1, output=1)
