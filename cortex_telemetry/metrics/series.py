@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 # Cells before a fold. Longer buffers are faster, and take more memory between scrapes.
 _SUM_CELLS = 128
 _HISTOGRAM_CELLS = 256
+_NATIVE_CELLS = 1024  # Each fold copies the native buckets.
 # A scrape leaves a sum of this few cells as it is.
 _RESTING_CELLS = 6
 _ONE = 1
@@ -269,7 +270,11 @@ class SummarySeries(_Distribution):
 
 
 class HistogramSeries(_Distribution):
-    __slots__ = ()
+    __slots__ = ("_max_cells",)
+
+    def _start(self, family: Owner) -> None:
+        self._max_cells = _NATIVE_CELLS if family._shape.native else _HISTOGRAM_CELLS
+        _Distribution._start(self, family)
 
     def observe(self, amount: SupportsFloat, exemplar: Mapping[str, Any] | None = None) -> None:
         """Count ``amount`` in its bucket. NaN is ignored, and counted as a drop.
@@ -286,7 +291,7 @@ class HistogramSeries(_Distribution):
             self._keep_exemplar(number, exemplar)
         cells = self._cells
         cells.append(number)
-        if len(cells) > _HISTOGRAM_CELLS:
+        if len(cells) > self._max_cells:
             fold(cells, self._family._combine)
 
     def _keep_exemplar(self, number: float, exemplar: Mapping[str, Any] | None) -> None:
