@@ -26,6 +26,7 @@ _NAMES_BY_MODULE = {
     "integrations.web.asgi": "ASGIMiddleware",
     "integrations.celery": "instrument_celery",
     "integrations.logs": "instrument_logging",
+    "integrations.prometheus_client": "replace_prometheus_client",
     "integrations.otel.install": "install_otel_bridge",
     "integrations.auto": "instrument uninstrument",
     "integrations.web.wsgi": "WSGIMiddleware",

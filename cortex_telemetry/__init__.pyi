@@ -42,6 +42,7 @@ from .integrations.auto import uninstrument as uninstrument
 from .integrations.celery import instrument_celery as instrument_celery
 from .integrations.logs import instrument_logging as instrument_logging
 from .integrations.otel.install import install_otel_bridge as install_otel_bridge
+from .integrations.prometheus_client import replace_prometheus_client as replace_prometheus_client
 from .integrations.web.asgi import ASGIMiddleware as ASGIMiddleware
 from .integrations.web.wsgi import WSGIMiddleware as WSGIMiddleware
 from .lens.store import Lens as Lens

@@ -14,7 +14,8 @@ from tests.support.processes import ROOT, run_script
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 THIRD_PARTY = set(
-    "anthropic celery django fastapi flask google openai opentelemetry prometheus_client".split()
+    "agents anthropic boto3 celery django fastapi flask google langchain langchain_openai langgraph litellm "
+    "mcp openai opentelemetry prometheus_client pydantic_ai".split()
 )
 
 

@@ -23,7 +23,6 @@ from ..calls.layers import (
     http_status,
 )
 from ..calls.streams import Lease, wrapper_for
-from ..calls.watches import open_watches_inside
 from ..config import settings
 from ..context.attribution import checked
 from ..context.scopes import merge
@@ -92,10 +91,10 @@ class LlmCall(AgentSpan):
         wrapper = wrapper_for(chunks)
         self._require_start("stream")
         witness = self._witness
-        if seen.is_marked(chunks) or (witness.call.is_answered and open_watches_inside(witness)):
+        if seen.is_marked(chunks):
             self._note_covered()  # A watched client has this stream.
             return chunks
-        if witness.call.is_answered or witness.closed:
+        if self._watch is not None or witness.closed:
             return self._stream_apart(chunks)
         watch = self._watch = AnyWatch(witness)
         opening = partial(_opening, witness, (self._span, witness.scope, witness))

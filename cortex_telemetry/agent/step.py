@@ -55,7 +55,7 @@ class AgentSpan:
     _content: list[Any] | None = None
     _failed_by = 0  # the id of the last exception: the exception itself would keep its frames alive
     _hold: Any = None  # on the generator that the block is in
-    _tops: Any = None  # of the stacks inside a step that was given start()
+    _tops: Any = None  # of the stacks inside the step, while it lasts
 
     def __init__(self, values: dict[str, Any]) -> None:
         self._values = values
@@ -122,10 +122,10 @@ class AgentSpan:
         """
         if parent is not None and not getattr(parent, "_started", 0):
             raise TypeError("parent must be an agent span that has started, such as a ct.agent_turn().")
-        outer = capture() if parent is None or parent._tops is None else swap(parent._tops)
+        outer = swap((parent and parent._tops) or capture())
         try:
-            self._open(parent._span if parent is not None and parent._tops is None else None)
-            self._tops = capture()
+            self._open(parent and parent._span)
+            self._awaits_end = True
         finally:
             swap(outer)
         return self
@@ -134,9 +134,8 @@ class AgentSpan:
         """Finish what ``start`` began, failed by ``error`` if one is given. A second call does nothing."""
         if not self._started:
             raise RuntimeError(f"This {self._name} has not started. Call start() before end().")
-        tops = vars(self).pop("_tops", None)  # Atomic, for callbacks on several threads.
-        if tops is not None:
-            outer = swap(tops)
+        if vars(self).pop("_awaits_end", False):  # Atomic, for callbacks on several threads.
+            outer = swap(self._tops)
             try:
                 self.__exit__(None, error, None)
             finally:
@@ -144,7 +143,7 @@ class AgentSpan:
 
     @contextmanager
     def current(self: Self) -> Iterator[Self]:
-        """A block of work that belongs to a step between its ``start`` and its ``end``."""
+        """A block of work that belongs to this step, wherever it runs."""
         outer = swap(self._tops or capture())
         try:
             yield self
@@ -165,7 +164,7 @@ class AgentSpan:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if unsettled:
             settle()
-        self._ended = perf_counter()
+        self._tops, self._ended = None, perf_counter()
         try:
             if error is not None:
                 self.record_exception(error)
@@ -206,7 +205,7 @@ class AgentSpan:
         self._start(parent)
         if self._span is not OFF:
             push(SPAN, self._span)
-        self._started = perf_counter()
+        self._tops, self._started = capture(), perf_counter()
 
     def _start(self, parent: Any = None, links: list[Any] | None = None) -> None:
         if self._scope is not None:

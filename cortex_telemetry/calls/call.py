@@ -29,7 +29,7 @@ from ..usage.reading.bodies import Reading
 from . import accounting, seen
 from .frames import Frame, outward
 from .ids import derived_id, new_id
-from .layers import BRIDGED, COVERED, OUTCOMES, REFUSED, SDK, USER, WIRE, Layer
+from .layers import BRIDGED, COVERED, FRAMEWORK, OUTCOMES, REFUSED, SDK, USER, WIRE, Layer
 
 OPEN, BILLED, INCOMPLETE = "open", "billed", "incomplete"
 NOTHING = Reading()
@@ -209,8 +209,10 @@ class Witness(Frame):
         if counts is None or not known or (response_id and response_id in ids):
             is_another = False
         elif counts in map(_counts, known) or counts == _sum_of(known):
-            # A framework may give a reply an id of its own making. An application passes on the real one.
-            is_renamed = self.layer is not USER and WIRE in call.layers
+            # A framework may give a reply an id of its own making. An application without one has the real id.
+            is_renamed = WIRE in call.layers and (
+                self.layer is not USER or any(each.distance == FRAMEWORK for each in call.layers)
+            )
             is_another = bool(response_id) and None not in ids and not is_renamed
         else:
             # Around the other witnesses, other counts are a sum. Beside them, they are another request.

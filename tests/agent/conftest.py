@@ -1,12 +1,3 @@
-import pytest
+from tests.support.billing import mock, seen
 
-import cortex_telemetry as ct
-from tests.support.billing import use_acme_prices
-
-
-@pytest.fixture
-def seen():
-    """What the test records, with acme-1 priced."""
-    use_acme_prices(backend="none")
-    with ct.testing.capture() as captured:
-        yield captured
+__all__ = ["mock", "seen"]

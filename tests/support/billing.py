@@ -6,8 +6,12 @@ import json
 import os
 from decimal import Decimal
 
+import pytest
+
 import cortex_telemetry as ct
+from cortex_telemetry import health
 from cortex_telemetry.cli.main import main
+from tests.support.providers import MockProvider
 
 ACME_1 = {
     "provider": "acme",
@@ -26,6 +30,29 @@ def use_acme_prices(*more_rows, **settings):
     with open("prices.json", "w", encoding="utf-8") as file:
         json.dump({"version": "test", "prices": rows}, file)
     ct.configure(prices="prices.json", **settings)
+
+
+@pytest.fixture
+def mock():
+    with MockProvider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def seen():
+    """What the test records, with acme-1 priced. The library must not have failed meanwhile."""
+    use_acme_prices(backend="none")
+    with ct.testing.capture() as captured:
+        yield captured
+    assert [
+        key for key in health.counts["failures_total"].totals() if key[0] in ("agent", "instrument")
+    ] == []
+
+
+def billed(seen):
+    """The input and output of each row, none of which may be incomplete."""
+    assert seen.incomplete == []
+    return [event.tokens[:2] for event in seen.usage]
 
 
 def command_json(*arguments):

@@ -31,6 +31,9 @@ class Reply:
     hang_up: bool = False  # with no answer
     output_totals: tuple = ()  # earlier running totals, in an Anthropic stream
     headers: dict = field(default_factory=dict)
+    has_id: bool = True
+    # An answer in no format of the mock's own: JSON, bytes, or a list of a stream's events in a tuple.
+    body: object = None
 
 
 class Request(NamedTuple):
@@ -70,14 +73,22 @@ class MockProvider:
 
 class _Handler(Handler):
     def do_GET(self):
-        self._send_json(200, {"object": "list", "data": []}, {})
+        if self.server.provider._scripted:
+            self.do_POST()
+        else:
+            self._send_json(200, {"object": "list", "data": []}, {})
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        data = self.rfile.read(int(self.headers["Content-Length"] or 0))
+        body = json.loads(data) if data.startswith(b"{") else {}
         path = self.path.partition("?")[0]
         headers = {name.lower(): value for name, value in self.headers.items()}
         reply, number = self.server.provider.answer(Request(path, headers, body))
         headers = {"x-request-id": f"req_{number}", "request-id": f"req_{number}", **reply.headers}
+        if isinstance(reply.body, tuple):
+            return self._send_events(reply.body[0], reply, headers)
+        if reply.body is not None:
+            return self._send_json(reply.status, reply.body, headers)
         named = re.search(r"models/([^:]+):", path)
         model = reply.model or (named[1] if named else body.get("model"))
         whole, stream = next(makers for ending, makers in _FORMATS.items() if path.endswith(ending))
@@ -92,7 +103,7 @@ class _Handler(Handler):
             self._send_json(200, whole(reply, model, number), headers)
 
     def _send_json(self, status, body, headers):
-        data = json.dumps(body).encode()
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.start_reply(status, {"Content-Type": "application/json", "Content-Length": len(data), **headers})
         self.wfile.write(data)
 
@@ -134,7 +145,7 @@ def chat_body(reply, model, number=1):
         message = {"role": "assistant", "content": None, "tool_calls": calls}
     finish = "tool_calls" if reply.tool_call else reply.finish_reason
     return {
-        "id": f"chatcmpl-{number}",
+        "id": f"chatcmpl-{number}" if reply.has_id else None,
         "object": "chat.completion",
         "created": 1,
         "model": model,

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -24,6 +24,7 @@ from ...tracing.decorators import bind
 from ..patching import patch, report_unknown_version, when_imported
 from ..wire import aiohttp_hooks, endpoints, requests_hooks
 from ..wire.httpx_hooks import Method
+from ..wire.sockets import Session
 from ..wire.witnesses import Fetch, Request
 from .clients import options_of, watch_the_wire
 
@@ -40,6 +41,7 @@ def install(_: ModuleType) -> None:
     patch(_SUBJECT, api, "async_download_file", partial(_async_around, _download))
     patch(_SUBJECT, models.Models, "generate_content_stream", _keeping_context)
     patch(_SUBJECT, models.AsyncModels, "generate_content_stream", _async_keeping_context)
+    patch(_SUBJECT, sys.modules["google.genai.live"].AsyncLive, "connect", _connecting)
     watch_the_wire()
     when_imported("aiohttp", aiohttp_hooks.install)
     when_imported("requests", requests_hooks.install)
@@ -136,6 +138,19 @@ class _SdkRequest(Request):
         if WIRE not in self.call.layers:
             self.ending = "unreadable" if error is None else REFUSED
         Request.__exit__(self, kind, error, traceback)
+
+
+def _connecting(original: Method) -> Method:
+    @asynccontextmanager
+    async def connect(self: Any, *, model: str, **kwargs: Any) -> AsyncIterator[Any]:
+        api = self._api_client
+        async with original(self, model=model, **kwargs) as live:
+            if (options := options_of(api, _SUBJECT)) is not None:
+                host = requests_hooks.host_and_path(api._http_options.base_url).host
+                Session(options, host, "/live", model.rpartition("/")[2]).attach(live._ws)
+            yield live
+
+    return connect
 
 
 def _keeping_context(original: Method) -> Method:

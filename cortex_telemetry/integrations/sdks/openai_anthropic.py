@@ -22,6 +22,7 @@ from ..patching import patch, report_unknown_version
 from ..wire import endpoints
 from ..wire.httpx_hooks import RELAY, Method
 from ..wire.witnesses import Fetch, Options, Request
+from . import openai_sockets
 from .clients import OPTIONS, options_of, watch_the_wire
 
 _RETRY_LOOPS = ("_request_with_retries", "_request", "request")
@@ -47,6 +48,8 @@ def install(base_client: ModuleType) -> None:
             partial(hook, subject),
         )
     watch_the_wire()
+    if subject == "openai":
+        openai_sockets.install()
 
 
 def owner_of(client: Any) -> Any:

@@ -90,7 +90,9 @@ def begin(
         if not (endpoints.is_read(kind) or ("endpoint" in around.values and path.endswith(around.path))):
             return None  # such as a request for a fresh token
         if around.may_change or around.call.is_answered:
-            request = Request(WIRE, around.options, kind, url.host, path, _body(content) or around.body)
+            request = Request(
+                WIRE, around.options, kind, url.host, path, _body(content) or around.body, False
+            )
             request.hides_usage = around.hides_usage
             return _noting_retry(request, request)
         return _noting_retry(Witness(WIRE, around.values, around.options.context), around)

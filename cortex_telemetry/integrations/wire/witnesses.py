@@ -51,9 +51,16 @@ class Request(Witness):
     uses_aiohttp = False
 
     def __init__(
-        self, layer: Layer, options: Options, kind: str | None, host: str, path: str, body: Mapping[str, Any]
+        self,
+        layer: Layer,
+        options: Options,
+        kind: str | None,
+        host: str,
+        path: str,
+        body: Mapping[str, Any],
+        is_limited: bool = True,
     ) -> None:
-        """``kind`` is from ``endpoints.listed_as``. This raises ``BudgetExceeded``."""
+        """``kind`` is from ``endpoints.listed_as``. With ``is_limited``, a budget can raise."""
         self.options, self.path, self.body = options, path, body
         provider, route = host_of(host)
         model, tier = body.get("model"), body.get("service_tier") or body.get("serviceTier")
@@ -74,7 +81,7 @@ class Request(Witness):
         if body.get("background") is True or kind in ("agent", "video"):
             values["result_id"] = ""
         tops = capture()
-        if tops[2] is not None and (layer is SDK or sdk_request(tops[2]) is None):
+        if is_limited:
             budgets.check(tops[2])
         Witness.__init__(self, layer, values, options.context, tops)
         self.content = body

@@ -9,34 +9,15 @@ import pytest
 
 import cortex_telemetry as ct
 from tests.support import subjects
-from tests.support.billing import use_acme_prices
+from tests.support.billing import billed, use_acme_prices
 from tests.support.clients import MESSAGES, PROMPT, acme_client, ask, plain_client, send
-from tests.support.providers import MockProvider, Reply, chat_events
+from tests.support.providers import Reply, chat_events
 
 SDKS = ("openai", "responses", "anthropic", "gemini")
 each_sdk = pytest.mark.parametrize("sdk", SDKS)
 sync_and_async = pytest.mark.parametrize("asynchronous", [False, True], ids=["sync", "async"])
 whole_and_streamed = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 CHAT = {"model": "acme-1", "messages": MESSAGES}
-
-
-@pytest.fixture
-def mock():
-    with MockProvider() as provider:
-        yield provider
-
-
-@pytest.fixture
-def seen():
-    use_acme_prices(backend="none")
-    with ct.testing.capture() as captured:
-        yield captured
-    assert captured.metric("cortex_telemetry_failures_total") == 0
-
-
-def billed(seen):
-    assert seen.incomplete == []
-    return [event.tokens[:2] for event in seen.usage]
 
 
 def without_transport(reply):

@@ -1,0 +1,3 @@
+from tests.support.billing import mock, seen
+
+__all__ = ["mock", "seen"]

@@ -1,0 +1,221 @@
+"""Work whose usage comes later: batches, background responses, interactions and WebSocket sessions."""
+
+import asyncio
+import contextlib
+import json
+import threading
+from decimal import Decimal
+
+import pytest
+
+import cortex_telemetry as ct
+from tests.support import subjects
+from tests.support.billing import bill, billed, spend, use_acme_prices
+from tests.support.clients import acme_client
+from tests.support.providers import Reply, chat_body, messages_body
+
+BIG = Reply(input=100_000, output=10_000)
+USAGE = {"input_tokens": 1000, "output_tokens": 100, "total_tokens": 1100}
+
+
+def lines(*results):
+    return Reply(
+        body="\n".join(map(json.dumps, results)).encode(), headers={"Content-Type": "application/binary"}
+    )
+
+
+def openai_results():
+    bodies = [{**chat_body(BIG, "gpt-4.1", number), "service_tier": "default"} for number in (1, 2)]
+    done = [
+        {"id": f"batch_req_{n}", "custom_id": f"{n}", "response": {"status_code": 200, "body": body}}
+        for n, body in enumerate(bodies)
+    ]
+    return lines(
+        *done, {"id": "batch_req_9", "custom_id": "9", "response": None, "error": {"code": "expired"}}
+    )
+
+
+def test_a_batch_is_billed_once_to_its_creator_at_the_batch_rate(mock):
+    ct.configure()
+    client = acme_client("openai", mock, provider="openai")
+    batch = {"id": "batch_1", "object": "batch", "status": "validating"}
+    finished = {**batch, "status": "completed", "output_file_id": "file-out", "usage": USAGE}
+    mock.script(
+        Reply(body=batch),
+        Reply(body=finished),
+        *[openai_results()] * 3,
+        lines({"custom_id": "1", "url": "/"}),
+    )
+    with ct.usage_context(tenant_id="north"):
+        client.batches.create(
+            input_file_id="file-in", endpoint="/v1/chat/completions", completion_window="24h"
+        )
+    with ct.usage_context(tenant_id="south"):
+        client.batches.retrieve("batch_1")
+        assert client.files.content("file-out").text.count("custom_id") == 3
+        client.files.content("file-out")
+    ct.configure()  # as a later process, which remembers nothing
+    with client.files.with_streaming_response.content("file-out") as response:
+        list(response.iter_bytes(100))
+    client.files.content("file-in")
+    assert bill("tenant_id") == {"north": spend(2, 200_000, 20_000, "0.28")}
+
+
+def test_anthropics_batch_results_are_billed_once(mock, seen):
+    client, url = (
+        acme_client("anthropic", mock, provider="anthropic"),
+        f"{mock.url}/v1/messages/batches/b/results",
+    )
+    message = messages_body(BIG, "claude-haiku-4-5")
+    results = lines(
+        {"custom_id": "a", "result": {"type": "succeeded", "message": message}},
+        {"custom_id": "b", "result": {"type": "expired"}},
+    )
+    mock.script(*[Reply(body={"id": "b", "results_url": url}), results] * 2)
+    for _ in range(2):
+        assert len(list(client.messages.batches.results("b"))) == 2
+    assert (billed(seen), ct.cost_of(seen.usage[0])) == ([(100_000, 10_000)], Decimal("0.075"))
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_geminis_batch_results_are_billed_once_inline_or_in_a_file(mock, seen, asynchronous):
+    def result(name):
+        usage = {"promptTokenCount": 1000, "candidatesTokenCount": 100}
+        return {"key": name, "response": {"modelVersion": "gemini-2.5-flash", "usageMetadata": usage}}
+
+    output = {"inlinedResponses": {"inlinedResponses": [result("a"), result("b")]}}
+    job = {"name": "batches/1", "metadata": {"state": "BATCH_STATE_SUCCEEDED", "output": output}}
+    mock.script(*[Reply(body=job), lines(result("c"))] * 2)
+    client = acme_client("gemini", mock, provider="google")
+
+    async def fetch():
+        await client.aio.batches.get(name="batches/1")
+        await client.aio.files.download(file="files/out")
+
+    if asynchronous:
+        asyncio.run(fetch())
+    else:
+        client.batches.get(name="batches/1"), client.files.download(file="files/out")
+    client.batches.get(name="batches/1"), client.files.download(file="files/out")
+    assert billed(seen) == [(1000, 100)] * 3 and {event.service_tier for event in seen.usage} == {"batch"}
+
+
+def test_a_background_response_is_a_gap_until_it_is_fetched(mock):
+    use_acme_prices()
+    client = acme_client("openai", mock)
+    queued = {"id": "resp_b", "object": "response", "model": "acme-1", "background": True, "status": "queued"}
+    done = Reply(body={**queued, "status": "completed", "usage": USAGE})
+    ordinary = Reply(body={**done.body, "id": "resp_o", "background": False})
+    mock.script(Reply(body=queued), Reply(body=queued), done, done, ordinary)
+    with ct.usage_context(tenant_id="north"):
+        client.responses.create(model="acme-1", input="?", background=True)
+    client.responses.retrieve("resp_b")
+    assert bill("tenant_id") == {"north": spend(1, 0, 0, "0", incomplete=1)}
+    for name in ("resp_b", "resp_b", "resp_o"):
+        client.responses.retrieve(name)
+    assert bill("tenant_id") == {"north": spend(1, 1000, 100, "0.003")}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_geminis_interactions_and_caches_are_billed(mock, seen, asynchronous):
+    usage = {"total_input_tokens": 1000, "total_output_tokens": 100, "total_tokens": 1100}
+    interaction = {"id": "i1", "model": "acme-1", "status": "completed", "usage": usage}
+    cache = {"name": "cachedContents/1", "model": "models/acme-1", "usageMetadata": {"totalTokenCount": 5000}}
+    mock.script(Reply(body=interaction), Reply(body=cache))
+    client = acme_client("gemini", mock)
+    if asynchronous:
+        asyncio.run(client.aio.interactions.create(model="acme-1", input="?"))
+    else:
+        client.interactions.create(model="acme-1", input="?")
+    client.caches.create(model="acme-1", config={"contents": "?"})
+    assert billed(seen)[0] == (1000, 100)
+    assert [count for _, count in seen.usage[1].unknown_counts] == [5000] and ct.cost_of(
+        seen.usage[1]
+    ) is None
+    assert [(event.provider, event.operation) for event in seen.usage] == [
+        ("acme", "chat"),
+        ("acme", "cache"),
+    ]
+
+
+@contextlib.contextmanager
+def socket_server(answer):
+    """``answer(event, number)`` gives the events to send for each one received."""
+
+    def serve(socket):
+        for number, message in enumerate(socket):
+            for event in answer(json.loads(message), number):
+                socket.send(json.dumps(event))
+
+    with subjects.package("websockets.sync.server").serve(serve, "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.socket.getsockname()[1]}"
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize(
+    ("api", "ending"), [("realtime", "response.done"), ("responses", "response.completed")]
+)
+def test_each_response_on_a_socket_is_billed_to_whoever_asked(seen, api, ending, asynchronous):
+    def answer(event, number):
+        response = {"id": f"resp_{number}", "status": "completed"}
+        yield {"type": "response.created", "response": {**response, "status": "in_progress"}}
+        yield {"type": "response.output_text.delta", "delta": "Hello"}
+        yield {"type": ending, "response": {**response, "usage": USAGE}}
+
+    async def result(value):
+        return await value if asynchronous else value
+
+    async def talk(address):
+        openai = subjects.package("openai")
+        http = (openai.DefaultAsyncHttpxClient if asynchronous else openai.DefaultHttpxClient)(verify=False)
+        client = (openai.AsyncOpenAI if asynchronous else openai.OpenAI)(
+            api_key="test",
+            base_url=f"http://{address}",
+            websocket_base_url=f"ws://{address}",
+            http_client=http,
+        )
+        model = {"model": "acme-1"}
+        resource = getattr(ct.instrument(client, provider="acme"), api)
+        connection = await result(resource.connect(**model if api == "realtime" else {}).enter())
+        for tenant, events in (("north", 3), ("south", 3), ("west", 1)):
+            with ct.usage_context(tenant_id=tenant):
+                await result(
+                    connection.send({"type": "response.create", **(model if api != "realtime" else {})})
+                )
+            for _ in range(events):
+                await result(connection.recv())
+        await result(connection.close())
+
+    with socket_server(answer) as address:
+        asyncio.run(talk(address))
+    rows = [(event.context["tenant_id"], ct.cost_of(event)) for event in seen.usage]
+    assert rows == [("north", Decimal("0.003")), ("south", Decimal("0.003"))]
+    assert [(event.context["tenant_id"], event.incomplete) for event in seen.incomplete] == [
+        ("west", "abandoned")
+    ]
+
+
+def test_each_turn_of_a_gemini_live_session_is_billed(seen, monkeypatch):
+    genai = subjects.package("google.genai")
+    connect = genai.live.ws_connect  # The SDK insists on TLS, which the mock does not have.
+    monkeypatch.setattr(genai.live, "ws_connect", lambda uri, **_: connect(uri.replace("wss:", "ws:")))
+
+    def answer(event, number):
+        if "setup" in event:
+            return [{"setupComplete": {}}]
+        usage = {"promptTokenCount": 1000, "responseTokenCount": 100, "totalTokenCount": 1100}
+        words = {"serverContent": {"modelTurn": {"parts": [{"text": "Hello"}]}}}
+        return [words, words, {"serverContent": {"turnComplete": True}, "usageMetadata": usage}]
+
+    async def talk(address):
+        client = ct.instrument(genai.Client(api_key="test", http_options={"base_url": f"http://{address}"}))
+        async with client.aio.live.connect(model="acme-1") as session:
+            for _ in range(2):
+                await session.send_client_content(turns={"parts": [{"text": "?"}]})
+                assert len([message async for message in session.receive()]) == 3
+
+    with socket_server(answer) as address:
+        asyncio.run(talk(address))
+    assert billed(seen) == [(1000, 100)] * 2 and seen.usage[0].model == "acme-1"
