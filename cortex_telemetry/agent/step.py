@@ -124,7 +124,7 @@ class AgentSpan:
             raise TypeError("parent must be an agent span that has started, such as a ct.agent_turn().")
         outer = swap((parent and parent._tops) or capture())
         try:
-            self._open(parent and parent._span)
+            self._open(None if parent is None else parent._span)
             self._awaits_end = True
         finally:
             swap(outer)

@@ -209,7 +209,7 @@ class Witness(Frame):
         if counts is None or not known or (response_id and response_id in ids):
             is_another = False
         elif counts in map(_counts, known) or counts == _sum_of(known):
-            # A framework may give a reply an id of its own making. An application without one has the real id.
+            # A framework may give a reply an id of its own making. An application has the real one.
             is_renamed = WIRE in call.layers and (
                 self.layer is not USER or any(each.distance == FRAMEWORK for each in call.layers)
             )

@@ -67,7 +67,8 @@ class Watch(Tap):
     def __init__(self, witness: Witness) -> None:
         self.witness = witness
         witness.call.is_answered = True
-        self._held = held = []
+        held: list[Frame] = []
+        self._held = held
         frame: Any = witness
         while frame is not None:
             frame.hold()

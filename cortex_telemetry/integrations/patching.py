@@ -53,7 +53,7 @@ def when_imported(name: str, callback: Callable[[ModuleType], object]) -> None:
         _waiting[name].append(callback)
     if sys.modules.get(name) is not None:
         _notify(name, import_module(name))  # This waits for another thread that is still importing it.
-    elif _Finder not in sys.meta_path:  # type: ignore[comparison-overlap]
+    elif _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
 
 
@@ -61,7 +61,7 @@ def forget_import(name: str, callback: Callable[[ModuleType], object]) -> None:
     """Undo ``when_imported``."""
     if callback in _waiting.get(name, ()):
         _waiting[name].remove(callback)
-    if not any(_waiting.values()) and _Finder in sys.meta_path:  # type: ignore[comparison-overlap]
+    if not any(_waiting.values()) and _Finder in sys.meta_path:
         sys.meta_path.remove(_Finder)
 
 

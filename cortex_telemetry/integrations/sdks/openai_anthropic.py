@@ -65,7 +65,9 @@ def _passing_options_on(original: Method) -> Method:
         if options is not None:
             # What was said about one host does not hold for another.
             is_same = clone.base_url.host == self.base_url.host
-            vars(clone)[OPTIONS] = options if is_same else options._replace(provider=None, stream_usage=None)
+            clone.__dict__[OPTIONS] = (
+                options if is_same else options._replace(provider=None, stream_usage=None)
+            )
         return clone
 
     return make_copy

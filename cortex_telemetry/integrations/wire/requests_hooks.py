@@ -38,7 +38,7 @@ def _sending(original: Method) -> Method:
             raise
         tap = exchange.answered(response.status_code, response.headers)
         if tap is not None:
-            vars(response)[LEASE] = Lease(tap)
+            response.__dict__[LEASE] = Lease(tap)
         return response
 
     return send

@@ -78,7 +78,10 @@ class Session(Tap):
             ):
                 self._open[response.get("id")] = self._next_request()
         elif kind in _ENDINGS or "usageMetadata" in event:
-            self._finish(self._open.pop(response.get("id"), None) or self._next_request(), response or event)
+            key = response.get("id")
+            self._finish(
+                self._open.pop(key) if key in self._open else self._next_request(), response or event
+            )
         elif kind == "error" and self._asked:
             self._asked.popleft().close(REFUSED)
         elif kind == "conversation.item.input_audio_transcription.completed":

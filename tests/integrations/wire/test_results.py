@@ -122,6 +122,7 @@ def test_geminis_interactions_and_caches_are_billed(mock, seen, asynchronous):
     usage = {"total_input_tokens": 1000, "total_output_tokens": 100, "total_tokens": 1100}
     interaction = {"id": "i1", "model": "acme-1", "status": "completed", "usage": usage}
     cache = {"name": "cachedContents/1", "model": "models/acme-1", "usageMetadata": {"totalTokenCount": 5000}}
+    cache.update(createTime="2027-01-04T10:00:00Z", expireTime="2027-01-04T11:00:00Z")
     mock.script(Reply(body=interaction), Reply(body=cache))
     client = acme_client("gemini", mock)
     if asynchronous:
