@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from ..redaction.identifiers import stored_forms
@@ -14,12 +16,15 @@ from .db import appending, conditions, rows, schema
 from .db.conditions import Where
 from .errors import QueryError, TraceNotFound
 from .ledger import Ledger
-from .queries import costs, ranking, sessions, spend, stats, summaries
+from .queries import costs, excerpts, ranking, sessions, spend, stats, summaries
+from .queries.excerpts import Excerpt
 from .queries.sessions import Session, SessionSummary
 from .queries.summaries import TraceSummary
 from .queries.tree import Trace
 from .times import When
 from .views import waterfall
+
+_LAST = ("last", "latest")
 
 
 class ShownTrace(Trace):
@@ -51,7 +56,7 @@ class Lens(Ledger):
         """
         wanted, limit = ranking.matching(**chosen), ranking.checked_limit(limit)
         place = ranking.place_of(after) if after else None
-        with self.reading() as db:
+        with self._reading_part(lambda part: part.add_page(wanted, limit, place, order)) as db:
             bill = self.stored_bill(db)
             if order == "cost":
                 places = ranking.page_by_cost(db, bill, wanted, limit, place)
@@ -65,9 +70,16 @@ class Lens(Ledger):
 
     def trace(self, trace_id: str = "last") -> Trace:
         """One trace, by its id or the start of it. ``last`` is the one that started last."""
-        with self.reading() as db:
-            trace_id = self._full_id(db, conditions.checked_text(trace_id.strip().lower()))
-            trace = summaries.whole(db, self.stored_bill(db), trace_id, ShownTrace)
+        start = conditions.checked_text(trace_id.strip().lower())
+
+        def fill(part: Excerpt) -> bool:
+            if start in _LAST:
+                return part.add_page(ranking.matching(), 1, None, "newest")
+            part.add(found for store in part.stores for found in _starting_with(store, start))
+            return True
+
+        with self._reading_part(fill) as db:
+            trace = summaries.whole(db, self.stored_bill(db), self._full_id(db, start), ShownTrace)
             trace.dropped = spend.by_kind(self.drops_in(db, (trace.start_ns, trace.end_ns)))
         return trace
 
@@ -82,8 +94,16 @@ class Lens(Ledger):
     def session(self, session_id: object, limit: int | None = 1000) -> Session:
         """One session, with its latest ``limit`` turns in order."""
         asked = conditions.checked_text(rows.as_text(session_id) or "")
-        with self.reading() as db:
-            found = sessions.traces_of(db, stored_forms(asked))
+        forms = stored_forms(asked)
+
+        def fill(part: Excerpt) -> bool:
+            for store in part.stores:
+                part.add(chain(*sessions.traces_of(store, forms).values()))
+            part.add_calls(conditions.calls_where({"session_id": asked}))
+            return True
+
+        with self._reading_part(fill) as db:
+            found = sessions.traces_of(db, forms)
             stored = next((form for form in found if found[form]), None)
             if stored is None:
                 raise TraceNotFound(
@@ -124,6 +144,17 @@ class Lens(Ledger):
             report.notes.append(spend.describe_drops({"span": lost}))
         return report
 
+    @contextmanager
+    def _reading_part(self, fill: Callable[[Excerpt], bool]) -> Iterator[sqlite3.Connection]:
+        """As ``reading``, but of several stores only an excerpt, if ``fill`` can make one that suffices."""
+        if len(self.paths) > 1:
+            with excerpts.of(self.paths) as part:
+                if fill(part):
+                    yield part.db
+                    return
+        with self.reading() as db:
+            yield db
+
     def _follow(self, wanted: ranking.Wanted, backlog: int | None, interval: float) -> Iterator[TraceSummary]:
         last_span = None
         while True:
@@ -143,7 +174,7 @@ class Lens(Ledger):
             time.sleep(interval)
 
     def _full_id(self, db: sqlite3.Connection, start: str) -> str:
-        if start in ("last", "latest"):
+        if start in _LAST:
             # A coarse clock gives two traces one start. The id says which was stored second.
             for (newest,) in db.execute(
                 "SELECT trace_id FROM traces ORDER BY start_ns DESC, id DESC LIMIT 1"
@@ -152,9 +183,7 @@ class Lens(Ledger):
             raise TraceNotFound(
                 f"There is no trace in {self._names()} yet. Run your application, or the demo."
             )
-        condition, parameters = schema.starting_with(start)
-        found = db.execute(f"SELECT trace_id FROM traces WHERE {condition} LIMIT 5", parameters)
-        ids: list[str] = sorted(trace_id for (trace_id,) in found if start)
+        ids = _starting_with(db, start)
         if not ids:
             raise TraceNotFound(
                 f"No trace in {self._names()} has an id that starts with {start!r}. List them with: traces"
@@ -167,6 +196,13 @@ class Lens(Ledger):
 
     def _names(self) -> str:
         return " or ".join(self.paths)
+
+
+def _starting_with(db: sqlite3.Connection, start: str) -> list[str]:
+    """A few of the trace ids that start so."""
+    condition, parameters = schema.starting_with(start)
+    found = db.execute(f"SELECT trace_id FROM traces WHERE {condition} LIMIT 5", parameters)
+    return sorted(trace_id for (trace_id,) in found if start)
 
 
 def _finished_after(db: sqlite3.Connection, last_span: int) -> set[str]:

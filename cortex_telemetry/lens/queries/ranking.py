@@ -130,7 +130,7 @@ def page_by_cost(
     sums = bill.spend_by(["trace_id"], condition=calls)
     places = ((int(amount.cost_usd.scaleb(9)), trace_id) for (trace_id,), amount in sums if trace_id)
     best: list[Place] = []
-    for batch in _batches(place for place in places if after is None or place < after):
+    for batch in batches(place for place in places if after is None or place < after):
         hopeful = [place for place in batch if len(best) != limit or place > best[-1]]
         passed = {trace_id for _, trace_id in among(db, wanted, [trace_id for _, trace_id in hopeful])}
         best += [place for place in hopeful if place[1] in passed]
@@ -147,7 +147,7 @@ def among(
 ) -> list[Place]:
     """Those of these traces that match, in order."""
     found = []
-    for batch in _batches(set(trace_ids)):
+    for batch in batches(set(trace_ids)):
         keyed = Sql(f"{schema.TRACE_KEY} IN ({marks(batch)})", tuple(schema.trace_keys(batch)))
         places = _select(db, "INDEXED BY traces_by_key", wanted.narrowed(keyed), ORDERS[order], None)
         found += [place for place in places if place[1] in batch]
@@ -201,7 +201,7 @@ def _from_source(
     db: sqlite3.Connection, wanted: Wanted, source: Source, limit: int | None, order: str
 ) -> list[Place]:
     found: set[Place] = set()
-    for batch in _batches(source):
+    for batch in batches(source):
         found.update(among(db, wanted, [trace_id for _, trace_id in batch], order))
         # Every trace that the source has yet to list started at or before the batch's last entry.
         if (
@@ -221,7 +221,7 @@ def _select(db: sqlite3.Connection, index: str, wanted: Wanted, rank: str, limit
     ).fetchall()
 
 
-def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
+def batches(items: Iterable[Any]) -> Iterator[list[Any]]:
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, _BATCH)), [])
 

@@ -70,7 +70,9 @@ def summarise(db: sqlite3.Connection, bill: Bill, place: ranking.Place, chosen: 
     attribution = attribution_of([attributes, *(event.context for event, _, _ in calls)])
     if "tenant_id" not in attribution:
         inside = (json.loads(text) for (text,) in span_rows(db, trace_id, "attributes", _HAS_ATTRIBUTION))
-        attribution = {**attribution_of(inside), **attribution}
+        attribution = {
+            field: sorted(values) for field, values in attribution_of(inside).items()
+        } | attribution
     part = None
     if chosen:
         own = joined("AND", [_of(trace_id), Sql(f"+({chosen.text})", chosen.parameters)])

@@ -9,7 +9,7 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry.lens.errors import QueryError
-from cortex_telemetry.lens.queries import ranking
+from cortex_telemetry.lens.queries import copying, excerpts, ranking
 from cortex_telemetry.lens.web.api import ENDPOINTS
 from tests.support.stores import call, price_file, span, store, trace_id
 
@@ -27,8 +27,9 @@ def test_a_trace_that_crosses_hosts_is_one_trace():
 
 
 @pytest.fixture
-def scattered():
+def scattered(monkeypatch):
     """Three stores, and one with all their records. Traces lie in one, across several, or twice over."""
+    monkeypatch.setattr(excerpts, "_WINDOWS", (8, 16))
     choices = random.Random(2)
     spans, calls, holders = [], [], {}
     for trace in range(1, 61):
@@ -116,3 +117,20 @@ def test_follow_sees_a_trace_whole_when_its_root_ends_on_any_host():
     store([span(2, 1, trace=2)], path="a.db")
     store([span(1, trace=2)], path="b.db")
     assert next(following).span_count == 2
+
+
+def test_a_trace_a_session_and_the_newest_page_need_no_copy_of_everything(monkeypatch):
+    monkeypatch.setattr(excerpts, "_WINDOWS", (8,))
+    monkeypatch.delattr(copying.Copy, "reading")
+    turns = [span(1, trace=n, ms=(n, n + 1), attributes={"session_id": n % 2}) for n in range(1, 21)]
+    inside = [span(2, 1, trace=n, ms=(n, n + 1)) for n in range(1, 21)]
+    calls = [call(trace=n, on=2, session_id=str(n % 2)) for n in range(1, 23)]
+    lens = ct.Lens(store(turns, path="a.db"), store(inside + turns[-1:], calls, "b.db"), prices=price_file())
+    assert [(each.trace_id, each.span_count) for each in lens.traces(3)] == [
+        (trace_id(n), 2) for n in (20, 19, 18)
+    ]
+    assert [(len(each.spans), each.spend.calls) for each in (lens.trace(), lens.trace("0001"))] == [
+        (2, 1)
+    ] * 2
+    summary = lens.session(1).summary
+    assert (summary.turns, summary.spend.cost_usd) == (10, Decimal("0.11"))
