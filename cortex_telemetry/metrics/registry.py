@@ -260,13 +260,13 @@ class CollectorRegistry:
     def _tables(self, names: Set[str] | None = None, with_peer: bool = False) -> list[Table]:
         """This process's share of the group's tables: the instruments and the built-in families."""
         tables = tables_safely(self._collectors(names, ours=True))
-        taken = set(self._names_to_collectors.copy())
+        taken: Set[str] = self._names_to_collectors.copy().keys() if self is REGISTRY else set()
         if with_peer and (foreign := self._foreign()):
             from . import peer
 
             theirs = list(map(peer.table_of, peer.instruments(foreign)))
             tables += theirs
-            taken = (taken - self._replaced_names()).union(*[table.shape.names for table in theirs])
+            taken = set(taken - self._replaced_names()).union(*[table.shape.names for table in theirs])
         if self is REGISTRY:
             from . import builtin
 
@@ -274,11 +274,13 @@ class CollectorRegistry:
         return tables
 
     def _collectors(self, names: Set[str] | None, ours: bool) -> list[Any]:
+        registered = self._collector_to_names.copy()
+        kinds = {kind for kind in set(map(type, registered)) if _gives_tables(kind) == ours}
         # Only an instrument is sure to keep to the names that it was registered with.
         return [
             collector
-            for collector, own in self._collector_to_names.copy().items()
-            if _gives_tables(type(collector)) == ours
+            for collector, own in (registered.items() if kinds else ())
+            if type(collector) in kinds
             and (names is None or not own or not names.isdisjoint(own) or not _is_instrument(collector))
         ]
 

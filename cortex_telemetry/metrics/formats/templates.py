@@ -99,11 +99,15 @@ class Template:
 
     def _learn(self, keys: list[Any]) -> tuple[list[Any], list[bytes], bytes]:
         earlier, labels, _ = self._known
-        known, labels = dict(zip(earlier, labels)), []
-        for chunk in chunks(len(keys)):
-            new = [key for key in keys[chunk] if key not in known]
-            known.update(zip(new, self._label_texts(new)))
-            labels += map(known.__getitem__, keys[chunk])
+        # Unless some series were removed, the new ones come last.
+        kept = len(earlier) if earlier == keys[: len(earlier)] else 0
+        known = {} if kept else dict(zip(earlier, labels))
+        labels, rest = labels[:kept], keys[kept:]
+        for chunk in chunks(len(rest)):
+            if known:
+                labels += [known.get(key) or self._label_texts([key])[0] for key in rest[chunk]]
+            else:
+                labels += self._label_texts(rest[chunk])
         is_small = len(keys) * len(self._lines) <= _FEW_SAMPLES
         return keys, labels, self._header_pattern + self._pattern(labels, False, False) if is_small else b""
 
