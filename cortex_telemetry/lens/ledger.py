@@ -90,21 +90,13 @@ class Ledger:
     def billing(self, fields: Collection[str] = ()) -> Iterator[Bill]:
         """The whole bill: the stored calls and those in a spool. ``fields`` are the ones to be used."""
         scored = [field for field in fields if field.startswith(conditions.SCORE)]
-        with ExitStack() as stack:
-            database: Database
-            if self.is_shared:
-                if scored:
-                    raise QueryError(f"A ledger in PostgreSQL has no scores, so {scored[0]} needs a lens.db.")
-                database = stack.enter_context(stack.enter_context(self._shared()).transaction())
-                bill = Bill(database, self._book(database), {"usage": ALWAYS})
-            else:
-                waiting = scope.Waiting(self.paths)  # First, since a call moves from a spool to its store.
-                if waiting.held and len(self.paths) == 1 and not os.path.exists(self.paths[0]):
-                    stack.enter_context(connections.using(self.paths[0]))
-                    database = stack.enter_context(closing(connections.temporary_store()))
-                else:
-                    database = stack.enter_context(self.reading(["usage", "scores"] if scored else ["usage"]))
-                bill = Bill(database, self._book(database), {"usage": ALWAYS})
+        if scored and self.is_shared:
+            raise QueryError(f"A ledger in PostgreSQL has no scores, so {scored[0]} needs a lens.db.")
+        # First, since a call moves from a spool to its store.
+        waiting = scope.Waiting(() if self.is_shared else self.paths)
+        with self._database(["usage", "scores"] if scored else ["usage"]) as database:
+            bill = self.stored_bill(database)
+            if isinstance(database, sqlite3.Connection):
                 waiting.add_to(bill, database)
             scope.apply_resources(bill, fields, self._overrides)
             for field in fields:
@@ -170,10 +162,7 @@ class Ledger:
 
     def dropped(self, since: When = None, until: When = None, tz: str = "UTC") -> dict[tuple[str, str], int]:
         """The numbers of records that the writers failed to store, by kind and reason."""
-        with ExitStack() as stack:
-            database: Database = stack.enter_context(
-                stack.enter_context(self._shared()).transaction() if self.is_shared else self.reading(())
-            )
+        with self._database(()) as database:
             return self.drops_in(database, times.window(since, until, tz))
 
     def drops_in(self, database: Database, period: tuple[int, int]) -> dict[tuple[str, str], int]:
@@ -187,8 +176,8 @@ class Ledger:
 
     def price_files(self) -> list[str]:
         """The paths of the writers' price files whose rows the store lacks, as one of version 1 does."""
-        found = self.sql("SELECT DISTINCT attribute(attributes, ?) FROM resources", (rows.PRICE_FILE,))
-        return sorted(path for (path,) in found if path)
+        with self.reading(()) as store:
+            return scope.missing_price_files(store)
 
     def prune(
         self,
@@ -333,6 +322,15 @@ class Ledger:
 
     def _book(self, database: Database) -> PriceBook:
         return PriceBook(database, self.prices, self._overrides)
+
+    @contextmanager
+    def _database(self, tables: Collection[str]) -> Iterator[Database]:
+        if self.is_shared:
+            with self._shared() as ledger, ledger.transaction():
+                yield ledger
+        else:
+            with self.reading(tables) as store:
+                yield store
 
     def _shared(self) -> closing[postgres.Postgres]:
         return closing(postgres.Postgres(self._address))

@@ -133,13 +133,12 @@ class LensBackend(Backend):
 
     def _complete_main_file(self) -> None:
         """Leave everything in the main file, so that a copy of it alone is complete."""
-        self._checkpoint(_CHECKPOINT_PATIENCE_SECONDS)
-        if self._marked_busy and not self._needs_checkpoint and os.path.exists(self._path):
+        if self._marked_busy and os.path.exists(self._path):
             with suppress(StoreError):
                 unmark = "UPDATE store SET busy_inode = NULL"
                 self._write(lambda writing: writing.connection.execute(unmark), _CHECKPOINT_PATIENCE_SECONDS)
                 self._marked_busy = False
-            self._checkpoint(0)
+        self._checkpoint(_CHECKPOINT_PATIENCE_SECONDS)
 
     def _checkpoint(self, patience: float) -> None:
         def copy_log(writing: Writing) -> None:

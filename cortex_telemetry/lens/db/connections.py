@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from ...delivery.spool import folders
 from ..errors import StoreError
 from . import appending, rows, schema
 from .forking import no_fork
@@ -67,6 +68,10 @@ def using(path: str) -> Iterator[None]:
 def reading(path: str) -> Iterator[sqlite3.Connection]:
     """A read-only connection that sees the store at one instant."""
     with using(path):
+        if not os.path.exists(path) and folders.listing(folders.default_folder(path))[0]:
+            with closing(temporary_store()) as empty:  # Its writers have so far reached only their spool.
+                yield empty
+            return
         require_file(path)
         modified = os.stat(path).st_mtime_ns
         connection, unlocked = open_for_reading(path)
@@ -133,7 +138,6 @@ def changing(path: str) -> Iterator[Writing]:
     """Write to a store that exists. Deleted rows leave the log too."""
     require_file(path)
     with using(path), closing(Writing(path, PATIENCE_SECONDS)) as writing:
-        writing.connection.execute("PRAGMA secure_delete = ON").fetchall()
         yield writing
         # Closing would do this only if no writer had the store open. This mode takes the write lock itself.
         writing.connection.execute(f"PRAGMA busy_timeout = {_LOG_PATIENCE_MS}").fetchall()
@@ -211,6 +215,8 @@ def open_for_writing(path: str, patience: float) -> sqlite3.Connection:
                 if not was_indexed:
                     appending.index_stored_rows(connection)
         connection.execute("PRAGMA journal_mode = WAL").fetchall()
+        # A page split leaves stale copies of rows, which a later prune could not find.
+        connection.execute("PRAGMA secure_delete = ON").fetchall()
         # The spool lets a row go once it is committed, so a commit has to survive a power cut.
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA cache_size = -16384")

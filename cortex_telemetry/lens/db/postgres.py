@@ -172,7 +172,7 @@ class Postgres:
         if "ORDER BY" in query:
             return self._stream(text, values)
         cursor = self._connection.execute(text, values)
-        return cursor.fetchall() if cursor.description else ()  # type: ignore[no-any-return]
+        return cursor.fetchall() if cursor.description else ()
 
     def _stream(self, text: str, values: Sequence[Any]) -> Iterator[Any]:
         with closing(self._connection.cursor().stream(text, values)) as found:

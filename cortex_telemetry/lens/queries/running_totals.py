@@ -78,7 +78,7 @@ class RunningTotals:
 
     def _close(self) -> None:
         forking.closers.discard(self._close)
-        for connection in self._store, self._recent and self._recent.store, self._shared:
+        for connection in self._store, self._recent.store if self._recent else None, self._shared:
             if connection is not None:
                 connection.close()
         self._store = self._recent = None
@@ -141,7 +141,7 @@ class _Recent:
         self._copied = last
         tariffs: list[rows.Row] = []
         fresh: list[rows.Row] = []
-        writers = []
+        writers: list[Writer] = []
         for writer, events in unstored:
             if new := [event for event in events if (event.event_id, event.incomplete) not in self._known]:
                 self._known.update((event.event_id, event.incomplete) for event in new)

@@ -80,18 +80,20 @@ class Waiting:
 
 def apply_resources(bill: Bill, fields: Collection[str], has_own_prices: bool) -> None:
     """Leave out the demo's calls if there are others, and name each price file whose rows are not stored."""
-    query = "SELECT DISTINCT attribute(attributes, ?) FROM resources WHERE attributes LIKE ?"
-    for (path,) in (
-        []
-        if has_own_prices
-        else list(bill.database.execute(query, (rows.PRICE_FILE, f"%{rows.PRICE_FILE}%")))
-    ):
+    for path in [] if has_own_prices else missing_price_files(bill.database):
         bill.notes.append(
-            f"This may leave out the application's own prices. Add --prices {shlex.quote(path or '')}"
+            f"This may leave out the application's own prices. Add --prices {shlex.quote(path)}"
         )
     real = without_demo(bill.database)
     if real is not ALWAYS and DEMO_FIELD not in fields and bill.any_call(real):
         bill.tables = {table: joined("AND", [counts, real]) for table, counts in bill.tables.items()}
+
+
+def missing_price_files(database: Database) -> list[str]:
+    query = "SELECT DISTINCT attribute(attributes, ?) FROM resources WHERE attributes LIKE ?"
+    return sorted(
+        path for (path,) in database.execute(query, (rows.PRICE_FILE, f"%{rows.PRICE_FILE}%")) if path
+    )
 
 
 def without_demo(database: Database) -> Sql:
