@@ -81,6 +81,9 @@ class _GeneratorFunction:
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    def __repr__(self) -> str:
+        return repr(self._isolated)
+
     def __reduce__(self) -> str:
         return str(vars(self)["__qualname__"])
 

@@ -1,18 +1,19 @@
 """Give a new task or thread the stacks of the code that starts it, be that a generator or its consumer.
 
-The two share one context, so a copy of that context does not show which of them made it. These patches
-decide while the starter is still on the call stack. They go in when a generator first holds a block.
+These patches decide while the starter is still on the call stack. They go in when a generator first holds
+a block.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial, wraps
 from typing import Any
 
-from .stacks import EMPTY, FRAME, LOAN, SCOPE, SPAN, Tops, begin, capture, swap, unsettled
+from .stacks import EMPTY, HANDED_OFF, LOAN, Handoff, begin, capture, jobs, swap, thread_id, unsettled
 
 _patched: set[tuple[str, str]] = set()
 
@@ -22,8 +23,12 @@ def install() -> None:
     for module, owner, name, wrap in (
         ("asyncio", "BaseEventLoop", "create_task", _create_task),
         ("asyncio", "BaseEventLoop", "call_soon_threadsafe", _in_a_settled_copy),
+        ("asyncio", "BaseEventLoop", "call_later", _in_a_settled_copy),
         ("uvloop", "Loop", "create_task", _create_task),
         ("uvloop", "Loop", "call_soon_threadsafe", _in_a_settled_copy),
+        ("uvloop", "Loop", "call_later", _in_a_settled_copy),
+        ("trio", "Nursery", "start_soon", _in_a_settled_copy),
+        ("trio", "to_thread", "run_sync", _run_sync),
         ("anyio", "to_thread", "run_sync", _run_sync),
     ):
         if (module, name) not in _patched:
@@ -44,23 +49,21 @@ def _patch(module: str, owner: str, name: str, wrap: Callable[[Any], Any]) -> No
         setattr(target, name, wraps(original)(wrap(original)))
 
 
-def settle_context_of(job: object) -> None:
-    """Where ``job`` is the ``run`` of a copied context, as in ``asyncio.to_thread``, settle that copy."""
-    while isinstance(job, partial):
-        job = job.func
-    context = getattr(job, "__self__", None)
+def run_job(handoff: Handoff, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Run a pool's job. A context that it enters, as in ``asyncio.to_thread``, is adopted on first use."""
+    HANDED_OFF.set(handoff.stamp)
+    outer, jobs[thread_id()] = swap(handoff.tops), handoff
+    try:
+        return job(*args, **kwargs)
+    finally:
+        jobs.pop(thread_id(), None)
+        swap(outer)
+
+
+def _adopt(context: object) -> None:
     if isinstance(context, Context):
-        _settle_copy(context)
-
-
-def _settle_copy(context: Context) -> None:
-    """A context that differs from the current one was saved elsewhere, and is left as it is."""
-    if all(context.get(variable) is variable.get() for variable in (SPAN, SCOPE, FRAME, LOAN)):
-        tops = capture()
-        try:
-            context.run(begin, tops)
-        except RuntimeError:  # It is in use, so it is no new copy.
-            pass
+        with suppress(RuntimeError):  # It is in use, so it is no new copy.
+            context.run(Handoff().adopt)
 
 
 def _in_a_settled_copy(schedule: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,8 +83,7 @@ def _create_task(create_task: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, **options: Any) -> Any:
         if not unsettled:
             return create_task(*args, **options)
-        if options.get("context") is not None:
-            _settle_copy(options["context"])
+        _adopt(options.get("context"))
         return create_in_copy(*args, **options)
 
     return wrapper
@@ -89,20 +91,21 @@ def _create_task(create_task: Callable[..., Any]) -> Callable[..., Any]:
 
 def _run_sync(run_sync: Callable[..., Any]) -> Callable[..., Any]:
     async def wrapper(func: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        return await run_sync(partial(_begin_with, capture(), func) if unsettled else func, *args, **options)
+        return await run_sync(partial(_run_in_copy, Handoff(), func) if unsettled else func, *args, **options)
 
     return wrapper
 
 
-def _begin_with(tops: Tops, function: Callable[..., Any], *args: Any) -> Any:
-    begin(tops)
-    return function(*args)
+def _run_in_copy(handoff: Handoff, function: Callable[..., Any], *args: Any) -> Any:
+    begin(handoff.tops)
+    return run_job(handoff, function, *args)
 
 
 def _start_thread(start: Callable[[Any], None]) -> Callable[[Any], None]:
     def wrapper(thread: Any) -> None:
         if unsettled:
-            settle_context_of(getattr(thread, "_target", None))
+            target = getattr(thread, "_target", None)  # It may be the ``run`` of a copied context.
+            _adopt(getattr(target.func if isinstance(target, partial) else target, "__self__", None))
         # Free-threaded Python gives a thread a copy of its starter's context. The thread would keep that
         # tenant for life, whomever it serves later.
         own, loan = swap(EMPTY), LOAN.get()

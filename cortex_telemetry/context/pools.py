@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from ..hooks import children_can_import_us
 from . import handoffs
 from .scopes import Scope
-from .stacks import EMPTY, Tops, capture, swap, unsettled
+from .stacks import EMPTY, Handoff, Tops, capture, swap, unsettled
 
 _is_installed = False
 
@@ -73,11 +73,11 @@ def _patch(pool: Any) -> None:
 
 def _for_threads(submit: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(pool: Any, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if unsettled:
-            handoffs.settle_context_of(job)
-        tops = capture()
-        # A pool of subinterpreters shares this method, and its workers may be unable to import us.
-        if tops != EMPTY and type(pool).__name__ != "InterpreterPoolExecutor":
+        if type(pool).__name__ == "InterpreterPoolExecutor":  # Its workers may be unable to import us.
+            pass
+        elif unsettled:
+            job = partial(handoffs.run_job, Handoff(), job)
+        elif (tops := capture()) != EMPTY:
             job = Bound(job, tops)
         return submit(pool, job, *args, **kwargs)
 

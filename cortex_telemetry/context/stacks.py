@@ -9,23 +9,26 @@ and resumptions called for. Code that reads a variable directly begins with ``if
 
 from __future__ import annotations
 
+import _thread
 import sys
 from _weakref import ref
 from contextvars import ContextVar, Token
+
+from .. import hooks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-    # The generator whose stacks a context has, the stacks that they displaced, and the ``_runner`` then.
-    Loan = tuple["Hold", "Tops", int]
 
 Tops = tuple["Any", "Any", "Any"]
 SPAN: ContextVar[Any] = ContextVar("cortex_telemetry.span", default=None)
 SCOPE: ContextVar[Any] = ContextVar("cortex_telemetry.scope", default=None)
 FRAME: ContextVar[Any] = ContextVar("cortex_telemetry.frame", default=None)
 LOAN: ContextVar[Loan | None] = ContextVar("cortex_telemetry.loan", default=None)
+# The stamp of the last Handoff that this context has been through.
+HANDED_OFF: ContextVar[object] = ContextVar("cortex_telemetry.handed_off", default=None)
 # True while a backend works. Instrumented HTTP clients then make no spans, or exporting would never end.
 # Spans of our own API still count: the garbage collector runs the application's finalizers on any thread.
 EXPORTING: ContextVar[bool] = ContextVar("cortex_telemetry.exporting", default=False)
@@ -35,6 +38,9 @@ EMPTY: Tops = None, None, None
 holds: dict[FrameType, Hold] = {}
 # Every Hold still in memory. One outlives its block while any context has a loan from it.
 unsettled: set[ref[Hold]] = set()
+# By thread id, the pool jobs that were submitted while ``unsettled`` was not empty.
+jobs: dict[int, Handoff] = {}
+hooks.on_fork(child=jobs.clear)
 
 _ASYNC = 0x80 | 0x200  # inspect.CO_COROUTINE and CO_ASYNC_GENERATOR
 _MISSING = Token.MISSING
@@ -148,36 +154,75 @@ class Hold:
             settle()
 
 
+class Loan:
+    """Says that a context has a generator's stacks in place of its own, or else had them last."""
+
+    __slots__ = ("displaced", "hold", "lender", "runner")
+
+    def __init__(self, hold: Hold, displaced: Tops | None, runner: int) -> None:
+        self.lender = ref(hold)
+        # Both are None once the context has its own stacks back, so that the Hold can go.
+        self.hold, self.displaced = hold if displaced else None, displaced
+        self.runner = runner
+
+
+class Handoff:
+    """Who is starting a task or a job: a generator, or code outside any.
+
+    A generator and its consumer share one context, so a copy of it does not show which of them made it.
+    """
+
+    __slots__ = ("hold", "own", "stamp", "tops")
+
+    def __init__(self) -> None:
+        self.tops, loan, self.stamp = capture(), LOAN.get(), object()
+        self.hold, self.own = loan and loan.hold, (loan and loan.displaced) or self.tops
+
+    def adopt(self) -> None:
+        """If the current context is a copy of the starter's, give it the starter's stacks."""
+        HANDED_OFF.set(self.stamp)
+        loan, here = LOAN.get(), (_span(), _scope(), _frame())
+        if (loan and loan.hold) is self.hold:
+            begin(here)
+        elif ((loan and loan.displaced) or here) == self.own:
+            begin(self.tops)
+
+
 def settle() -> None:
     """Give this context the stacks of the generator that is running, or else its own stacks back."""
+    if jobs and (handoff := jobs.get(thread_id())) and HANDED_OFF.get() is not handoff.stamp:
+        handoff.adopt()
     running, loan = _running_generator() if holds else None, LOAN.get()
     if loan is None:
         if running is None:
             return
-        own, runner = (_span(), _scope(), _frame()), _runner()
     elif running is not None and running.loan is loan:
         return
-    else:
-        (lender, own, borrower), runner = loan, _runner()
-        if borrower == runner:
+    own, runner, lender = (_span(), _scope(), _frame()), _runner(), loan.lender() if loan else None
+    if loan is not None and lender is not None:
+        if loan.runner == runner:
+            if running is None and loan.hold is None:
+                return
             _save()
-        elif lender is not running and _scope() is not None:
+        lent, own = own if loan.hold else lender.tops, loan.displaced or own
+        if loan.runner != runner and lender is not running and (loan.hold or lender.frame):
             # Another task or thread has a copy of the borrower's context, by a way that ``handoffs`` does
             # not watch. Either the generator or its consumer may have started it.
-            own = own[0], _scope().agreed_with(own[1]), own[2]
-    if running is None:
-        begin(own)
-    else:
+            own, lender = (own[0], lent[1] and lent[1].agreed_with(own[1]), own[2]), None
+    if running is not None:
         _install(running.tops)
-        running.loan = running, own, runner
+        running.loan = Loan(running, own, runner)
         LOAN.set(running.loan)
+    else:
+        _install(own)
+        LOAN.set(Loan(lender, None, runner) if lender is not None and lender.frame else None)
 
 
 def _save() -> None:
     """Keep the generator's stacks in its Hold. Its next step may run in another context."""
     loan = LOAN.get()
-    if loan is not None and loan[0].loan is loan:
-        loan[0].tops = _span(), _scope(), _frame()
+    if loan is not None and loan.hold is not None and loan.hold.loan is loan:
+        loan.hold.tops = _span(), _scope(), _frame()
 
 
 def _running_generator() -> Hold | None:
@@ -204,4 +249,8 @@ def _runner() -> int:
             return id(sys.modules[library].current_task())
         except (KeyError, AttributeError, RuntimeError):
             pass
-    return int(sys.modules["_thread"].get_ident())
+    return thread_id()
+
+
+def thread_id() -> int:
+    return _thread.get_ident()  # Looked up each time, because gevent replaces it.

@@ -113,6 +113,19 @@ async def by_a_thread():
     thread.join()
 
 
+async def by_earlier_copies():
+    """LangChain and LangGraph each wrap a job in a context, and copy them all before the first submit."""
+    copies = [contextvars.copy_context() for _ in range(2)]
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int)
+        pool.submit(lambda: copies[0].run(copies[1].run, acme_call)).result()
+
+
+async def by_a_timer():
+    asyncio.get_running_loop().call_later(0, acme_call)
+    await asyncio.sleep(0.001)
+
+
 async def by_a_copy():
     contextvars.copy_context().run(acme_call)
 
@@ -128,7 +141,9 @@ async def by_a_copy():
         ),
         by_anyio,
         by_a_thread,
+        by_a_timer,
         by_a_copy,
+        by_earlier_copies,
     ],
 )
 def test_work_belongs_to_whichever_of_the_two_started_it(seen, start):
@@ -141,6 +156,7 @@ def test_work_belongs_to_whichever_of_the_two_started_it(seen, start):
             for _ in range(2):
                 await steps.__anext__()
                 await start()
+                ct.current_span()
             await steps.aclose()
 
     asyncio.run(main())
@@ -180,16 +196,22 @@ def test_a_consumer_keeps_its_tenant_after_it_is_cancelled_inside_the_generator(
 
 
 def test_work_that_either_could_have_started_gets_no_tenant_and_is_counted(seen):
-    with ct.usage_context(tenant_id="reader", feature="chat"):
-        steps = answer("north", lambda: None)
-        next(steps)
-        copy = contextvars.copy_context()
-        thread = threading.Thread(target=lambda: copy.run(acme_call))
-        thread.start()
-        thread.join()
-        steps.close()
-    assert dict(seen.usage[0].context) == {"feature": "chat"}
-    assert doubts(seen) == 1
+    async def call_soon():
+        asyncio.get_running_loop().call_soon(acme_call)
+        await asyncio.sleep(0)
+
+    async def main():
+        with ct.usage_context(tenant_id="reader", feature="chat"):
+            steps = async_answer("north", call_soon)
+            for _ in range(2):
+                await steps.__anext__()
+                await call_soon()
+                ct.current_span()
+            await steps.aclose()
+
+    asyncio.run(main())
+    assert [dict(event.context) for event in seen.usage] == [{"feature": "chat"}] * 4
+    assert doubts(seen) == 4
 
 
 def scope_of(tenant):
