@@ -22,6 +22,7 @@ from tests.support.processes import environment, run_script, wait_for, write_scr
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
+KILLS = int(os.environ.get("CRASH_KILLS", 6))
 SET_UP = """
 import os, signal, sys, time
 import cortex_telemetry as ct
@@ -54,8 +55,9 @@ def stored(columns):
         return store.execute(f"SELECT {columns} FROM usage").fetchall()
 
 
+@pytest.mark.timeout(180 + 2 * KILLS)
 def test_processes_killed_at_random_between_locks_and_outages(tmp_path):
-    kills, choices = int(os.environ.get("CRASH_KILLS", 6)), random.Random(14)
+    choices = random.Random(14)
     script = write_script(tmp_path, SET_UP + CALLER)
     ct.configure()
     ct.span("creates the store").end()
@@ -71,7 +73,7 @@ def test_processes_killed_at_random_between_locks_and_outages(tmp_path):
 
         processes = [spawn(name) for name in range(4)]
         try:
-            for kill in range(kills):
+            for kill in range(KILLS):
                 name, process = processes[slot := choices.randrange(4)]
                 if choices.random() < 0.8:  # The others die as they start, or as they adopt.
                     wait_for(Path(f"returned-{name}").exists)
@@ -98,10 +100,10 @@ def test_processes_killed_at_random_between_locks_and_outages(tmp_path):
     rows = stored("request_id, incomplete")
     billed = Counter(name for name, _ in rows)
     print(
-        f"{kills} kills, {len(returned)} calls returned, {len(rows)} rows, {Counter(why for _, why in rows)}"
+        f"{KILLS} kills, {len(returned)} calls returned, {len(rows)} rows, {Counter(why for _, why in rows)}"
     )
     assert returned and set(returned) <= {name for name, incomplete in rows if incomplete is None}
-    assert set(billed.values()) == {1} and len(rows) - len(returned) <= kills + 4
+    assert set(billed.values()) == {1} and len(rows) - len(returned) <= KILLS + 4
     assert collected == set(billed)
     assert reported.total == ct.Lens("lens.db").cost().total and reported.dropped_calls == 0
     assert not os.path.exists("lens.db-spool")
