@@ -64,7 +64,7 @@ def test_processes_killed_at_random_between_locks_and_outages(tmp_path):
     assert ct.shutdown(60)
     with (
         Receiver() as receiver,
-        contextlib.closing(sqlite3.connect("lens.db", 60, isolation_level=None)) as other,
+        contextlib.closing(sqlite3.connect("lens.db", timeout=60, isolation_level=None)) as other,
     ):
 
         def spawn(name):
@@ -74,7 +74,8 @@ def test_processes_killed_at_random_between_locks_and_outages(tmp_path):
         processes = [spawn(name) for name in range(4)]
         try:
             for kill in range(KILLS):
-                name, process = processes[slot := choices.randrange(4)]
+                slot = choices.randrange(4)
+                name, process = processes[slot]
                 if choices.random() < 0.8:  # The others die as they start, or as they adopt.
                     wait_for(Path(f"returned-{name}").exists)
                 time.sleep(choices.random() * 0.1)
