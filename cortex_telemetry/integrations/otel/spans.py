@@ -45,7 +45,9 @@ class BridgedSpan(ReadableSpan):
     @property
     def end_time(self) -> int | None:
         # Instrumentation ends only a span that has none, and a stream can keep ours open after that.
-        return None if self.library is not None else super().end_time or (self.step and self.step.end_ns)
+        if self.library is not None:
+            return None
+        return super().end_time if self.step is None else self.step.end_ns
 
     def is_recording(self) -> bool:
         # Instrumentation reports no usage to a span that says no.

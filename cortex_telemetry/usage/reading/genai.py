@@ -37,6 +37,7 @@ _NAMES = {
         "llm.finish_reason"
     ),
     "cache_hit": "litellm.cache_hit",
+    "litellm_usage": "metadata.usage_object",  # the repr of a dict
     "session_id": (
         "gen_ai.conversation.id session.id traceloop.association.properties.session_id "
         "traceloop.association.properties.thread_id"
@@ -107,7 +108,7 @@ READ_KEYS = frozenset(
     if ours not in ("prompt", "system_prompt", "completion", "arguments", "result", *REQUEST_PARAMETERS)
     for key in theirs
 )
-_COUNTS = {field: f"tokens_{field}" for field in Tokens._fields if f"tokens_{field}" in NAMES}
+_COUNTS = {key: field for field in Tokens._fields for key in NAMES.get(f"tokens_{field}", ())}
 
 # A model call's operation as a usage event has it, by the libraries' words for it.
 _MODEL_OPERATIONS = {
@@ -195,7 +196,8 @@ def read_span(attributes: Mapping[str, Any]) -> Reading:
     """The usage on a model call's span. If it cannot be read, the reading has no tokens."""
     operation = operation_of(attributes) or "chat"
     tokens, reasons = _tokens(attributes), fact(attributes, "finish_reasons")
-    reasons = reasons if isinstance(reasons, (list, tuple)) else [reasons]
+    if not isinstance(reasons, (list, tuple)):  # One reason, or a list as JSON.
+        reasons = re.findall(r"[\w-]+", text(reasons) or "")
     response_id = text(fact(attributes, "response_id"))
     return Reading(
         tokens=tokens,
@@ -225,16 +227,28 @@ def _tokens(attributes: Mapping[str, Any]) -> Tokens | None:
     sent, made = (0 if total is None else as_count(total) for total in totals)
     if totals == (None, None) or sent is None or made is None:
         return None
-    library, model = str(attributes.get("otel.scope.name")), str(fact(attributes, "model"))
-    by_botocore = "botocore" in library or attributes.get("rpc.system") == "aws-api"
-    is_invoke = by_botocore and str(attributes.get("rpc.method")).startswith("InvokeModel")
-    if is_invoke and any(family in model for family in _ESTIMATED_BY_BOTOCORE):
+    by_botocore = (
+        "botocore" in str(attributes.get("otel.scope.name")) or attributes.get("rpc.system") == "aws-api"
+    )
+    if by_botocore and str(attributes.get("rpc.method")).startswith("InvokeModel"):
+        model = str(fact(attributes, "model"))
+        if any(family in model for family in _ESTIMATED_BY_BOTOCORE):
+            return None
+    # LiteLLM has the cached count only here. It counts a stream that had no usage itself, with no details.
+    litellm = str(fact(attributes, "litellm_usage") or "")
+    if "'prompt_tokens_details': None" in litellm and request_of(attributes)[2]:
         return None
 
     def count(name: str) -> int:
         return as_count(fact(attributes, name) or 0) or 0
 
-    parts = {field: count(name) for field, name in _COUNTS.items()}
+    parts = dict.fromkeys(("cache_read", "cache_write", "reasoning"), 0)
+    for field, name in (("cache_read", "cached_tokens"), ("cache_write", "cache_creation_input_tokens")):
+        if litellm and (found := re.search(rf"'{name}': (\d{{1,12}})\b", litellm)):
+            parts[field] = int(found[1])
+    parts.update(
+        {_COUNTS[key]: count(f"tokens_{_COUNTS[key]}") for key in _COUNTS.keys() & attributes.keys()}
+    )
     # The conventions' totals hold every part. Some libraries pass on a provider's totals, which do not.
     cached, missing = parts["cache_read"] + parts["cache_write"], count("tokens_total") - sent - made
     if by_botocore or cached > sent or cached == missing:

@@ -7,6 +7,7 @@ from cortex_telemetry.usage.reading.genai import read_span, request_of, role_of
 
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m"}
 BOTOCORE = {**CHAT, "rpc.system": "aws-api", "rpc.method": "Converse"}
+LITELLM = "metadata.usage_object"
 
 
 def usage(prefix="gen_ai.usage.", **counts):
@@ -41,9 +42,11 @@ TOTALS = usage(input_tokens=700, output_tokens=100)
         ({**TOTALS, **usage(cache_read__input_tokens=900)}, Tokens(1600, 100, 900)),
         ({**TOTALS, **usage(cache_read__input_tokens=400, total_tokens=1200)}, Tokens(1100, 100, 400)),
         ({**TOTALS, **usage(reasoning_tokens=30, total_tokens=830)}, Tokens(700, 130, reasoning=30)),
+        ({**TOTALS, LITELLM: "{'prompt_tokens_details': {'cached_tokens': 600}}"}, Tokens(700, 100, 600)),
         # No counts at all is better than wrong ones.
         (usage(input_tokens="many", output_tokens=5), None),
         (usage(total_tokens=5), None),
+        ({**TOTALS, LITELLM: "{'prompt_tokens_details': None}", "llm.is_streaming": "True"}, None),
         ({**BOTOCORE, **TOTALS, "rpc.method": "InvokeModel", "gen_ai.request.model": "mistral.large"}, None),
     ],
 )
