@@ -7,7 +7,7 @@ import pytest
 
 from cortex_telemetry.otlp import conventions
 from cortex_telemetry.records import Score, SpanRecord, Tokens, UsageEvent
-from cortex_telemetry.usage.reading.genai import read_span
+from cortex_telemetry.usage.reading.genai import facts_of, read_usage
 
 
 def on_the_wire(name, attributes):
@@ -81,7 +81,10 @@ def test_exported_usage_reads_back_as_the_same_counts():
     tokens = Tokens(1000, 100, cache_read=600, cache_write=50, reasoning=30, **media)
     event = UsageEvent("e", "chat", "x-ai", "m-1", "m", tokens, None, {}, False, datetime.now(timezone.utc))
     written = conventions.usage_attributes(event)
-    assert (written["gen_ai.usage.cache_write.input_tokens"], read_span(written).tokens) == (50, tokens)
+    assert (written["gen_ai.usage.cache_write.input_tokens"], read_usage(facts_of(written)).tokens) == (
+        50,
+        tokens,
+    )
 
 
 @pytest.mark.parametrize(

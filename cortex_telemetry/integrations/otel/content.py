@@ -26,6 +26,9 @@ _current_span = SPAN.get
 # Keys and event names that need no look at all, which is nearly all of them.
 plain_keys: set[str] = set()
 plain_events: set[str] = set()
+# GenAI keys that were found harmless: with any value, and with a number.
+_harmless_genai_keys: set[str] = set()
+_genai_counts: set[str] = set()
 
 
 def sift(attributes: Mapping[str, Any], strict: bool) -> tuple[dict[str, Any], bool]:
@@ -37,6 +40,8 @@ def sift(attributes: Mapping[str, Any], strict: bool) -> tuple[dict[str, Any], b
     for key, value in attributes.items():
         if key in plain_keys and not strict:
             harmless[key] = value
+        elif key in _harmless_genai_keys or (key in _genai_counts and type(value) in _NUMBERS):
+            harmless[key], any_genai = value, True
         elif key in _URL_KEYS:
             # A query string may hold a prompt, and a tool puts its arguments in the path as well.
             harmless[key] = _origin(str(value)) if _is_in_tool() else without_tokens(str(value))
@@ -46,6 +51,8 @@ def sift(attributes: Mapping[str, Any], strict: bool) -> tuple[dict[str, Any], b
             any_genai = True
             if is_harmless(key, value):
                 harmless[key] = value
+                if is_genai(key):
+                    _remember(_genai_counts if type(value) in _NUMBERS else _harmless_genai_keys, key)
         elif not is_foreign_content(key):
             harmless[key] = value
             if key not in ERROR_TEXT:  # Whether these are plain depends on the error.

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ...context.stacks import FRAME, SCOPE, SPAN, capture, push, settle, swap, unsettled
+from ...context.stacks import FRAME, SCOPE, SPAN, capture, settle, swap, unsettled
 from ...tracing.propagation import ATTRIBUTION_KEY, baggage_values, extract
 from ...tracing.remote import SpanContext
 from ...tracing.span import OFF, Span, continued
@@ -20,7 +20,7 @@ _CAPTURED = f"{__name__}.captured"
 _EMPTY_STACKS = None, None, None
 # Bound once: Python would build a bound method for each call on an imported name.
 _span, _scope, _frame, _active = SPAN.get, SCOPE.get, FRAME.get, ACTIVE.get
-_set_active, _reset_active = ACTIVE.set, ACTIVE.reset
+_set_span, _set_active, _reset_active = SPAN.set, ACTIVE.set, ACTIVE.reset
 
 
 class SharedContext:
@@ -60,25 +60,29 @@ class SharedContext:
             outer = swap(captured[1])
             return _set_active([current, _span(), context, context]), outer, _scope() is not outer[1], ()
 
-        outer = capture()
+        if unsettled:
+            settle()
+        outer = _span(), None, _frame()  # The scope stays, so detach will not need it.
         top: Span | None
-        frame = outer[2]
         # Instrumentation may wrap our span in a proxy, which passes isinstance and forwards attributes.
         if isinstance(current, BridgedSpan):
-            top = None if current.span is OFF else current.span
-            frame = frame if current.step is None else current.step.frame
+            top, step = None if current.span is OFF else current.span, current.step
             # A node that has been on a stack may lie below the current one, and a link would make a loop.
             is_new, current.was_current = not current.was_current, True
         else:
             parent: Any = parent_in(context)
-            top, is_new = continued(parent) if parent or parent.baggage else None, True
+            top, step, is_new = continued(parent) if parent or parent.baggage else None, None, True
         # With these links, an enclosing block can leave even if this context is never detached.
-        linked = []
-        for stack, node, below in ((SPAN, top, outer[0]), (FRAME, frame, outer[2])):
-            if is_new and node is not None and node is not below:
-                push(stack, node)
-                linked.append(node)
-        swap((top, outer[1], frame))
+        link = _set_span(top)
+        linked: tuple[Any, ...] = ()
+        if is_new and top is not None:
+            top._token, linked = link, (top,)
+        if step is not None:
+            link = FRAME.set(step.frame)
+            if is_new:
+                step.frame._token, linked = link, (*linked, step.frame)
+        if unsettled:
+            swap(capture())  # A running generator keeps its own copy of the stacks.
         return _set_active([current, top, context, None]), outer, False, linked
 
     def detach(self, token: Any) -> None:
@@ -88,7 +92,12 @@ class SharedContext:
             return
         own_token, outer, changed_scope, linked = token
         _reset_active(own_token)  # In the wrong context this raises, and our stacks stay as they are.
-        swap(outer if changed_scope else (outer[0], capture()[1], outer[2]))
+        if changed_scope:
+            swap(outer)
+        elif unsettled or outer[2] is not _frame():
+            swap((outer[0], capture()[1], outer[2]))
+        else:
+            _set_span(outer[0])
         for node in linked:
             node._token = None
 

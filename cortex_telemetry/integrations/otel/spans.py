@@ -40,7 +40,7 @@ class BridgedSpan(ReadableSpan):
 
     @property
     def attributes(self) -> Mapping[str, Any]:
-        return MappingProxyType({**(self.step.facts if self.step else {}), **super().attributes})
+        return MappingProxyType({**(self.step.attributes if self.step else {}), **super().attributes})
 
     @property
     def end_time(self) -> int | None:
@@ -71,7 +71,7 @@ class BridgedSpan(ReadableSpan):
             if step is None:
                 age = (time_ns() - self.span.start_ns) / 1e9 if self.span.recording else 0.0
                 step = self.step = Step(self.span, self.library, None, age)
-                step.facts.update(self.attributes)
+                step.attributes.update(self.attributes)
             step.note(attributes, harmless)
             if step.frame is not before and ACTIVE.get()[0] == self:
                 push(FRAME, step.frame)
@@ -141,8 +141,9 @@ class BridgedSpan(ReadableSpan):
     def fail(self, error: BaseException, record: bool, set_status: bool) -> None:
         """Note an exception that leaves the span."""
         # A library that sets the status itself leaves it unset for a pause, which is no failure.
-        if self.step is not None and (set_status or not exceptions.is_failure(error)):
-            self.step.failed, self.step.error = True, error
+        step = self.step
+        if step is not None and (set_status or step.role == "call" or not exceptions.is_failure(error)):
+            step.failed, step.error = True, error
         if exceptions.is_failure(error):
             if record:
                 self.record_exception(error)

@@ -6,6 +6,7 @@ and the time of its start, and its role is final only at the end.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
@@ -20,7 +21,6 @@ from ...metrics import builtin
 from ...redaction import exceptions
 from ...tracing.span import Span
 from ...usage.reading import genai
-from ...usage.reading.genai import fact
 from ..patching import watched
 from .content import STRICT_LIBRARY
 
@@ -28,17 +28,20 @@ _RUNS = ("agent", "workflow")
 # By the end of an instrumentation's name: the adapter of ours that sees the same runs and tools.
 _ADAPTERS = {"langchain": "langchain", "openai_agents": "openai-agents"}
 # pydantic-ai's span is for all the tries of a request, and each failed try has a span of its own.
-_EARLIER_TRY = "pydantic_ai.model_request.attempt"
 _EVERY_TRY_FAILED = "FallbackExceptionGroup"
 
 
 class Step(Frame):
-    """``facts`` has the span's GenAI attributes even where it is not recorded: the bill is never sampled."""
+    """It keeps the span's attributes even where the span is not recorded: the bill is never sampled."""
 
+    facts: genai.Facts = {}
     role: str | None = None
     witness: Witness | None = None
     error: BaseException | None = None
     failed = False
+    end_ns: int | None = None
+    _is_turn = False
+    _pid = 0  # of the process that opened the witness
     # Whether the span takes the name of our span for the same step. Otherwise that name goes in "step".
     renames = False
     values: dict[str, Any]
@@ -52,11 +55,9 @@ class Step(Frame):
         Frame.__init__(self, {}, outer)
         self.ledger = []
         self.span = span
-        self.facts: dict[str, Any] = {"otel.scope.name": library}
+        self.attributes: dict[str, Any] = {"otel.scope.name": library}
         self.library = library
         self._started = perf_counter() - age
-        self.end_ns: int | None = None
-        self._is_turn = False
 
     @property
     def frame(self) -> Frame:
@@ -64,13 +65,14 @@ class Step(Frame):
         return self.witness or self
 
     def note(self, attributes: Mapping[str, Any], harmless: dict[str, Any]) -> None:
-        facts = self.facts
-        facts.update(harmless)
-        if genai.READ_KEYS.isdisjoint(attributes):
+        self.attributes.update(harmless)
+        read = genai.READ_KEYS.intersection(attributes)
+        if not read:
             return
-        facts.update({key: value for key, value in attributes.items() if key in genai.READ_KEYS})
-        self.role = genai.role_of(facts)
-        session = fact(facts, "session_id")
+        for key in read.difference(harmless):  # These are never recorded, but they tell how to bill.
+            self.attributes[key] = attributes[key]
+        facts = self.facts = genai.facts_of(self.attributes)
+        self.role, session = genai.role_of(facts), facts.get("session_id")
         if session is not None and "session_id" not in self.values:
             # A library makes up an id where it is given none, so the session around it wins.
             around = (frame.values.get("session_id") for frame in outward(self.outer))
@@ -97,9 +99,10 @@ class Step(Frame):
             self.release()
 
     def _open_call(self) -> None:
-        is_try, tops = _EARLIER_TRY in self.facts, (None, self._scope, self.outer)
+        is_try, tops = "earlier_try" in self.facts, (None, self._scope, self.outer)
         layer = library_layer(f"{self.library} try" if is_try else self.library, BRIDGED)
         witness = self.witness = Witness(layer, self.values, None, tops, self._started, joins=not is_try)
+        self._pid = os.getpid()
         self._describe_request(witness)
         witness.show_in(self.span)
         witness.owns_span = False
@@ -108,33 +111,23 @@ class Step(Frame):
             witness.announce()
 
     def _describe_request(self, witness: Witness) -> None:
-        model, tier, streamed = genai.request_of(self.facts)
-        named = {
-            "provider": optional_text(fact(self.facts, "provider")),
-            "model": model,
-            "service_tier": tier,
-            "operation": genai.operation_of(self.facts),
-        }
-        self.values.update({name: value for name, value in named.items() if value})
+        values, streamed = genai.request_of(self.facts)
+        self.values.update(values)
         witness.call.is_streamed = witness.call.is_streamed or streamed
 
     def _close_call(self, witness: Witness, outcome: str, error: BaseException | None) -> None:
         facts = self.facts
-        if (
-            self.role != "call"
-            or fact(facts, "cache_hit") is True
-            or type(error).__name__ == _EVERY_TRY_FAILED
-        ):
+        if self.role != "call" or facts.get("cache_hit") is True or type(error).__name__ == _EVERY_TRY_FAILED:
             witness.close(COVERED)
             return
         self._describe_request(witness)
-        reading, ending = genai.read_span(facts), None
+        reading, ending = genai.read_usage(facts), None
         if reading.tokens is not None and reading.finish_reasons and not reading.truncated:
             pass  # The reply was whole, whatever came after it.
         elif outcome == "cancelled":
             ending = outcome
         elif outcome == "error" and reading.tokens is None:
-            status = facts.get("http.response.status_code") or facts.get("http.status_code")
+            status = facts.get("http_status")
             is_refusal = type(status) is int and status >= 400
             ending = ending_of_status(status) if is_refusal else ending_of_error(error) if error else "failed"  # type: ignore[arg-type]
         elif outcome == "error" and (reading.truncated or witness.call.is_streamed):
@@ -160,9 +153,9 @@ class Step(Frame):
                     turns.count_tool(name, status, seconds)
                 self._show("tool_execution", tool_name=name, status=status, duration_ms=milliseconds)
         elif role == "retrieval":
-            self._show("memory_retrieval", tier=fact(facts, "data_source"), duration_ms=milliseconds)
+            self._show("memory_retrieval", tier=facts.get("data_source"), duration_ms=milliseconds)
         elif role in _RUNS:
-            enclosing, agent = self._enclosing(), optional_text(fact(facts, "agent"))
+            enclosing, agent = self._enclosing(), optional_text(facts.get("agent"))
             if enclosing is None:
                 self._is_turn = True
                 self.inner_ledger = self.inner_ledger or []
@@ -184,7 +177,7 @@ class Step(Frame):
             if frame.inner_ledger is not None:
                 return tool or frame
             if type(frame) is Step:
-                is_silent = frame.library == self.library and fact(frame.facts, "operation") is None
+                is_silent = frame.library == self.library and "operation" not in frame.facts
                 if frame.role in _RUNS or is_silent:
                     return tool or frame
                 if frame.role == "tool":
@@ -192,7 +185,7 @@ class Step(Frame):
         return None
 
     def _tool_name(self) -> str:
-        return label(fact(self.facts, "tool_name") or self.span.name)
+        return label(self.facts.get("tool_name") or self.span.name)
 
     def _repeats_tool(self, name: str) -> bool:
         """A framework's span for a tool may hold the span of the MCP client that calls it."""
@@ -223,6 +216,6 @@ class Step(Frame):
             self.values, self._around, self._current = {}, None, None
 
     def __del__(self) -> None:
-        """A library may drop the span of a stream that was not read to its end."""
-        if self.witness is not None and self.end_ns is None:
+        """A library may drop the span of a stream that was not read to its end. So does a forked child."""
+        if self.witness is not None and self.end_ns is None and self._pid == os.getpid():
             self.witness.close(COVERED if self.library == STRICT_LIBRARY else "abandoned")

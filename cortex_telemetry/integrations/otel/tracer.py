@@ -146,6 +146,11 @@ class _Block:
         if unsettled:
             settle()
         bridged, top = self._bridged, _span()
+        if error is None and top is bridged.span and bridged.step is None and self.finish[2]:
+            _set_active(self._outer)  # The rest of this method, for a plain span on top.
+            bridged.library = None
+            top.__exit__(None, None, None)
+            return
         leave(SPAN, bridged.span)
         # A generator may be closed in a context that never held its span.
         if _span() is not top or _active()[0] is bridged:

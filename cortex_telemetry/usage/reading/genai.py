@@ -9,12 +9,15 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from ...records import Tokens, as_count
 from ..prices.names import provider_key
 from .bodies import Reading
 from .fields import text
+
+Facts = dict[str, Any]
 
 # By the attribute's name on our own spans. OpenTelemetry's current name comes first, where there is one.
 # Then come its older names, and those of OpenInference (llm.*), OpenLLMetry and pydantic-ai (*.details.*).
@@ -36,13 +39,19 @@ _NAMES = {
         "gen_ai.response.finish_reasons gen_ai.response.finish_reason gen_ai.completion.0.finish_reason "
         "llm.finish_reason"
     ),
+    "older_provider": "gen_ai.system",
+    "library": "otel.scope.name",
+    "rpc_system": "rpc.system",
+    "rpc_method": "rpc.method",
+    "http_status": "http.response.status_code http.status_code",
+    "earlier_try": "pydantic_ai.model_request.attempt",
     "cache_hit": "litellm.cache_hit",
     "litellm_usage": "metadata.usage_object",  # the repr of a dict
     "session_id": (
         "gen_ai.conversation.id session.id traceloop.association.properties.session_id "
         "traceloop.association.properties.thread_id"
     ),
-    "agent": "gen_ai.agent.name agent.name traceloop.entity.name",
+    "agent": "gen_ai.agent.name agent.name agent_name traceloop.entity.name gen_ai.agent.id",
     "tool_name": "gen_ai.tool.name tool.name traceloop.entity.name",
     "workflow": "gen_ai.workflow.name",
     "data_source": "gen_ai.data_source.id",
@@ -101,14 +110,15 @@ NAMES = {
     **{ours: tuple(theirs.split()) for ours, theirs in _NAMES.items()},
     **{name: (f"gen_ai.request.{name}",) for name in _SAME_NAME},
 }
-# The attributes that a bridged span must keep until it ends. The others are content, or are only written.
-READ_KEYS = frozenset(
-    key
-    for ours, theirs in NAMES.items()
-    if ours not in ("prompt", "system_prompt", "completion", "arguments", "result", *REQUEST_PARAMETERS)
-    for key in theirs
-)
-_COUNTS = {key: field for field in Tokens._fields for key in NAMES.get(f"tokens_{field}", ())}
+# Content and request parameters are only written. Of two names for one fact, the higher rank wins.
+_UNREAD = ("prompt", "system_prompt", "completion", "arguments", "result", *REQUEST_PARAMETERS)
+_READ = [
+    (key, -place, ours) for ours in NAMES if ours not in _UNREAD for place, key in enumerate(NAMES[ours])
+]
+_RANKS = {key: rank for key, rank, _ in _READ}
+_FACTS = {key: [ours for each, _, ours in _READ if each == key] for key in _RANKS}
+READ_KEYS = frozenset(_FACTS)
+_PARTS = {f"tokens_{field}": field for field in Tokens._fields}
 
 # A model call's operation as a usage event has it, by the libraries' words for it.
 _MODEL_OPERATIONS = {
@@ -150,109 +160,101 @@ def provider_name(provider: str) -> str:
     return _PROVIDERS.get(provider) or _PROVIDERS.get(provider_key(provider), provider)
 
 
-def fact(attributes: Mapping[str, Any], name: str) -> Any:
-    """The value that a span has under any name for our attribute ``name``, or None."""
-    for key in NAMES[name]:
-        if (value := attributes.get(key)) is not None and not (type(value) is str and not value):
-            return value
-    return None
+def facts_of(attributes: Mapping[str, Any]) -> Facts:
+    """A span's attributes under our names, which is how the functions below take them."""
+    facts = {}
+    for key in sorted(READ_KEYS.intersection(attributes), key=_RANKS.__getitem__):
+        value = attributes[key]
+        if value is not None and (type(value) is not str or value):
+            for ours in _FACTS[key]:
+                facts[ours] = value
+    if "operation" in facts:
+        facts["operation"] = (text(facts["operation"]) or "").lower()
+    return facts
 
 
-def role_of(attributes: Mapping[str, Any]) -> str | None:
+def role_of(facts: Facts) -> str | None:
     """``call`` for one request to a model; ``tool``, ``agent``, ``workflow`` or ``retrieval``; or None."""
-    operation = _operation(attributes)
+    operation = facts.get("operation")
     if operation in _ROLES:
         return _ROLES[operation]
-    if fact(attributes, "model") is None and fact(attributes, "response_model") is None:
+    if "model" not in facts and "response_model" not in facts:
         return None
+    has_counts = "tokens_in" in facts or "tokens_out" in facts or "tokens_total" in facts
+    if operation:
+        return "call" if has_counts else None
     # Older instrumentation names no operation. Nor does a request that only counts tokens, and is free.
-    is_call = any(fact(attributes, name) is not None for name in ("tokens_in", "tokens_out", "tokens_total"))
-    is_call = is_call or (not operation and "gen_ai.system" in attributes)
     # An agent's span may carry usage too, but as a sum.
-    is_sum = not operation and any("agent" in key and "user_agent" not in key for key in map(str, attributes))
-    return "call" if is_call and not is_sum else None
+    return "call" if (has_counts or "older_provider" in facts) and "agent" not in facts else None
 
 
-def operation_of(attributes: Mapping[str, Any]) -> str | None:
-    """A model call's operation, as a usage event has it."""
-    return _MODEL_OPERATIONS.get(_operation(attributes))
-
-
-def request_of(attributes: Mapping[str, Any]) -> tuple[str | None, str | None, bool]:
-    """The model and the service tier that a call asked for, and whether it asked for a stream."""
-    try:
-        get = json.loads(fact(attributes, "request") or "{}").get
-    except (TypeError, ValueError, AttributeError, RecursionError):
-        get = {}.get
-    streamed = fact(attributes, "streamed") or get("stream")
-    return (
-        text(fact(attributes, "model") or get("model") or get("model_name")),
-        text(fact(attributes, "requested_tier") or get("service_tier")),
-        streamed is True or streamed == "True" or fact(attributes, "time_to_first_token") is not None,
+def request_of(facts: Facts) -> tuple[dict[str, str], bool]:
+    """A model call's provider, model, service tier and operation, where known, and whether it is a stream."""
+    get, sent = facts.get, {}
+    if "request" in facts:
+        with suppress(TypeError, ValueError, RecursionError):
+            sent = dict(json.loads(facts["request"]))
+    named = (
+        ("provider", get("provider")),
+        ("model", get("model") or sent.get("model") or sent.get("model_name")),
+        ("service_tier", get("requested_tier") or sent.get("service_tier")),
+        ("operation", _MODEL_OPERATIONS.get(get("operation", ""))),
     )
+    streamed = get("streamed") or sent.get("stream")
+    values = {name: value for name, given in named if given and (value := text(given))}
+    return values, streamed is True or streamed == "True" or "time_to_first_token" in facts
 
 
-def read_span(attributes: Mapping[str, Any]) -> Reading:
+def read_usage(facts: Facts) -> Reading:
     """The usage on a model call's span. If it cannot be read, the reading has no tokens."""
-    operation = operation_of(attributes) or "chat"
-    tokens, reasons = _tokens(attributes), fact(attributes, "finish_reasons")
+    get, tokens = facts.get, _tokens(facts)
+    operation, response_id = _MODEL_OPERATIONS.get(get("operation", ""), "chat"), text(get("response_id"))
+    reasons = get("finish_reasons", ())
     if not isinstance(reasons, (list, tuple)):  # One reason, or a list as JSON.
         reasons = re.findall(r"[\w-]+", text(reasons) or "")
-    response_id = text(fact(attributes, "response_id"))
+    # Some libraries leave out a count of zero, so a reply that says why it finished needs no output.
+    lacks_a_total = tokens is not None and not (
+        ("tokens_in" in facts or tokens.input) and ("tokens_out" in facts or reasons)
+    )
     return Reading(
-        tokens=tokens,
-        model=text(fact(attributes, "response_model")),
-        service_tier=text(fact(attributes, "service_tier")),
-        response_id=None if _INVENTED_ID.match(response_id or "") else response_id,
-        provider_request_id=text(fact(attributes, "provider_request_id")),
-        operation=operation,
+        tokens,
+        text(get("response_model")),
+        text(get("service_tier")),
+        None if response_id and _INVENTED_ID.match(response_id) else response_id,
+        text(get("provider_request_id")),
+        operation,
+        truncated=lacks_a_total and operation == "chat",
         finish_reasons=tuple(filter(None, map(text, reasons))),
-        truncated=tokens is not None and operation == "chat" and _lacks_a_total(attributes, tokens),
     )
 
 
-def _operation(attributes: Mapping[str, Any]) -> str:
-    return (text(fact(attributes, "operation")) or "").lower()
-
-
-def _lacks_a_total(attributes: Mapping[str, Any], tokens: Tokens) -> bool:
-    """Some libraries leave out a count of zero, so a reply that says why it finished needs no output."""
-    if fact(attributes, "tokens_in") is None and not tokens.input:
-        return True
-    return fact(attributes, "tokens_out") is None and not fact(attributes, "finish_reasons")
-
-
-def _tokens(attributes: Mapping[str, Any]) -> Tokens | None:
-    totals = fact(attributes, "tokens_in"), fact(attributes, "tokens_out")
-    sent, made = (0 if total is None else as_count(total) for total in totals)
-    if totals == (None, None) or sent is None or made is None:
+def _tokens(facts: Facts) -> Tokens | None:
+    get = facts.get
+    sent, made = as_count(get("tokens_in", 0)), as_count(get("tokens_out", 0))
+    if sent is None or made is None or ("tokens_in" not in facts and "tokens_out" not in facts):
         return None
-    by_botocore = (
-        "botocore" in str(attributes.get("otel.scope.name")) or attributes.get("rpc.system") == "aws-api"
-    )
-    if by_botocore and str(attributes.get("rpc.method")).startswith("InvokeModel"):
-        model = str(fact(attributes, "model"))
-        if any(family in model for family in _ESTIMATED_BY_BOTOCORE):
+    by_botocore = get("rpc_system") == "aws-api" or "botocore" in str(get("library"))
+    is_invoke = by_botocore and str(get("rpc_method")).startswith("InvokeModel")
+    if is_invoke and any(family in str(get("model")) for family in _ESTIMATED_BY_BOTOCORE):
+        return None
+    parts: dict[str, Any] = {_PARTS[name]: as_count(facts[name]) or 0 for name in facts if name in _PARTS}
+    if "litellm_usage" in facts:
+        litellm = str(facts["litellm_usage"])
+        # LiteLLM estimates a stream that had no usage, and its estimate has no details.
+        if "'prompt_tokens_details': None" in litellm and request_of(facts)[1]:
             return None
-    # LiteLLM has the cached count only here. It counts a stream that had no usage itself, with no details.
-    litellm = str(fact(attributes, "litellm_usage") or "")
-    if "'prompt_tokens_details': None" in litellm and request_of(attributes)[2]:
-        return None
-
-    def count(name: str) -> int:
-        return as_count(fact(attributes, name) or 0) or 0
-
-    parts = dict.fromkeys(("cache_read", "cache_write", "reasoning"), 0)
-    for field, name in (("cache_read", "cached_tokens"), ("cache_write", "cache_creation_input_tokens")):
-        if litellm and (found := re.search(rf"'{name}': (\d{{1,12}})\b", litellm)):
-            parts[field] = int(found[1])
-    parts.update(
-        {_COUNTS[key]: count(f"tokens_{_COUNTS[key]}") for key in _COUNTS.keys() & attributes.keys()}
-    )
+        for field, name in (("cache_read", "cached_tokens"), ("cache_write", "cache_creation_input_tokens")):
+            if found := re.search(rf"'{name}': (\d{{1,12}})\b", litellm):
+                parts.setdefault(field, int(found[1]))
     # The conventions' totals hold every part. Some libraries pass on a provider's totals, which do not.
-    cached, missing = parts["cache_read"] + parts["cache_write"], count("tokens_total") - sent - made
-    if by_botocore or cached > sent or cached == missing:
-        sent += cached
-    elif parts["reasoning"] == missing:
-        made += missing
-    return Tokens(sent + count("compaction_in"), made + count("compaction_out"))._replace(**parts)  # type: ignore[arg-type]
+    if parts:
+        cached = parts.get("cache_read", 0) + parts.get("cache_write", 0)
+        missing = (as_count(get("tokens_total", 0)) or 0) - sent - made
+        if by_botocore or cached > sent or cached == missing:
+            sent += cached
+        elif parts.get("reasoning") == missing:
+            made += missing
+    if "compaction_in" in facts or "compaction_out" in facts:
+        sent += as_count(get("compaction_in")) or 0
+        made += as_count(get("compaction_out")) or 0
+    return Tokens(sent, made, **parts)

@@ -260,12 +260,25 @@ def ask_for_the_tool(run):
     run.mock.script(Reply(**REPLY, tool_call=("look_up", {"animal": SECRET})))
 
 
-def langgraph(run):
+def graph_of(run):
     ask_for_the_tool(run)
-    model = ChatOpenAI(model="gpt-4.1", base_url=f"{run.mock.url}/v1", api_key="none")
-    agent = langchain.agents.create_agent(model, [look_up])
-    state = agent.invoke({"messages": MESSAGES}, {"configurable": {"thread_id": "talk"}})
+    model = ChatOpenAI(model="gpt-4.1", base_url=f"{run.mock.url}/v1", api_key="none", stream_usage=True)
+    return langchain.agents.create_agent(model, [look_up])
+
+
+def langgraph(run):
+    state = graph_of(run).invoke({"messages": MESSAGES}, {"configurable": {"thread_id": "talk"}})
     return [message.content for message in state["messages"]]
+
+
+def langgraph_stream(run):
+    async def read():
+        options = {"config": {"configurable": {"thread_id": "talk"}}, "stream_mode": "messages"}
+        return [
+            message.content async for message, _ in graph_of(run).astream({"messages": MESSAGES}, **options)
+        ]
+
+    return asyncio.run(read())
 
 
 def agents_sdk(run):
@@ -306,12 +319,15 @@ GROUPS = {
             langchain="LangChainInstrumentor",
             openai_agents="OpenAIAgentsInstrumentor",
         ),
-        (*OPENAI, langgraph, agents_sdk),
+        (*OPENAI, langgraph, langgraph_stream, agents_sdk),
     ),
-    "openinference alone": (instrumentors("openinference", langchain="LangChainInstrumentor"), (langgraph,)),
+    "openinference alone": (
+        instrumentors("openinference", langchain="LangChainInstrumentor"),
+        (langgraph, langgraph_stream),
+    ),
     "openllmetry": (
         instrumentors("opentelemetry", openai="OpenAIInstrumentor", langchain="LangchainInstrumentor"),
-        (*OPENAI, langgraph),
+        (*OPENAI, langgraph, langgraph_stream),
     ),
 }
 # Whose tracer provider it is, and when our wrappers and middleware are set up, if at all.

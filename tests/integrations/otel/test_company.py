@@ -15,8 +15,8 @@ OPENAI = ("chat", "chat_stream", "async_stream", "responses")
 SERVERS = tuple(f"serve_{name}" for name in ("fastapi", "starlette", "flask", "django", "wsgi"))
 SCENARIOS = {
     "contrib": (*SERVERS, "call_http", "call_sqlite", "call_redis", "call_bedrock"),
-    "openinference": (*OPENAI, "langgraph", "agents_sdk"),
-    "openllmetry": (*OPENAI, "langgraph"),
+    "openinference": (*OPENAI, "langgraph", "langgraph_stream", "agents_sdk"),
+    "openllmetry": (*OPENAI, "langgraph", "langgraph_stream"),
 }
 BRIDGED = ("bridge", "bridge first", "bridge last")
 CASES = [
@@ -71,7 +71,9 @@ def test_botocores_input_includes_the_cache(runs, set_up):
     ("group", "scenario", "session"),
     [
         ("openinference alone", "langgraph", "talk"),
+        ("openinference alone", "langgraph_stream", "talk"),
         ("openllmetry", "langgraph", "talk"),
+        ("openllmetry", "langgraph_stream", "talk"),
         ("openinference", "agents_sdk", None),
     ],
 )
@@ -99,7 +101,7 @@ def total(runs, group, set_up, name):
 
 
 @pytest.mark.parametrize("set_up", BRIDGED)
-@pytest.mark.parametrize(("group", "turns"), [("openinference", 2), ("openllmetry", 1)])
+@pytest.mark.parametrize(("group", "turns"), [("openinference", 3), ("openllmetry", 2)])
 def test_the_agent_metrics_count_each_turn_and_tool_once(runs, group, turns, set_up):
     assert [total(runs, group, set_up, name) for name in ("agent_turns_total", "tool_calls_total")] == [
         turns

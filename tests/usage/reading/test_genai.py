@@ -3,11 +3,15 @@
 import pytest
 
 from cortex_telemetry.records import Tokens
-from cortex_telemetry.usage.reading.genai import read_span, request_of, role_of
+from cortex_telemetry.usage.reading.genai import facts_of, read_usage, request_of, role_of
 
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m"}
 BOTOCORE = {**CHAT, "rpc.system": "aws-api", "rpc.method": "Converse"}
 LITELLM = "metadata.usage_object"
+
+
+def read_span(attributes):
+    return read_usage(facts_of(attributes))
 
 
 def usage(prefix="gen_ai.usage.", **counts):
@@ -83,18 +87,21 @@ def test_a_chat_with_only_one_total_is_truncated(attributes, truncated):
     ],
 )
 def test_a_spans_role_is_read_in_every_convention(attributes, role):
-    assert role_of(attributes) == role
+    assert role_of(facts_of(attributes)) == role
 
 
 @pytest.mark.parametrize(
     ("parameters", "expected"),
     [
-        ('{"model": "m", "stream": true, "service_tier": "flex"}', ("m", "flex", True)),
-        *((bad, (None, None, False)) for bad in ('{"model": "cut', "[]", 7, '{"model": 7}')),
+        (
+            '{"model": "m", "stream": true, "service_tier": "flex"}',
+            ({"model": "m", "service_tier": "flex"}, True),
+        ),
+        *((bad, ({}, False)) for bad in ('{"model": "cut', "[]", 7, '{"model": 7}')),
     ],
 )
 def test_openinference_describes_the_request_in_json(parameters, expected):
-    assert request_of({"llm.invocation_parameters": parameters}) == expected
+    assert request_of(facts_of({"llm.invocation_parameters": parameters})) == expected
 
 
 @pytest.mark.parametrize("prefix", ["lc_run--", "run-", "chatcmpl-"])
