@@ -155,7 +155,7 @@ class Scope:
         leave(SCOPE, self)
 
     def set(self, fields: Mapping[str, Any]) -> None:
-        """Change this scope's own fields for every task in it, and over what the calling task had claimed."""
+        """Change this scope's own fields for every task in it. The calling task's late values give way."""
         self._own = merge(self._own, fields)
         self.late[:] = [object()]
         if unsettled:

@@ -104,7 +104,7 @@ def capture() -> Tops:
 
 
 def swap(tops: Tops) -> Tops:
-    """Make ``tops`` current and return what was. The application's own variables are untouched."""
+    """Make ``tops`` current and return the earlier tops. The application's variables are untouched."""
     if unsettled:
         settle()
         previous = _install(tops)

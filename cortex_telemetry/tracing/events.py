@@ -124,7 +124,7 @@ class Details:
         return value
 
     def copy_attribute(self, key: str, value: Any) -> Any:
-        """As ``copy``, but what was last set under ``key`` no longer counts toward the size."""
+        """As ``copy``, but the last value under ``key`` no longer counts toward the size."""
         before = self.size = self.size - self._sizes_by_key.get(key, 0)
         value = self.copy(value)
         self._sizes_by_key[key] = self.size - before

@@ -26,7 +26,7 @@ class Identified:
 class SpanContext(Identified):
     """A remote parent, for ``parent=`` and ``links=``. It is false if it names no span.
 
-    ``attribution`` is what the caller claims. Nothing uses it unless you pass it to ``usage_context``.
+    ``attribution`` is the caller's claim. Nothing uses it unless you pass it to ``usage_context``.
     """
 
     __slots__ = ("attribution", "baggage", "flags", "state")

@@ -156,7 +156,7 @@ class Span(Identified):
             (self.details or self._details()).add_event(name, at_ns, attributes)
 
     def link(self, target: Any, attributes: Mapping[str, Any] | None = None) -> None:
-        """Point to a related span: one of ours, or what ``extract`` returned."""
+        """Point to a related span: one of ours, or a result of ``extract``."""
         if not self.end_ns:
             self._details().add_links([(target, attributes)])
         else:

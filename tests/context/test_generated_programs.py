@@ -165,7 +165,8 @@ def statements(choose, depth, is_async, is_generator):
         ]
 
     simple = ["run.call(flow)"] * 4 + ["run.open_stream(flow)", "run.read_stream()", "run.step(flow)"]
-    simple += [f"flow.set({choose('abcd')!r})", "shared_pool.submit(run.call, flow.fork()).result()"]
+    simple += [f"flow.set({tenant!r})" for tenant in "abc"]
+    simple += ["shared_pool.submit(run.call, flow.fork()).result()"]
     simple += ["yield"] * 3 * is_generator
     simple += ["await asyncio.sleep(0)", "await run.async_step(flow)"] * 2 * is_async
     ways_to_a_job = ["with ThreadPoolExecutor(1) as pool: pool.submit(job, flow.fork()).result()"]
@@ -202,9 +203,14 @@ class WaitingPool(ThreadPoolExecutor):
 
 
 def test_each_call_gets_the_tenant_that_the_model_names():
-    async def main(program, run):
+    async def main(program, run, seed):
         asyncio.get_running_loop().set_default_executor(WaitingPool(1))
-        await program(Flow())
+        flow = Flow()
+        if seed % 4:  # Most programs begin as a request does, in a scope with no tenant.
+            with ct.usage_context(), flow.scope(None, False):
+                await program(flow)
+        else:
+            await program(flow)
         await run.finish()
 
     calls = 0
@@ -215,7 +221,7 @@ def test_each_call_gets_the_tenant_that_the_model_names():
             names = {**globals(), "run": (run := Run()), "shared_pool": shared_pool}
             exec(source, names)
             with ct.testing.capture() as seen:
-                asyncio.run(main(names["program"], run))
+                asyncio.run(main(names["program"], run, seed))
             got = {event.tokens.input: event.context.get("tenant_id") for event in seen.usage}
             assert got == run.expected, f"seed {seed}:\n{source}"
             assert seen.metric("cortex_telemetry_dropped_total", kind="attribution") == 0, f"seed {seed}"

@@ -73,7 +73,7 @@ def test_an_exit_handler_that_runs_after_ours_is_delivered(receiver, tmp_path):
 
 
 def test_a_silent_receiver_cannot_hold_up_a_flush_or_the_exit(receiver, tmp_path):
-    """B18: flush and shutdown report failure at their deadline, and exit is bounded too."""
+    """Flush and shutdown report failure at their deadline, and exit is bounded too."""
     receiver.answer = lambda request: SILENCE
     body = """
         from cortex_telemetry.lifecycle import stopping
@@ -132,7 +132,7 @@ def test_sigterm_is_left_alone_on_request(receiver, tmp_path):
 
 
 def test_a_forked_child_delivers_its_own_spans_only(receiver, tmp_path):
-    """B13: 2 spans queued in the parent and 3 from a child that never flushes arrive once each."""
+    """2 spans queued in the parent and 3 from a child that never flushes arrive once each."""
     body = """
         configure()
         make("warm")

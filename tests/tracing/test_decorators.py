@@ -155,7 +155,7 @@ def test_send_throw_and_the_return_value_pass_through(recorder):
 
 
 def test_bind_carries_each_request_into_a_shared_pool(recorder):
-    """B15: 2 traces of 5 spans, though the parents end first, and a reused thread keeps nothing."""
+    """2 traces of 5 spans, though the parents end first, and a reused thread keeps nothing."""
     parents_ended = threading.Event()
 
     def job(name="job"):

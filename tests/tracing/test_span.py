@@ -238,7 +238,7 @@ def test_any_value_becomes_plain_data(recorder, value, recorded):
 
 
 def test_one_bad_value_spoils_nothing(recorder):
-    """B21: a lone surrogate and a repr that raises get stand-ins, and all 20 spans arrive."""
+    """A lone surrogate and a repr that raises get stand-ins, and all 20 spans arrive."""
 
     class Broken:
         def __repr__(self):
@@ -308,7 +308,7 @@ def test_attribution_labels_every_span_even_when_learned_late():
 
 
 def test_a_fixed_seed_does_not_fix_the_ids(tmp_path):
-    """B16: ids differ between seeded runs, and the program's own random numbers are untouched."""
+    """Ids differ between seeded runs, and the program's own random numbers are untouched."""
     script = """
         import random
         import cortex_telemetry as ct
@@ -325,7 +325,7 @@ def test_a_fixed_seed_does_not_fix_the_ids(tmp_path):
 
 
 def test_spans_made_by_the_garbage_collector_do_not_crash_the_interpreter(tmp_path):
-    """B01: a collection inside every allocation, each making a span, under an allocator that shows reuse."""
+    """A collection inside every allocation, each making a span, under an allocator that shows reuse."""
     script = """
         import contextvars, gc
         import cortex_telemetry as ct
@@ -351,7 +351,7 @@ def test_spans_made_by_the_garbage_collector_do_not_crash_the_interpreter(tmp_pa
 
 
 def test_spans_made_in_a_signal_handler_or_finalizer_do_not_hang(recorder):
-    """B01: spans made while the same thread is making or flushing one all arrive."""
+    """Spans made while the same thread is making or flushing one all arrive."""
     made = []
 
     def nested(*_):
@@ -414,7 +414,7 @@ def test_an_exception_group_shows_its_members(recorder):
     ],
 )
 def test_an_sdks_complaint_quotes_content_only_on_request(message, capture):
-    """B27: these come from the SDKs' own parsers, and not from a provider's error reply."""
+    """These come from the SDKs' own parsers, and not from a provider's error reply."""
     ct.configure(backend="none", capture_content=capture)
     with ct.testing.capture() as seen, pytest.raises(ValueError), ct.span("call"):
         raise ValueError(message)

@@ -43,7 +43,7 @@ def _mount_template(mounted: str, routes: Iterable[Any]) -> str:
     """Starlette keeps only the text that its mounts matched, so match it again."""
     if not mounted:
         return ""
-    # FastAPI keeps an included router as one entry, and has a function that lists what is in it.
+    # FastAPI keeps an included router as one entry, and has a function that lists its routes.
     for entry in getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", iter)(routes):
         mount = getattr(entry, "starlette_route", None) or entry
         is_mount = hasattr(mount, "path_regex") and hasattr(mount, "routes")

@@ -1,4 +1,4 @@
-"""What the ASGI and WSGI middleware share: their options, and one request's span, scope and metrics."""
+"""The options of the ASGI and WSGI middleware, and one request's span, scope and metrics."""
 
 from __future__ import annotations
 
