@@ -7,7 +7,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple, Union
@@ -157,8 +157,9 @@ class Ledger:
         """The bill of an open ``reading()``: every stored call, and none from a spool."""
         return Bill(database, self._book(database), {"usage": ALWAYS})
 
-    def price_version(self, database: Database) -> str:
-        return self._book(database).version
+    def price_version(self, database: Database | None = None) -> str:
+        with self._database(()) if database is None else nullcontext(database) as opened:
+            return self._book(opened).version
 
     def dropped(self, since: When = None, until: When = None, tz: str = "UTC") -> dict[tuple[str, str], int]:
         """The numbers of records that the writers failed to store, by kind and reason."""

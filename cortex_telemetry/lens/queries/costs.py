@@ -121,6 +121,10 @@ class Bill:
         """Refuse a bare name that no call has: it is likely a slip, and would give a misleading bill."""
         if field in conditions.LEDGER_FIELDS or conditions.attribute_key(field) != field:
             return
+        if field in TIME_FORMATS:
+            raise QueryError(
+                f"Choose a {field} with since and until. For an attribute, write attributes.{field}."
+            )
         is_set = conditions.compare(conditions.call_value(field), conditions.Filter(field, "!=", None))
         if field.startswith((conditions.RESOURCE, conditions.SCORE)) or self.any_call(is_set):
             return

@@ -1,6 +1,7 @@
 """The shared ledger, on a real PostgreSQL server. The oracle is the same calls in a lens.db."""
 
 import contextlib
+import os
 import random
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import cortex_telemetry as ct
 from cortex_telemetry.config.settings import Settings
 from cortex_telemetry.lens.db.postgres_backend import PostgresBackend
 from cortex_telemetry.lens.errors import QueryError, StoreError
+from cortex_telemetry.lens.web.api import ENDPOINTS
 from tests.support import postgres
 from tests.support.processes import run_script, running, write_script
 from tests.support.stores import (
@@ -76,10 +78,10 @@ def test_a_repeat_counts_once_and_a_result_completes_its_pending_call(address):
 
 
 def test_text_that_postgresql_cannot_hold_loses_no_call_and_text_stays_text(address):
-    names = ["a\0b", "100% ?'; DROP TABLE usage; --", "tab\there\\u0000"]
+    names = ["a\0b", "100% ?'; DROP TABLE usage; --", "tab\there\\u0000", os.urandom(20_000).hex()]
     write(address, [call(context={"tenant_id": name, "attributes": {"plan": name}}) for name in names])
     lens = ct.Lens(address)
-    assert [lens.cost("plan", where={"tenant_id": name}).total.calls for name in names] == [1, 1, 1]
+    assert [lens.cost("plan", where={"tenant_id": name}).total.calls for name in names] == [1, 1, 1, 1]
     assert lens.cost("plan", where={"plan": names[1]}).rows[0].key == (names[1],)
 
 
@@ -181,3 +183,14 @@ def test_a_forked_child_leaves_its_parents_connection_alone(address, tmp_path):
     """
     assert run_script(source, address, cwd=tmp_path).stderr == ""
     assert ct.Lens(address).cost().total.calls == 3
+
+
+def test_the_browsers_cost_view_reads_the_shared_ledger_without_its_password(address):
+    write(address, [call(context={"tenant_id": "north"})], prices=price_file())
+    lens, query = ct.Lens(address), {"by": "tenant_id,week"}
+    answers = {name: ENDPOINTS[name](lens, query) for name in ("store", "cost", "cost.csv")}
+    assert [(row["keys"], row["cost_usd"]) for row in answers["cost"]["rows"]] == [
+        (("north", "2026-02-09"), "0.01")
+    ]
+    assert postgres.PASSWORD not in repr(answers)
+    assert next(lens.calls()).spend.calls == 1
