@@ -19,7 +19,7 @@ DAY = timedelta(days=1)
 @pytest.fixture
 def lens():
     spans = [
-        span(1, name="checkout", ms=(0, 3000), attributes={"tenant_id": "north"}),
+        span(1, name="checkout", ms=(0, 3000), attributes={"tenant_id": "north", "provider": "unbilled"}),
         span(2, 1, name="Pay_Card", status="error", attributes={"tries": 2, "deep": {"plan": "pro"}}),
         span(
             1, trace=2, name="search", at=NOON + DAY, attributes={"plan": "pro", "ok": True, "q": 'a "b" é'}
@@ -59,6 +59,9 @@ def numbers(summaries):
         ({"name": "%"}, [3]),
         ({"model": "acme-1"}, [2, 1]),
         ({"model": "acme-1-v2"}, [2]),
+        ({"provider": "acme"}, [2, 1]),
+        ({"provider": "unbilled"}, [1]),
+        ({"provider": "absent"}, []),
         ({"where": {"tenant_id": "south"}}, [2]),
         ({"tenant_id": "north"}, [1]),
         ({"where": {"tenant_id": None}}, [3]),

@@ -75,6 +75,10 @@ def of_lengths(db: sqlite3.Connection, shortest: int, longest: int) -> Source:
 def when_filter_holds(db: sqlite3.Connection, wanted: Filter) -> Period:
     """The time in which spans were stored with the filter's key, or by a writer that passes the filter."""
     field = wanted.field
+    if field == "provider" and wanted.operator == "=" and wanted.value is not None:
+        named = Sql("field = 'provider' AND value = ?", (wanted.value,))
+        if not db.execute("SELECT 1 FROM tariffs WHERE provider = ? LIMIT 1", named.parameters).fetchall():
+            return _when_seen(db, named)
     is_attribute = field not in (*filters.NAME_FIELDS, *LEDGER_FIELDS) and not field.startswith(SCORE)
     if filters.asks_for_absence(wanted) or not is_attribute:
         return EARLIEST_NS, LATEST_NS

@@ -27,7 +27,7 @@ export function roundMoney(amount) {
 
 /** Amounts arrive as exact decimal strings. They are rounded for display here, and never added up. */
 export function money(amount) {
-  const size = Number(amount);
+  const size = Math.abs(amount);
   if (size === 0 || size >= 10) return dollarsAndCents(amount);
   return size >= 0.001 ? fractionOfDollar(amount) : fractionOfCent(amount);
 }

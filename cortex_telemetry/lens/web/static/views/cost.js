@@ -33,7 +33,7 @@ function columnsFor(by, { total, sort }) {
   });
   const key = (name, index) => ({
     ...sortable(name, name),
-    type: "key",
+    type: "fluid",
     cell: (row) => keyLink(narrowedTo(row, by), row.keys[index]),
     footer: index === 0 && "Total",
   });
@@ -52,7 +52,7 @@ function columnsFor(by, { total, sort }) {
   const parts = Object.entries(TOKEN_PARTS).filter(([name]) => total[name] > 0);
   return [
     ...by.map(key),
-    { title: "Share of spend", type: "optional wide", cell: share },
+    { title: "Share of spend", type: "optional share", cell: share },
     figures("calls", "Calls", (row) => count(row.calls)),
     ...[["tokens_in", "Tokens in"], ["tokens_out", "Tokens out"], ...parts].map(tokens),
     Number(total.cache_saved_usd) !== 0 && figures("cache_saved_usd", "Cache saved", saved),
