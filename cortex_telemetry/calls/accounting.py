@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime, timezone
 from time import perf_counter
 from types import MappingProxyType
-from typing import Any, cast
+from typing import Any
 
 from .. import health
 from ..context.scopes import Scope
@@ -28,7 +28,7 @@ _OPEN_TIERS = ("auto", "standard_only")
 # A reply that says no more than these leaves the operation to whoever made the request.
 _PLAIN_OPERATIONS = (None, "chat", "embeddings")
 _COUNTED_AT = "__cortex_telemetry_counted_at__"
-_now = datetime.now
+_now, _UTC, _new_tuple = datetime.now, timezone.utc, tuple.__new__
 log = health.logger().getChild("agent")
 
 
@@ -48,42 +48,53 @@ def event_of(
     attribution: dict[str, Any],
     streamed: bool,
     span: Span,
+    session_id: object,
     incomplete: str | None,
 ) -> UsageEvent:
     """``values`` describes the request, and ``reading`` the reply."""
-    get, tokens, operation = values.get, reading.tokens, reading.operation
-    provider, model, tier = get("provider"), get("model"), reading.service_tier
+    get = values.get
+    tokens, served_model, tier, response_id, request_id, operation = reading[:6]
+    provider, model, session_id = get("provider"), get("model"), get("session_id") or session_id
     if type(provider) is not str or type(model) is not str:
-        provider, model = label(provider), label(reading.model if model is None else model)
+        provider, model = label(provider), label(served_model if model is None else model)
     if operation in _PLAIN_OPERATIONS:
-        operation = optional_text(get("operation")) or operation or "chat"
+        operation = (
+            optional_text(get("operation") or operation or "chat") if "operation" in values else operation
+        )
     if operation == "image" and tokens and not tokens.output_image:  # The reply may not itemise them.
         tokens = tokens._replace(output_image=tokens.output)
     if "service_tier" in values or "route" in values:
         asked = optional_text(get("service_tier"))
         tier = billed_tier(None if asked in _OPEN_TIERS else asked, tier, get("route"))
+    # Attribution is replaced and never changed, so a view is enough where nothing is nested.
+    context = MappingProxyType(attribution)
+    for value in attribution.values():
+        if type(value) is not str:
+            context = frozen(attribution)
+            break
     trace_number = span.trace_number
-    return UsageEvent(
+    fields = (
         event_id,
-        operation,
+        operation or "chat",
         provider,
-        reading.model or model,
+        served_model or model,
         model,
         tokens,
         tier,
-        _read_only(attribution),
+        context,
         streamed,
-        _now(timezone.utc),
+        _now(_UTC),
         trace_number.to_bytes(16, "big").hex() if trace_number else None,
         span.span_number.to_bytes(8, "big").hex() if trace_number else None,
-        optional_text(get("session_id")),
-        reading.response_id,
-        reading.provider_request_id,
+        session_id if session_id is None or type(session_id) is str else text_of(session_id),
+        response_id,
+        request_id,
         incomplete,
         reading.unknown_counts,
         reading.charged_usd,
         get("endpoint"),
     )
+    return _new_tuple(UsageEvent, fields)
 
 
 def count_call(
@@ -187,7 +198,7 @@ def _describe(event: UsageEvent, reading: Reading, attributes: dict[str, Any]) -
     if event.service_tier:
         attributes["service_tier"] = event.service_tier
     if reading.finish_reasons:
-        attributes["finish_reasons"] = list(reading.finish_reasons)
+        attributes["finish_reasons"] = [*reading.finish_reasons]
     tokens = event.tokens
     if tokens is not None:
         attributes["tokens_in"] = tokens.input
@@ -217,11 +228,3 @@ def _count_incomplete(event: UsageEvent, reason: str) -> None:
         f"The usage of a call to {event.endpoint or event.requested_model!r} is incomplete. "
         f"{explain(reason)} Further such calls are only counted, in llm_incomplete_calls_total.",
     )
-
-
-def _read_only(fields: dict[str, Any]) -> Mapping[str, Any]:
-    """Attribution is replaced and never changed, so a view is enough where nothing is nested."""
-    for value in fields.values():
-        if type(value) is not str:
-            return cast("Mapping[str, Any]", frozen(fields))
-    return MappingProxyType(fields)

@@ -23,21 +23,19 @@ from ..records import UsageEvent
 from ..redaction import exceptions
 from ..redaction.content import admitted
 from ..redaction.messages import Reply
-from ..tracing.span import OFF, Span
+from ..tracing.span import Span
 from ..usage import events
 from ..usage.reading.bodies import Reading
 from . import accounting, seen
 from .frames import Frame, outward
 from .ids import derived_id, new_id
 from .layers import BRIDGED, COVERED, FRAMEWORK, OUTCOMES, REFUSED, SDK, USER, WIRE, Layer
+from .weighing import NOTHING as NOTHING
+from .weighing import is_another_request, with_gaps_filled
 
 OPEN, BILLED, INCOMPLETE = "open", "billed", "incomplete"
-NOTHING = Reading()
-# How a witness's reading relates to the others: it is the call's only one, it describes the same request,
-# it repeats or adds up calls inside the witness, or it describes a request that no call has.
-_ALONE, _SAME, _SUM, _ANOTHER = "alone", "same", "sum", "another"
 _MAX_INNER_CALLS = 1024
-_GAPS = ("model", "service_tier", "response_id", "provider_request_id", "finish_reasons")
+_UNSHARED: dict[str, Any] = {}
 
 # Guards joining, the decision to settle, and the tables of ``seen``. Nothing waits while it is held. It is
 # re-entrant, because the garbage collector can close a stream in the middle of any other call.
@@ -54,7 +52,7 @@ class Witness(Frame):
 
     reading = NOTHING
     ending: str | None = None
-    # success, error or cancelled, where the ending does not tell: a block can fail after a whole reply.
+    # "error" where the ending does not tell: a block can fail after a whole reply.
     outcome: str | None = None
     # Whether ``span`` is an llm_call span, which ends when the call has settled.
     owns_span = False
@@ -80,24 +78,16 @@ class Witness(Frame):
         """``defaults`` is a client's attribution. A layer that only learns later that it sees a model call
         gives the ``tops`` of the stacks and the ``perf_counter`` time at which its work began.
         """
-        _, self.scope, outer = tops or capture()
-        Frame.__init__(self, values, outer)
+        _, scope, outer = tops or capture()
         self.values: dict[str, Any] = values
-        self.layer = layer
-        self.fields = resolve(defaults, self.scope, None)
-        with lock:
-            if joins and isinstance(outer, Witness) and outer.call.admits(self):
-                call = outer.call
-                earlier_try = call.witnesses.get(layer)
-            else:
-                call, earlier_try = Call(self, opened or perf_counter()), None
-            self.call: Call = call
-            call.witnesses[layer] = self
-            if layer is WIRE:
-                seen.add_recent(call.sighting())
-        if earlier_try is not None:
-            self.earlier_try = earlier_try
-            earlier_try.keep_lost_try()
+        self.outer, self._holds, self.scope, self.layer = outer, [True], scope, layer
+        self.fields = resolve(defaults, scope, None)
+        if not (joins and isinstance(outer, Witness) and outer.call.admit(self)):
+            self.call: Call = Call(self, opened or perf_counter())
+        elif self.earlier_try is not None:
+            self.earlier_try.keep_lost_try()
+        if layer is WIRE:
+            seen.add_recent(self.call)
 
     def show_in(self, span: Span) -> None:
         """Take over an ``llm_call`` span. The first one of a call carries its row, or else the user's."""
@@ -130,13 +120,15 @@ class Witness(Frame):
     def report(self, reading: Reading) -> None:
         """The last reading with counts wins, unless it has another response id: that is another request."""
         earlier = self.reading
-        if reading.tokens is None:
-            self.reading = reading if earlier.tokens is None else earlier
-            return
-        ids = earlier.response_id, reading.response_id
-        if earlier.tokens and all(ids) and ids[0] != ids[1] and self._weigh(earlier) in (_ALONE, _ANOTHER):
-            self.bill_apart(earlier)
-        self.reading, self._reported_at, self.call.is_answered = reading, perf_counter(), True
+        if earlier.tokens is not None:
+            if reading.tokens is None:
+                return
+            ids = earlier.response_id, reading.response_id
+            if all(ids) and ids[0] != ids[1] and self._weigh(earlier)[1]:
+                self.bill_apart(earlier)
+        self.reading = reading
+        if reading.tokens is not None:
+            self._reported_at, self.call.is_answered = perf_counter(), True
 
     def close(self, ending: str | None = None) -> None:
         """Call it once. A stream inside can hold the witness open for longer."""
@@ -151,10 +143,10 @@ class Witness(Frame):
     def bill_apart(self, reading: Reading, ending: str | None = None) -> None:
         """Settle a further request that this witness saw, as a call of its own."""
         call = self.call
-        other = Witness(
-            self.layer, call.values(self), None, (None, self.scope, self.outer), call.opened, False
-        )
-        other.fields, other.late_fields = self.fields, self.late_fields
+        values = {**self.values, **call.values()}
+        other = Witness(self.layer, values, None, (None, self.scope, self.outer), call.opened, False)
+        other.fields = other.call.attribution = self.fields
+        other.late_fields = self.late_fields
         other.call.shown_in = (call.host or self).span
         other.reading = reading
         other.close(ending)
@@ -166,78 +158,68 @@ class Witness(Frame):
 
     def _close(self) -> None:
         call = self.call
-        try:
-            reading, ending = self.reading, self.ending
-            if self.layer.distance >= USER.distance and reading is not NOTHING:
-                verdict = self._weigh(reading)
-                if verdict is _SUM or verdict is _ANOTHER:
-                    self.reading, self.ending = NOTHING, COVERED
-                if verdict is _ANOTHER:
-                    call.layers.discard(self.layer)
-                    self.bill_apart(reading, ending)
-            with lock:
-                is_settled = call.state is not OPEN
-                settles = not is_settled and call.is_ready()
-                if settles:
-                    call.state = COVERED
+        if self.layer.distance >= USER.distance and (self.inner_calls or len(call.witnesses) != 1):
+            self._keep_what_is_own()
+        with lock:
+            was_open = call.state is OPEN
+            settles = was_open and (len(call.witnesses) == 1 or call.is_ready())
             if settles:
-                call.settle()
-            elif is_settled and self.owns_span:
-                self.span.end()
-            elif self.layer is WIRE and USER in call.witnesses and self.reading.tokens is not None:
-                # The application has its reply, and its block may go on for long.
-                self.announce(self.reading, self.ending)
-        finally:
-            self.inner_calls = None
+                call.state = COVERED
+        if settles:
+            call.settle()
+        elif not was_open and self.owns_span:
+            self.span.end()
+        elif self.layer is WIRE and USER in call.witnesses and self.reading.tokens is not None:
+            # The application has its reply, and its block may go on for long.
+            self.announce(self.reading, self.ending)
 
-    def _weigh(self, reading: Reading) -> str:
-        """Compare one of this witness's readings with those of its call and of the calls inside it."""
+    def _keep_what_is_own(self) -> None:
+        """Give up a reading that only repeats the calls inside, or that belongs to a further request."""
+        reading, ending = self.reading, self.ending
+        if reading is NOTHING:
+            inner = list(self.inner_calls or ())
+            if inner and (ending is None or any(each.operation == self.call.operation for each in inner)):
+                self.ending = COVERED
+        else:
+            is_shared, needs_row = self._weigh(reading)
+            if is_shared == needs_row:
+                self.reading, self.ending = NOTHING, COVERED
+            if is_shared and needs_row:
+                self.call.layers.discard(self.layer)
+                self.bill_apart(reading, ending)
+        self.inner_calls = None
+
+    def _weigh(self, reading: Reading) -> tuple[bool, bool]:
+        """Whether the call has readings of others, and whether this one is of a request with no row yet."""
         call = self.call
         if call.state is OPEN:
-            if len(call.witnesses) == 1 and not self.inner_calls:
-                return _ALONE
-            others = [each for each in list(call.witnesses.values()) if each is not self]
-            beside = [each.reading for each in others if each.reading is not NOTHING]
+            others = [
+                each
+                for each in list(call.witnesses.values())
+                if each is not self and each.reading is not NOTHING
+            ]
+            beside = [each.reading for each in others]
         elif call.state == REFUSED and WIRE not in call.layers:
-            return _ANOTHER
+            return True, True
         else:
             others, beside = [], [call.reading]
-        inside = [each.best_reading() for each in self._billed_inside()]
-        counts, response_id = _counts(reading), reading.response_id
-        known = [each for each in (*beside, *inside) if each.tokens is not None or each.response_id]
-        ids = {each.response_id for each in known}
-        if counts is None or not known or (response_id and response_id in ids):
-            is_another = False
-        elif counts in map(_counts, known) or counts == _sum_of(known):
-            # A framework may give a reply an id of its own making. An application has the real one.
-            is_renamed = WIRE in call.layers and (
-                self.layer is not USER or any(each.distance == FRAMEWORK for each in call.layers)
-            )
-            is_another = bool(response_id) and None not in ids and not is_renamed
-        else:
-            # Around the other witnesses, other counts are a sum. Beside them, they are another request.
-            is_another = bool(response_id) or (
-                not inside and any(_has_counts(each) and _is_beside(self, each) for each in others)
-            )
-        if is_another:
-            return _ANOTHER if beside else _ALONE
-        if inside and not (response_id and any(response_id == each.response_id for each in beside)):
-            return _SUM
-        return _SAME if beside else _ALONE
-
-    def _billed_inside(self) -> list[Call]:
-        """The calls inside that this witness may be summing. An embedding on the way to a chat is not one."""
-        if not self.inner_calls:
-            return []
-        operation = self.values.get("operation") or self.reading.operation or "chat"
-        return [
-            each
-            for each in list(self.inner_calls)
+        # An embedding on the way to a chat is no part of its sum, and nor is a request that began later.
+        operation = self.values.get("operation") or reading.operation or "chat"
+        inside = [
+            each.best_reading()
+            for each in list(self.inner_calls or ())
             if each.state != REFUSED and each.operation == operation and each.opened < self._reported_at
         ]
+        encloses_them = bool(inside) or all(self in outward(each) for each in others)
+        has_framework = self.layer is not USER or any(each.distance == FRAMEWORK for each in call.layers)
+        if is_another_request(reading, beside + inside, encloses_them, has_framework and WIRE in call.layers):
+            return bool(beside), True
+        if inside and not any(reading.response_id == each.response_id is not None for each in beside):
+            return False, False
+        return bool(beside), not beside
 
 
-class Call:
+class Call(seen.Sighting):
     state = OPEN
     # The witness whose llm_call span shows the row. A call that has none may name the span that it was in.
     host: Witness | None = None
@@ -249,54 +231,50 @@ class Call:
     retries = 0
     first_token_seconds: float | None = None
     reading = NOTHING  # the best one, once settled
-    _sighting: seen.Sighting | None = None
+    # From the frames around the call.
+    _session_id: object = None
+    _provider: object = None
 
     def __init__(self, first: Witness, opened: float) -> None:
-        self.witnesses: dict[Layer, Witness] = {}
-        self.layers: set[Layer] = {first.layer}
-        self.opened = opened
-        self.outer = first.outer
-        self.event_id = new_id()
-        self.operation = first.values.get("operation") or "chat"
-        self._first = first
-        self._inherited: dict[str, Any] = {}
-        if first.outer is not None:
-            self.note_inside(first.outer)
-
-    def note_inside(self, frame: Frame | None) -> None:
-        """Tell the witnesses around this call of it, and take their session."""
+        values = first.values
+        self.witnesses, self.layers = {first.layer: first}, {first.layer}
+        self.opened, self.outer, self.event_id = opened, first.outer, new_id()
+        self.operation, self.model = values.get("operation") or "chat", values.get("model")
+        self.attribution = first.fields
+        # The witness that is nearest the wire, and the values of all if they share them.
+        self._nearest, self._shared_values = first, values
+        frame = first.outer
         while frame is not None:
-            values = frame.values
-            if "session_id" in values and "session_id" not in self._inherited:
-                self._inherited["session_id"] = values["session_id"]
+            if self._session_id is None:
+                self._session_id = frame.values.get("session_id")
             if isinstance(frame, Witness) and not frame.closed:
-                if frame.inner_calls is None:
-                    frame.inner_calls = deque(maxlen=_MAX_INNER_CALLS)
-                frame.inner_calls.append(self)
-                around = frame.call
-                if around.is_announced and not around.is_answered and around.operation == self.operation:
-                    around.is_announced = False  # It has turned out to be a wrapper.
-                    events.withdraw(around.event_id)
-                if frame.layer is USER and values.get("model") == self._first.values.get("model"):
-                    self._inherited.setdefault("provider", values.get("provider"))
+                self._note_inside(frame)
             frame = frame.outer
 
-    def admits(self, witness: Witness) -> bool:
-        """Whether ``witness``, which opens right inside one of ours, sees this same request."""
+    def admit(self, witness: Witness) -> bool:
+        """Let ``witness``, which opens right inside one of ours, join if it sees this same request."""
         layer, values = witness.layer, witness.values
-        if self.state is not OPEN or (self.is_answered and layer.distance < BRIDGED):
-            return False
-        earlier = self.witnesses.get(layer)
-        if earlier is not None and not (layer is WIRE and earlier.closed):  # A retry takes its try's place.
-            return False
-        operation = values.get("operation") or self.operation
-        if operation != self.operation:
-            # An embedding made on the way to a chat is not the call that the block was opened for.
-            first = self._first.values
-            if first.get("operation") or first.get("model") != values.get("model"):
+        with lock:
+            earlier = self.witnesses.get(layer)
+            if self.state is not OPEN or (self.is_answered and layer.distance < BRIDGED):
                 return False
-            self.operation = operation
-        self.layers.add(layer)
+            if earlier is not None and not (
+                layer is WIRE and earlier.closed
+            ):  # A retry takes its try's place.
+                return False
+            if values is not self._shared_values:
+                operation = values.get("operation") or self.operation
+                # An embedding made on the way to a chat is not the call that the block was opened for.
+                is_stated = any(each.values.get("operation") for each in self.witnesses.values())
+                if operation != self.operation and (is_stated or self.model != values.get("model")):
+                    return False
+                self.operation, self._shared_values = operation, _UNSHARED
+            if layer.distance <= self._nearest.layer.distance:
+                self._nearest, self.attribution = witness, witness.fields
+                self.model = values.get("model")
+            witness.call, witness.earlier_try = self, earlier
+            self.witnesses[layer] = witness
+            self.layers.add(layer)
         return True
 
     def is_ready(self) -> bool:
@@ -304,7 +282,7 @@ class Call:
         has_verdict, is_awaited = False, False
         for witness in self.witnesses.values():
             if witness.closed:
-                has_verdict = has_verdict or witness.layer.distance <= SDK.distance or _has_counts(witness)
+                has_verdict |= witness.layer.distance <= SDK.distance or witness.reading.tokens is not None
             elif witness.layer.distance < BRIDGED:
                 return False
             else:
@@ -312,81 +290,94 @@ class Call:
         return has_verdict or not is_awaited
 
     def best_reading(self) -> Reading:
-        return self._best()[0].reading if self.state is OPEN else self.reading
+        with lock:
+            return self._best()[0].reading if self.state is OPEN else self.reading
 
-    def sighting(self) -> seen.Sighting:
-        if self._sighting is None:
-            nearest = self._nearest()
-            self._sighting = seen.Sighting(self.layers, nearest.fields, nearest.values.get("model"))
-        return self._sighting
-
-    def values(self, *also: Witness) -> dict[str, Any]:
+    def values(self) -> dict[str, Any]:
         """What the witnesses say of the request. The user's word wins, and then the one nearest the wire."""
-        witnesses = (*also, *self.witnesses.values()) if also else self.witnesses.values()
-        values: dict[str, Any] = {}
-        for witness in sorted(witnesses, key=_distance, reverse=True) if len(witnesses) > 1 else witnesses:
-            values.update(witness.values)
-        user = self.witnesses.get(USER)
-        for name, value in self._inherited.items():
-            if value is not None and (name == "provider" or name not in values):
-                values[name] = value
-        if user is not None:
-            values.update({name: value for name, value in user.values.items() if value is not None})
-        return values
+        values = self._shared_values
+        if values is _UNSHARED:
+            values = {}
+            for witness in sorted(self.witnesses.values(), key=_authority):
+                values.update({name: value for name, value in witness.values.items() if value is not None})
+        return (
+            values
+            if self._provider is None or USER in self.layers
+            else {**values, "provider": self._provider}
+        )
 
-    def event(self, reading: Reading, incomplete: str | None) -> UsageEvent:
-        nearest, user = self._nearest(), self.witnesses.get(USER)
-        fields = nearest.fields if nearest.scope is None else filled(nearest.fields, nearest.scope)
-        if user is not None and user.late_fields:
-            fields = merge(fields, user.late_fields)
-        elif nearest.late_fields:
-            fields = merge(fields, nearest.late_fields)
-        span = self.shown_in or (self.host or self._shown_by()).span
+    def event(self, reading: Reading, incomplete: str | None, span: Span | None = None) -> UsageEvent:
+        nearest = self._nearest
+        fields = filled(nearest.fields, nearest.scope)
+        late_fields = self.witnesses.get(USER, nearest).late_fields
+        if late_fields:
+            fields = merge(fields, late_fields)
+        span = span or self.shown_in or (self.host or nearest).span
         return accounting.event_of(
-            self.event_id, self.values(), reading, fields, self.is_streamed, span, incomplete
+            self.event_id,
+            self.values(),
+            reading,
+            fields,
+            self.is_streamed,
+            span,
+            self._session_id,
+            incomplete,
         )
 
     def settle(self) -> None:
         """Make the row, if the request needs one. This is the only place that does."""
-        witnesses = list(self.witnesses.values())
+        witnesses = self.witnesses.values()
         try:
             best, ending = self._best()
-            reading = self.reading = _with_gaps_filled(best, witnesses)
-            wire = self.witnesses.get(WIRE)
-            if wire is not None and wire is not best:
-                wire.keep_lost_try()
-            counts = None if ending else _counts(reading)
-            if ending != COVERED and (reading.pending or "result_id" in best.values):
+            reading, outcome = best.reading, OUTCOMES.get(ending, "success")
+            for witness in witnesses:
+                outcome = witness.outcome or outcome
+                if witness is not best and witness.layer is WIRE:
+                    witness.keep_lost_try()
+                if witness is not best and witness.reading is not NOTHING:
+                    reading = with_gaps_filled(reading, witness.reading)
+            self.reading = reading
+            if ending is not COVERED and (reading.pending or "result_id" in best.values):
                 ending = self._name_after_result(best.values, ending)
-            row_id = None if ending == COVERED else self._row_id(best, counts, ending)
-            if row_id != self.event_id or ending == REFUSED:
+            row_id = None if ending is COVERED else self._row_id(best, ending)
+            completes_a_row = row_id != self.event_id
+            if completes_a_row or ending is REFUSED:
                 self._drop_announcement()
             if row_id is not None:
-                completes_a_row, self.event_id = row_id != self.event_id, row_id
-                self.state = REFUSED if ending == REFUSED else INCOMPLETE if ending else BILLED
-                event = self.event(reading, ending)
-                span = OFF if self.shown_in else (self.host or best).span
+                self.event_id = row_id
+                self.state = REFUSED if ending is REFUSED else INCOMPLETE if ending else BILLED
+                span = (self.host or best).span
+                event = self.event(reading, ending, self.shown_in or span)
                 if not completes_a_row:
-                    outcome, seconds = _outcome(witnesses, ending), perf_counter() - self.opened
+                    seconds = perf_counter() - self.opened
                     accounting.count_call(event, outcome, seconds, self.first_token_seconds, span)
-                if ending != REFUSED:
+                if ending is not REFUSED:
                     accounting.bill(event, reading, span, self.outer, self.host is not None)
         finally:
             for witness in witnesses:
                 if witness.owns_span and witness.closed:
                     witness.span.end()
-            # A witness points to its call, and the garbage collector should not be needed to free them.
-            self.witnesses, self.host = {}, None
-            del self._first
+            # The table of recent calls keeps this one, and must not keep its spans and its turn too.
+            self.witnesses, self.host, self.outer, self.shown_in = {}, None, None, None
+            del self._nearest
+
+    def _note_inside(self, witness: Witness) -> None:
+        if witness.inner_calls is None:
+            witness.inner_calls = deque(maxlen=_MAX_INNER_CALLS)
+        witness.inner_calls.append(self)
+        if not witness.call.is_answered and witness.call.operation == self.operation:
+            witness.call._drop_announcement()  # It has turned out to be a wrapper.
+        if witness.layer is USER and self._provider is None and witness.values.get("model") == self.model:
+            self._provider = witness.values.get("provider")
 
     def _best(self) -> tuple[Witness, str | None]:
         """The witness whose counts stand, and how the request ended."""
-        witnesses = sorted(self.witnesses.values(), key=_distance)
-        nearest = witnesses[0]
+        nearest = self._nearest
         if nearest.reading.tokens is not None and nearest.ending is None:
             return nearest, None
-        if nearest.layer is SDK and nearest.ending == COVERED:
+        if nearest.layer is SDK and nearest.ending is COVERED:
             return nearest, COVERED
+        witnesses = sorted(self.witnesses.values(), key=lambda each: each.layer.distance)
         # Counts that a library gives for a reply in which the wire saw none are its own estimate.
         counted = [
             each
@@ -397,35 +388,27 @@ class Call:
         if counted:
             best = next((each for each in counted if each.layer is USER and each.ending is None), counted[0])
             return best, best.ending
-        best = next((each for each in witnesses if each.ending != COVERED), nearest)
-        if best.layer.distance >= USER.distance and best.reading is NOTHING and self._wraps_calls(best):
-            return best, COVERED
+        best = next((each for each in witnesses if each.ending is not COVERED), nearest)
         return best, best.ending or "no_usage"
 
-    def _wraps_calls(self, witness: Witness) -> bool:
-        inner = list(witness.inner_calls or ())
-        return bool(inner) and (
-            witness.ending is None or any(each.operation == self.operation for each in inner)
-        )
-
-    def _row_id(self, best: Witness, counts: seen.Counts, ending: str | None) -> str | None:
+    def _row_id(self, best: Witness, ending: str | None) -> str | None:
         """The event id of this call's row, or None if a call that did not nest with it has billed it."""
-        response_id, row_id = self.reading.response_id, self.event_id
+        tokens, row_id = self.reading.tokens, self.event_id
+        self.counts, self.response_id = None if ending else tokens and tokens[:2], self.reading.response_id
         is_library = best.layer.distance >= BRIDGED
         with lock:
-            own = self.sighting()
-            own.counts, own.response_id, own.model = counts, response_id, best.values.get("model")
-            if is_library and seen.match_time(own, self.opened):
-                if response_id:
-                    seen.match_id(response_id, counts, self.layers, self.opened, row_id)
+            if is_library:
+                self.model = best.values.get("model")
+            is_covered = is_library and seen.match_time(self, self.opened)
+            found = (
+                seen.match_id(self, self.opened, row_id)
+                if self.response_id and ending is not REFUSED
+                else row_id
+            )
+            if is_covered or found is None or (is_library and found != row_id):
                 return None
-            if response_id and ending != REFUSED:
-                found = seen.match_id(response_id, counts, self.layers, self.opened, row_id)
-                if found is None or (found != row_id and is_library):
-                    return None
-                row_id = found
-            seen.add_recent(own)
-        return row_id
+            seen.add_recent(self)
+        return found
 
     def _name_after_result(self, values: dict[str, Any], ending: str | None) -> str | None:
         """Give a result that can be fetched again the same event id each time. A repeat is covered."""
@@ -442,50 +425,9 @@ class Call:
             self.is_announced = False
             events.withdraw(self.event_id)
 
-    def _nearest(self) -> Witness:
-        witnesses = self.witnesses
-        return witnesses.get(WIRE) or min(list(witnesses.values()), key=_distance)
 
-    def _shown_by(self) -> Witness:
-        return self._best()[0]
-
-
-def _distance(witness: Witness) -> int:
-    return witness.layer.distance
-
-
-def _has_counts(witness: Witness) -> bool:
-    return witness.reading.tokens is not None
-
-
-def _counts(reading: Reading) -> seen.Counts:
-    return reading.tokens and reading.tokens[:2]
-
-
-def _sum_of(readings: list[Reading]) -> seen.Counts:
-    counted = [each.tokens for each in readings if each.tokens is not None]
-    return sum(tokens.input for tokens in counted), sum(tokens.output for tokens in counted)
-
-
-def _is_beside(witness: Witness, other: Witness) -> bool:
-    return witness not in outward(other)
-
-
-def _with_gaps_filled(best: Witness, witnesses: list[Witness]) -> Reading:
-    reading = best.reading
-    for witness in witnesses:
-        other = witness.reading
-        if other is not NOTHING and witness is not best:
-            gaps = {name: getattr(other, name) for name in _GAPS if not getattr(reading, name)}
-            reading = reading._replace(**gaps)
-    return reading
-
-
-def _outcome(witnesses: list[Witness], ending: str | None) -> str:
-    for witness in witnesses:
-        if witness.outcome == "error":
-            return "error"
-    return OUTCOMES.get(ending, "success") if ending else "success"
+def _authority(witness: Witness) -> int:
+    return 1 if witness.layer is USER else -witness.layer.distance
 
 
 def _after_fork() -> None:

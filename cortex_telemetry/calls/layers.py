@@ -33,7 +33,7 @@ def library_layer(name: str, distance: int) -> Layer:
 REFUSED = "refused"  # The provider did no work.
 COVERED = "covered"  # There was no request, as with a cache hit, or another call has its row.
 # The status label of llm_calls_total, by ending. Any other ending is a success.
-OUTCOMES = {
+OUTCOMES: dict[str | None, str] = {
     **dict.fromkeys((REFUSED, "failed", "stream_error"), "error"),
     **dict.fromkeys(("cancelled", "abandoned"), "cancelled"),
 }

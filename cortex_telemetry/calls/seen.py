@@ -1,6 +1,6 @@
 """Recognise a request that two layers saw without nesting: by its response id, or else by its time.
 
-The caller holds ``call.lock``. Every table is bounded, and is forgotten when the ledger changes.
+Hold ``call.lock`` for a match. Every table is bounded, and is forgotten when the ledger changes.
 """
 
 from __future__ import annotations
@@ -24,15 +24,14 @@ Counts = Any  # (input, output), or None for a call that has none or is incomple
 
 
 class Sighting:
-    """What the tables keep of one call."""
+    """What the tables need to know of a call."""
 
-    __slots__ = ("attribution", "counts", "layers", "listed_at", "model", "response_id")
-
-    def __init__(self, layers: set[Layer], attribution: dict[str, Any], model: object) -> None:
-        self.layers, self.attribution, self.model = layers, attribution, model
-        self.counts: Counts = None
-        self.response_id: str | None = None
-        self.listed_at = 0.0
+    layers: set[Layer]
+    attribution: dict[str, Any]
+    model: object
+    counts: Counts = None
+    response_id: str | None = None
+    listed_at = 0.0
 
 
 class _Rows:
@@ -40,14 +39,15 @@ class _Rows:
 
     __slots__ = ("event_id", "last_at", "times", "total")
 
-    def __init__(self, layers: Collection[Layer], event_id: str) -> None:
+    def __init__(self, layers: Collection[Layer], event_id: str, at: float) -> None:
         self.times = dict.fromkeys(layers, 1)
-        self.total, self.event_id, self.last_at = 1, event_id, perf_counter()
+        self.total, self.event_id, self.last_at = 1, event_id, at
 
 
-# Two generations, so that forgetting the older half is one assignment.
-_newer: dict[str, dict[Counts, _Rows]] = {}
-_older: dict[str, dict[Counts, _Rows]] = {}
+# By response id, its rows by their counts. Nearly every id is seen once, and then a tuple stands for them.
+# There are two generations, so that forgetting the older half is one assignment.
+_newer: dict[str, Any] = {}
+_older: dict[str, Any] = {}
 _recent: deque[Sighting] = deque(maxlen=_MAX_RECENT)
 _results: dict[str, bool] = {}
 _generation = 0
@@ -92,9 +92,7 @@ def add_recent(sighting: Sighting) -> None:
         _recent.append(sighting)
 
 
-def match_id(
-    response_id: str, counts: Counts, layers: Collection[Layer], opened: float, event_id: str
-) -> str | None:
+def match_id(own: Sighting, opened: float, event_id: str) -> str | None:
     """The id of the row that a call belongs to: its own ``event_id`` if it is the first to be seen.
 
     None if another call has billed it. Another id if that call was incomplete, and this one completes it.
@@ -102,12 +100,15 @@ def match_id(
     global _newer, _older
     if _generation != events.generation:
         _forget()
+    response_id, counts, layers = own.response_id or "", own.counts, own.layers
     by_counts = _newer.get(response_id) or _older.get(response_id)
     if by_counts is None or len(by_counts) > _MAX_COUNTS_PER_ID:
         if len(_newer) >= MAX_IDS // 2:
             _newer, _older = {}, _newer
-        _newer[response_id] = {counts: _Rows(layers, event_id)}
+        _newer[response_id] = counts, tuple(layers), event_id, perf_counter()
         return event_id
+    if type(by_counts) is tuple:
+        by_counts = _newer[response_id] = {by_counts[0]: _Rows(*by_counts[1:])}
     rows = by_counts.get(counts) or (by_counts.get(None) if counts else next(reversed(by_counts.values())))
     # An exchange that began after a row was written is another request, whatever id the server gives it.
     if rows is not None and WIRE in layers and opened > rows.last_at:
@@ -117,10 +118,10 @@ def match_id(
         if counts is None or counts in by_counts or rows.total > 1:
             return None
         by_counts[counts] = by_counts.pop(None)
-        return rows.event_id
+        return str(rows.event_id)
     rows = by_counts.get(counts)
     if rows is None:
-        by_counts[counts] = _Rows(layers, event_id)
+        by_counts[counts] = _Rows(layers, event_id, perf_counter())
     else:
         rows.times.update({layer: rows.times.get(layer, 0) + 1 for layer in layers})
         rows.total, rows.event_id, rows.last_at = rows.total + 1, event_id, perf_counter()
