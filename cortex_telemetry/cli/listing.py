@@ -57,8 +57,7 @@ def show(
     shown = found[: args.limit or None]
     following = shown[-1].cursor if len(found) > len(shown) else None
     dropped = by_kind(lens.dropped(args.since, args.until, args.tz))
-    with lens.reading(()) as db:
-        prices = lens.price_version(db)
+    prices = lens.price_version()
     if args.json:
         listed = [summary.to_dict() for summary in shown]
         common.print_json({"prices": prices, f"{noun}s": listed, "next": following, "dropped": dropped})

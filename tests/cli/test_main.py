@@ -14,7 +14,7 @@ from tests.support.stores import command, span, store
 def test_each_command_has_help_with_an_example_and_json(name, capsys):
     text = command(capsys, name, "--help")
     assert f"examples:\n  cortex-telemetry {name}" in text
-    assert "--json" in text
+    assert ("--json" in text) == (name != "run")  # Its output is the program's own.
     assert SUMMARIES[name] in command(capsys)
 
 

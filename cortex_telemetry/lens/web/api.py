@@ -46,9 +46,7 @@ def _dropped(lens: Lens, query: Query) -> str | None:
 
 
 def _store(lens: Lens, query: Query) -> dict[str, Any]:
-    with lens.reading(()) as db:
-        prices = lens.price_version(db)
-    is_empty = overview.extent(lens) is None
+    prices, is_empty = lens.price_version(), overview.extent(lens) is None
     return {"paths": lens.paths, "prices": prices, "is_empty": is_empty, "dropped": _dropped(lens, query)}
 
 
