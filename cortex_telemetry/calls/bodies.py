@@ -82,7 +82,7 @@ class EventWatch(StreamWatch):
 
     def see(self, chunk: bytes) -> Any:
         skipped = self._skipped
-        if skipped is not None and chunk[-2:] == b"\n\n" and chunk.find(b"[]") < 0:
+        if skipped is not None and chunk.endswith(b"\n\n") and chunk.find(b"prompt_tokens") < 0:
             skipped.append(chunk)
             if len(skipped) > _MAX_SKIPPED_PIECES:
                 self._catch_up()
@@ -118,7 +118,7 @@ class EventWatch(StreamWatch):
         if self._skipped:
             head, *tail = b"".join(self._skipped).rsplit(b"\n\n", _TAIL_EVENTS + 1)
             self._skipped.clear()
-            self.chunks += head.count(b"\n\n")
+            self.chunks += head.count(b"\n\ndata:")
             for event in (head.rpartition(b"\n\n")[2], *tail[:-1]):
                 self._see_event(event)
 

@@ -13,7 +13,7 @@ from cortex_telemetry.calls.framing import AwsEvents
 from tests.support.billing import billed
 from tests.support.providers import Reply, chat_events, messages_events, sse
 
-LONG = Reply(text="data: a word [] " * 150)
+LONG = Reply(text="data: prompt_tokens " * 150)
 BODIES = {
     "chat": b"".join(map(sse, chat_events(LONG, "acme-1"))),
     "anthropic": b"".join(map(sse, messages_events(LONG, "acme-1"))),
