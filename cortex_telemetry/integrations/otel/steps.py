@@ -15,12 +15,13 @@ from ...agent import turns
 from ...calls.accounting import count_error, label, optional_text
 from ...calls.call import Witness
 from ...calls.frames import Frame, outward
-from ...calls.layers import BRIDGED, COVERED, ending_of_error, ending_of_status, library_layer
+from ...calls.layers import BRIDGED, COVERED, REFUSED, ending_of_error, ending_of_status, library_layer
 from ...context.stacks import capture
 from ...metrics import builtin
 from ...redaction import exceptions
 from ...tracing.span import Span
 from ...usage.reading import genai
+from ...usage.reading.bodies import Reading
 from ..patching import watched
 from .content import STRICT_LIBRARY
 
@@ -32,7 +33,7 @@ _EVERY_TRY_FAILED = "FallbackExceptionGroup"
 
 
 class Step(Frame):
-    """It keeps the span's attributes even where the span is not recorded: the bill is never sampled."""
+    """One GenAI span. It keeps the attributes of a span that is not recorded: the bill is never sampled."""
 
     facts: genai.Facts = {}
     role: str | None = None
@@ -40,7 +41,7 @@ class Step(Frame):
     error: BaseException | None = None
     failed = False
     end_ns: int | None = None
-    _is_turn = False
+    _is_turn = _is_host = False
     _pid = 0  # of the process that opened the witness
     # Whether the span takes the name of our span for the same step. Otherwise that name goes in "step".
     renames = False
@@ -79,7 +80,7 @@ class Step(Frame):
             self.values["session_id"] = next(filter(None, around), None) or optional_text(session)
         if self.role == "call" and self.witness is None:
             self._open_call()
-        elif self.role in _RUNS and self.inner_ledger is None and self._enclosing() is None:
+        elif self.role in _RUNS and self.inner_ledger is None and self._counts() and not self._enclosing():
             self.inner_ledger = []
 
     def end(self, at_ns: int) -> None:
@@ -93,10 +94,14 @@ class Step(Frame):
                 self._close_call(self.witness, outcome, error)
             if self.role is not None and outcome == "error" and error is not None:
                 count_error(error, self._started)
-            if self.role != "call" and _ADAPTERS.get(self.library.rpartition(".")[2]) not in watched:
+            if self.role != "call" and self._counts():
                 self._count(outcome, seconds)
         finally:
             self.release()
+
+    def _counts(self) -> bool:
+        """Whether this library's runs and tools count. They do not where an adapter of ours sees them too."""
+        return _ADAPTERS.get(self.library.rpartition(".")[2]) not in watched
 
     def _open_call(self) -> None:
         is_try, tops = "earlier_try" in self.facts, (None, self._scope, self.outer)
@@ -105,7 +110,7 @@ class Step(Frame):
         self._pid = os.getpid()
         self._describe_request(witness)
         witness.show_in(self.span)
-        witness.owns_span = False
+        witness.owns_span, self._is_host = False, witness.call.host is witness
         # A watched SDK announces the same request, and a replayed request's span is never ended.
         if not watched and self.library != STRICT_LIBRARY:
             witness.announce()
@@ -121,27 +126,17 @@ class Step(Frame):
             witness.close(COVERED)
             return
         self._describe_request(witness)
-        reading, ending = genai.read_usage(facts), None
-        if reading.tokens is not None and reading.finish_reasons and not reading.truncated:
-            pass  # The reply was whole, whatever came after it.
-        elif outcome == "cancelled":
-            ending = outcome
-        elif outcome == "error" and reading.tokens is None:
-            status = facts.get("http_status")
-            is_refusal = type(status) is int and status >= 400
-            ending = ending_of_status(status) if is_refusal else ending_of_error(error) if error else "failed"  # type: ignore[arg-type]
-        elif outcome == "error" and (reading.truncated or witness.call.is_streamed):
-            ending = "stream_error"
-        elif reading.truncated:
-            ending = "abandoned" if witness.call.is_streamed else "truncated"
+        reading = genai.read_usage(facts)
         witness.report(reading)
-        witness.close(ending)
+        witness.close(_ending(reading, outcome, error, facts.get("http_status"), witness.call.is_streamed))
         for frame in outward(self.outer):
             if type(frame) is Step and frame.role != "call":  # A turn is labelled by its first call.
                 frame.values.setdefault("provider", self.values.get("provider"))
                 frame.values.setdefault("model", self.values.get("model") or reading.model)
         if not self.span.end_ns and "streamed" in self.span.attributes:  # The call is shown on this span.
             self._show("llm_call", session_id=self.values.get("session_id"))
+        elif self._is_host and witness.call.state == REFUSED:
+            self._show("llm_call", **self.values)
 
     def _count(self, outcome: str, seconds: float) -> None:
         facts, role, milliseconds = self.facts, self.role, round(seconds * 1e3, 3)
@@ -219,3 +214,21 @@ class Step(Frame):
         """A library may drop the span of a stream that was not read to its end. So does a forked child."""
         if self.witness is not None and self.end_ns is None and self._pid == os.getpid():
             self.witness.close(COVERED if self.library == STRICT_LIBRARY else "abandoned")
+
+
+def _ending(
+    reading: Reading, outcome: str, error: BaseException | None, status: object, streamed: bool
+) -> str | None:
+    if reading.tokens is not None and reading.finish_reasons and not reading.truncated:
+        return None  # The reply was whole, whatever came after it.
+    if outcome == "cancelled":
+        return outcome
+    if outcome == "error" and reading.tokens is None:
+        if type(status) is int and status >= 400:
+            return ending_of_status(status)
+        return "failed" if error is None else ending_of_error(error)
+    if outcome == "error" and (reading.truncated or streamed):
+        return "stream_error"
+    if reading.truncated:
+        return "abandoned" if streamed else "truncated"
+    return None

@@ -146,6 +146,36 @@ def test_a_failing_tool_fails_its_turn_and_quotes_nothing(recorder, mock):
     assert SECRET not in repr(recorder.spans)
 
 
+def test_a_refused_request_is_a_failed_call_with_no_row(recorder):
+    ct.instrument()
+    try:
+        with MockProvider() as mock, pytest.raises(pydantic_ai.ModelHTTPError):
+            mock.reply = Reply(status=429)
+            asyncio.run(ask(agent_on(mock), "acme"))
+    finally:
+        ct.uninstrument()
+    assert ct.flush() and (tree(recorder, "acme"), recorder.usage) == (TREE[:2], [])
+    assert (recorder.one("llm_call").status, recorder.one("llm_call").attributes["model"]) == (
+        "error",
+        "gpt-4o",
+    )
+
+
+def test_a_stream_that_is_left_early_is_billed_and_leaves_no_span_current(recorder, mock):
+    async def read_one_event():
+        with ct.usage_context(tenant_id="acme"):
+            async with agent_on(mock).run_stream_events("acme") as events:
+                async for _ in events:
+                    break
+        ct.span("next").end()
+
+    ct.instrument()
+    asyncio.run(read_one_event())
+    assert ct.flush() and len(recorder.usage) == len(mock.requests)
+    assert {row.context["tenant_id"] for row in recorder.usage} == {"acme"}
+    assert recorder.one("next").parent_id is None and recorder.one("agent_turn").status == "unset"
+
+
 def test_a_pause_for_a_human_is_no_error(recorder, mock):
     def guarded(animal: str) -> str:
         raise pydantic_ai.ApprovalRequired
