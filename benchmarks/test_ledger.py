@@ -19,6 +19,7 @@ from tests.support.processes import run_script
 from tests.support.stores import backend, call
 
 CALLS = int(os.environ.get("LEDGER_CALLS", 200_000))
+pytestmark = pytest.mark.timeout(3600)  # Millions of calls take minutes to write.
 BATCH = 2500
 PLAIN = "SELECT tenant_id, count(*), sum(input), sum(output) FROM {} GROUP BY tenant_id"
 COMMAND = """

@@ -70,8 +70,8 @@ def is_address(text: object) -> bool:
 
 def public_name(address: str) -> str:
     """The address without its user, password and options."""
-    after_user = re.sub("^[^/]*@", "", _SCHEME.sub("", address))
-    return f"postgresql://{after_user.partition('?')[0].rpartition('@')[2].strip()}"
+    rest = re.split("[?&](?:ssl)?password=", _SCHEME.sub("", address))[0]
+    return f"postgresql://{rest.rpartition('@')[2].partition('?')[0].strip()}"
 
 
 class Postgres:
