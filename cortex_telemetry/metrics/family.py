@@ -49,7 +49,7 @@ def enable_created_metrics() -> None:
 
 def disable_created_metrics() -> None:
     """Expose no ``_created`` samples. This is the default."""
-    global _with_created
+    Family._with_created = False
 
 
 def join_group_if_any() -> None:

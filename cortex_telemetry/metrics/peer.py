@@ -11,6 +11,7 @@ from itertools import accumulate
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from .. import health
 from ..text import encodable
 from .model import CUMULATIVE, Shape, Table
 from .names import checked_names, key_of
@@ -45,7 +46,15 @@ def replaced_names(collectors: list[Any], with_defaults: bool) -> set[str]:
     return names
 
 
-def table_of(instrument: Any) -> Table:
+def tables(collectors: list[Any]) -> list[Table]:
+    """An instrument that cannot be read costs only itself, and not the whole snapshot."""
+    found: list[Table] = []
+    for instrument in instruments(collectors):
+        health.guarded("collector", "prometheus_client", lambda each: found.append(_table(each)), instrument)
+    return found
+
+
+def _table(instrument: Any) -> Table:
     shape, series = _shape(instrument), _series(instrument)
     table = Table(shape, list(map(key_of, series)), [])
     for each in series.values():

@@ -264,7 +264,7 @@ class CollectorRegistry:
         if with_peer and (foreign := self._foreign()):
             from . import peer
 
-            theirs = list(map(peer.table_of, peer.instruments(foreign)))
+            theirs = peer.tables(foreign)
             tables += theirs
             taken = set(taken - self._replaced_names()).union(*[table.shape.names for table in theirs])
         if self is REGISTRY:

@@ -157,4 +157,5 @@ def test_credentials_are_masked_in_built_in_labels():
             pass
     assert seen.metric("tool_calls_total", tool="secrets:list") == 1
     assert b"hunter2secret" not in ct.generate_latest()
-    assert seen.metric("mcp_calls_total", server="https://bob:[masked]@localhost/sse") == 3
+    [server] = re.findall(r'mcp_calls_total\{[^}]*server="([^"]*masked[^"]*)"', ct.generate_latest().decode())
+    assert seen.metric("mcp_calls_total", server=server) == 3

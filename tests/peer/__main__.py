@@ -16,7 +16,7 @@ from unittest import mock
 
 import pytest
 
-from cortex_telemetry.integrations.prometheus_client import replace_prometheus_client
+import cortex_telemetry as ct
 from tests.peer.differences import DIFFERENCES
 from tests.support.processes import ROOT
 
@@ -113,7 +113,7 @@ def keep_to_loopback():
 
 
 def main(source, *options):
-    replace_prometheus_client()
+    ct.replace_prometheus_client()
     stub_private_imports()
     keep_to_loopback()
     tally = Tally()

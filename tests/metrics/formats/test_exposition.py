@@ -240,3 +240,31 @@ def test_percent_signs_and_infinities_are_written_in_small_and_large_families(re
     text = ct.generate_latest(registry, openmetrics=openmetrics).decode()
     assert "# HELP load In %s or %%.\n" in text and 'load{unit="0%d"} -Inf\n' in text
     assert 'size_sum{unit="0%"} +Inf\n' in text and 'size_count{unit="0%"} 1.0\n' in text
+
+
+@pytest.mark.parametrize("openmetrics", [False, True])
+def test_labels_are_sorted_with_le_among_them(registry, openmetrics):
+    histogram = ct.Histogram("h", "", ["path", "handler"], buckets=[1], registry=registry)
+    histogram.labels('%s\n"', "a").observe(2)
+    text = ct.generate_latest(registry, openmetrics=openmetrics)
+    assert b'h_bucket{handler="a",le="1.0",path="%s\\n\\""} 0.0\n' in text
+    assert b'h_count{handler="a",path="%s\\n\\""} 1.0\n' in text
+
+
+@pytest.mark.parametrize("openmetrics", [False, True])
+def test_created_samples_follow_their_series_until_they_are_turned_off(registry, openmetrics):
+    counter, summary = ct.Counter("c", "", ["a"], registry=registry), ct.Summary("s", "", registry=registry)
+    summary.observe(float("inf"))
+    ct.enable_created_metrics()
+    try:
+        for label in "xyx":
+            counter.labels(label).reset()
+            written = [
+                sample for each in scrape(registry, openmetrics=openmetrics) for sample in each.samples
+            ]
+            collected = [sample for family in registry.collect() for sample in family.samples]
+            assert sorted(map(repr, written)) == sorted(map(repr, collected))
+            assert collected[-1].name == "s_created"
+    finally:
+        ct.disable_created_metrics()
+    assert b"_created" not in ct.generate_latest(registry, openmetrics=openmetrics)

@@ -350,3 +350,17 @@ def test_a_private_folder_that_others_can_write_to_is_not_used(console, tmp_path
 def test_running_a_program_makes_no_group(console, tmp_path):
     console("import subprocess; app = ct.make_wsgi_app(); subprocess.run(['true'], preexec_fn=int)")
     assert os.listdir(tmp_path / "tmp") == []
+
+
+def test_the_variable_alone_joins_a_process_that_declares_a_metric(console, tmp_path):
+    quiet, shown = (
+        console("jobs = ct.Counter('jobs', '')", PROMETHEUS_MULTIPROC_DIR=tmp_path / "group") for _ in "ab"
+    )
+    quiet.run("jobs.inc(3)")
+    quiet.exit()
+    assert shown.scrape().value("jobs_total") == 3
+
+
+def test_writing_text_joins_no_group(console, tmp_path):
+    console("ct.generate_latest()", PROMETHEUS_MULTIPROC_DIR=tmp_path / "group").exit()
+    assert not (tmp_path / "group").exists()
