@@ -28,7 +28,7 @@ from .tracing import propagation, span, to_records
 from .tracing.sampling import Sampler
 from .usage import events
 
-# By name, the module and what in it makes the backend from the settings.
+# By a backend's name, its module and its factory there, which takes the settings.
 _BACKENDS = {
     "lens": (".lens.db.backend", "LensBackend"),
     "ledger": (".lens.db.postgres_backend", "PostgresBackend"),
@@ -68,7 +68,7 @@ def configure_provisionally(chosen: Settings, context: dict[str, Any]) -> None:
 
 
 def flush(timeout: float = 5.0) -> bool:
-    """Deliver what is queued, returning within ``timeout`` seconds.
+    """Deliver the queued records, returning within ``timeout`` seconds.
 
     True only if no backend or observer is still owed anything, and nothing was dropped since the last flush.
     """
@@ -184,12 +184,12 @@ def _replace(chosen: Settings, backends: list[Backend], deadline: float) -> bool
         advice = f"only {events.MAX_EARLY_CALLS:,} calls are kept before configure(). Call it sooner."
         pipeline.count_loss(kind, "before_configure", lost, advice)
     delivered = previous is None or previous.close(deadline)
-    pipeline.spool.adopt()  # Only now, so that it also finds what the old workers left.
+    pipeline.spool.adopt()  # Only now, so that it also finds the files that the old workers left.
     return delivered
 
 
 def divert(diversion: Diversion | None) -> Diversion | None:
-    """Send every span, usage event and score there and not to the backends. Returns what was set."""
+    """Send every span, usage event and score there and not to the backends. Returns the previous one."""
     global _diversion
     with _lock:
         previous, _diversion = _diversion, diversion

@@ -107,7 +107,7 @@ def _examine(args: argparse.Namespace) -> Iterator[Finding]:
 
 
 def _load_settings(source: str | None) -> tuple[Settings, list[str]]:
-    """The settings, and what loading them would have logged."""
+    """The settings, and the warnings that loading them would have logged."""
     warnings: list[str] = []
 
     def keep(record: logging.LogRecord) -> bool:

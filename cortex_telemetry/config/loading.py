@@ -35,12 +35,12 @@ def load(source: Source = None, overrides: Mapping[str, Any] | None = None) -> S
     return Settings(**values)
 
 
-def _squashed(key: object) -> str:
+def _normalised(key: object) -> str:
     """A key without its letter case and separators: otlpEndpoint and OTLP_ENDPOINT are one."""
     return str(key).strip().lower().replace("_", "").replace("-", "")
 
 
-_BY_SQUASHED = {_squashed(name): name for name in CHECKS}
+_BY_NORMALISED = {_normalised(name): name for name in CHECKS}
 
 
 class _Members(dict[str, Any]):
@@ -69,7 +69,7 @@ def _from_source(source: Source) -> dict[str, Any]:
         )
     values: dict[str, Any] = {}
     for key, body in _members(document):
-        section = _squashed(key)
+        section = _normalised(key)
         if section in SECTIONS and body is not None:
             if not isinstance(body, Mapping):
                 example = camel_case(next(iter(SECTIONS[section])))
@@ -78,9 +78,9 @@ def _from_source(source: Source) -> dict[str, Any]:
     if not values and document:
         # Other keys are the host application's, but a file with none of ours is likely a mistake.
         hints = "".join(
-            did_you_mean(str(key), list(SECTIONS)) for key in document if _squashed(key) not in SECTIONS
+            did_you_mean(str(key), list(SECTIONS)) for key in document if _normalised(key) not in SECTIONS
         )
-        if hints or any(_squashed(key) in _BY_SQUASHED for key in document):
+        if hints or any(_normalised(key) in _BY_NORMALISED for key in document):
             health.warn_once(
                 ("config", where),
                 f"Nothing is set in {where}. Settings go under tracing, metrics or usage.{hints}",
@@ -125,7 +125,7 @@ def _checked(
     """Check one section of a file, or with no ``section``, the arguments, and add it to ``values``."""
     for key, value in _members(given):
         label = f"{section}.{key}" if section else key
-        name = _BY_SQUASHED.get(_squashed(key))
+        name = _BY_NORMALISED.get(_normalised(key))
         if name is None:
             names = [camel_case(name) for name in SECTIONS[section]] if section else list(CHECKS)
             hint = did_you_mean(str(key), names) or f" The settings are {', '.join(names)}."

@@ -1,4 +1,4 @@
-"""Say who is recording: the host, and what the settings call this service."""
+"""The resource attributes of this process: its host, its service name and the user's own."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .settings import Settings
 
 
 def scrubber_for(settings: Settings) -> Scrubber:
-    """For what does not arrive scrubbed. The limit on a span's values does not apply to it."""
+    """A scrubber for resource attributes and metric labels. The limit on a span's values does not apply."""
     return Scrubber(Redactor(settings.redact_keys, settings.redact_patterns), Settings().max_value_length)
 
 

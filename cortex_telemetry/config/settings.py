@@ -270,5 +270,5 @@ SECTIONS: dict[str, dict[str, Callable[[Any], Any]]] = {
 }
 CHECKS = {name: check for section in SECTIONS.values() for name, check in section.items()}
 
-# What configure() last set. The runtime replaces it.
+# The settings of the last configure(). The runtime replaces this.
 active = Settings()

@@ -1,1 +1,1 @@
-"""Carry finished records to the backends, each through its own queue and thread."""
+"""Carry finished records to the backends, through the spool and one thread for each backend."""

@@ -1,4 +1,4 @@
-"""What a backend implements, and the errors by which it steers the worker."""
+"""The interface of a backend, and the exceptions by which it steers its worker."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Backend:
         """Deliver scores. Name "score" in ``kinds`` to get them."""
 
     def write_drops(self, drops: Mapping[tuple[str, str], int]) -> None:
-        """Note what never reached this backend since the last call, by kind and reason."""
+        """Note the records lost on the way to this backend since the last call, by kind and reason."""
 
     def tick(self, flushing: bool) -> None:
         """Do periodic work. Called about once a second, and at each flush with ``flushing`` true."""

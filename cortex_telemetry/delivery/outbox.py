@@ -131,7 +131,7 @@ class Outbox:
         health.drop(self.kind.name, reason, count, f"Backend {self._backend_name}: {detail}")
 
     def drain(self, urgent: bool, keep_going: Callable[[], bool]) -> bool:
-        """Settle what is queued now. False if some must wait. ``urgent`` skips our own back-off."""
+        """Settle the items queued now. False if some must wait. ``urgent`` skips our own back-off."""
         due = len(self.items)
         while due > 0:
             now = time.monotonic()

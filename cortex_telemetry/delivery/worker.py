@@ -188,7 +188,7 @@ class Worker:
             self._work.send()
             if self._thread is None:
                 self._guarded(self._report_drops)
-            elif type(self.backend).write_drops is not Backend.write_drops:
+            elif getattr(type(self.backend), "write_drops", None) is not Backend.write_drops:
                 report.wait(deadline - time.monotonic())
 
     def _count_undelivered(self) -> bool:

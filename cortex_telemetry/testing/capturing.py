@@ -1,4 +1,4 @@
-"""Collect what a block of code records, apart from the backends and from other tests."""
+"""Collect the spans, usage and metrics of a block of code, apart from the backends and from other tests."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..metrics.model import CUMULATIVE, sample_names
 from ..metrics.registry import REGISTRY
 from ..redaction.identifiers import masked_event
-from ..usage.events import Ledger
+from ..usage.events import NoLedger
 
 if TYPE_CHECKING:
     from ..records import Score, SpanRecord, UsageEvent
@@ -70,7 +70,7 @@ def _is_declared(name: str) -> bool:
     return any(name in sample_names(family) for family in REGISTRY.collect())
 
 
-class _Ledger(Ledger):
+class _Ledger(NoLedger):
     def __init__(self, seen: Captured) -> None:
         self._seen = seen
 

@@ -34,11 +34,23 @@ class Ledger(Protocol):
         """Keep a score."""
 
 
-class _NoLedger(Ledger):
-    """For settings in which no backend takes usage or scores."""
+class NoLedger:
+    """Keeps nothing. A subclass overrides the methods that it needs."""
+
+    def announce(self, event: UsageEvent) -> None:
+        pass
+
+    def withdraw(self, event_id: str) -> None:
+        pass
+
+    def add_usage(self, event: UsageEvent) -> None:
+        pass
+
+    def add_score(self, score: Score) -> None:
+        pass
 
 
-class _EarlyCalls(Ledger):
+class _EarlyCalls(NoLedger):
     """The ledger until the first ``configure()``."""
 
     def __init__(self) -> None:
@@ -87,7 +99,7 @@ def set_usage_observer(observer: Callable[[UsageEvent], object] | None, *, incom
 def install(ledger: Ledger | None) -> None:
     """Send events and scores to ``ledger``, which also takes over the open calls."""
     global _ledger, generation
-    previous, _ledger = _ledger, ledger or _NoLedger()
+    previous, _ledger = _ledger, ledger or NoLedger()
     generation += 1
     for event_id, (event, _) in _open.copy().items() if previous is not ledger else ():
         _ledger.announce(event)

@@ -1,4 +1,4 @@
-"""Send one signal's requests, and turn each reply into what the outbox should do next."""
+"""Send one signal's requests, and turn each reply into the outbox's next step."""
 
 from __future__ import annotations
 

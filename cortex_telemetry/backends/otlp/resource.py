@@ -25,7 +25,7 @@ def _instance_id(pid: int) -> str:
 
 
 def of_service(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """``attributes``, with what every resource must have."""
+    """``attributes``, with the defaults that every resource must have."""
     return {
         "service.name": f"unknown_service:{os.path.basename(sys.executable or 'python')}",
         "telemetry.sdk.name": LIBRARY,
