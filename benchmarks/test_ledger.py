@@ -42,7 +42,7 @@ def batches(count):
             tokens=Tokens(size, size % 2000, cache_read=size // 2 * (size % 2)),
             at=start + timedelta(days=28 * number / count),
             context={"tenant_id": f"tenant-{choices.randrange(200)}", "request_id": os.urandom(16).hex()},
-            event_id=os.urandom(16).hex(),
+            event_id=f"{time.time_ns():016x}{os.urandom(8).hex()}",  # Real ids also start with the time.
             trace_id=os.urandom(16).hex(),
             provider=provider,
             model=model,
