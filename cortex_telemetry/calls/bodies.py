@@ -82,7 +82,7 @@ class EventWatch(StreamWatch):
 
     def see(self, chunk: bytes) -> Any:
         skipped = self._skipped
-        if skipped is not None and chunk.endswith(b"\n\n") and chunk.find(b"prompt_tokens") < 0:
+        if skipped is not None and chunk.endswith(b"\n\n") and chunk.find(b'_tokens"') < 0:
             skipped.append(chunk)
             if len(skipped) > _MAX_SKIPPED_PIECES:
                 self._catch_up()

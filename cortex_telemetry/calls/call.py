@@ -337,8 +337,11 @@ class Call(seen.Sighting):
                 if witness is not best and witness.reading is not NOTHING:
                     reading = with_gaps_filled(reading, witness.reading)
             self.reading = reading
-            if ending is not COVERED and (reading.pending or "result_id" in best.values):
-                ending = self._name_after_result(best.values, ending)
+            nearest = self._nearest
+            if ending is not COVERED and (
+                "result_id" in nearest.values or nearest.reading.pending or reading.pending
+            ):
+                ending = self._name_after_result(nearest.values, ending)
             row_id = None if ending is COVERED else self._row_id(best, ending)
             completes_a_row = row_id != self.event_id
             if completes_a_row or ending is REFUSED:

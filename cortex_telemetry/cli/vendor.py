@@ -25,8 +25,7 @@ _SHARED = "config context lifecycle redaction"  # beside the top-level modules
 _PARTS = {
     "metrics": f"{_SHARED} metrics testing",
     "tracing": (
-        f"{_SHARED} runtime tracing delivery backends otlp usage/__init__ usage/events "
-        "usage/prices/__init__ usage/prices/rates "
+        f"{_SHARED} runtime tracing delivery backends otlp usage "
         # The half of lens that writes, so that the default backend works.
         "lens/__init__ lens/db lens/errors lens/times"
     ),

@@ -142,7 +142,7 @@ class _SdkRequest(Request):
         body = request.json_data if isinstance(request.json_data, _MAPPINGS) else {}
         if request.extra_json:
             body = {**body, **request.extra_json}
-        self._host = host = client.base_url.host
+        host = client.base_url.host
         Request.__init__(self, SDK, options, kind, host, path, body)
         self.may_change = bool(client.__dict__.get("_middleware"))
         if body.get("stream") is True and path.endswith("/completions"):
@@ -167,7 +167,7 @@ class _SdkRequest(Request):
     def receive(self, returned: Any) -> Any:
         result = returned[0] if type(returned) is tuple else returned
         if self._was_refused_for_asking and len(_not_to_ask) < 1000:
-            _not_to_ask.add((self._host, self.values.get("model")))
+            _not_to_ask.add((self.host, self.values.get("model")))
         seen.mark_reply(result)
         wire = self.call.witnesses.get(WIRE)
         if wire is None and self.may_change:
@@ -193,14 +193,14 @@ class _SdkRequest(Request):
         return given if isinstance(given, _MAPPINGS) else {}
 
     def _may_ask(self, client: Any) -> bool:
-        if "data_sources" in self.body or (self._host, self.values.get("model")) in _not_to_ask:
+        if "data_sources" in self.body or (self.host, self.values.get("model")) in _not_to_ask:
             return False
         if self.options.stream_usage is not None:
             return self.options.stream_usage
         if (getattr(client, "_api_version", None) or _AZURE_USAGE_SINCE) < _AZURE_USAGE_SINCE:
             return False
         # A program under ct.instrument() has no way to say stream_usage=True for its gateway.
-        is_unknown = host_of(self._host).provider == self.values["provider"] == self._host
+        is_unknown = host_of(self.host).provider == self.values["provider"] == self.host
         return self.values["provider"] in NEED_ASKING_FOR_USAGE or (
             is_unknown and not self.options.stands_alone
         )

@@ -79,20 +79,18 @@ def begin(
     """
     try:
         around = sdk_request(capture()[2])
-        if around is None and (library not in watched or method != "POST" or EXPORTING.get()):
+        if around is None and (library not in watched or EXPORTING.get()):
             return None
-        path = url.path
+        host, path = url.host, url.path
         kind = endpoints.listed_as(method, path)
         if isinstance(around, Fetch):
-            return ResultFetch(around.options, url.host, path, kind == endpoints.RESULT_LINES)
+            return ResultFetch(around.options, host, path, kind == endpoints.RESULT_LINES)
         if around is None:
-            return _begin_plain(kind, url.host, path, headers, content) if endpoints.is_read(kind) else None
+            return None if kind is endpoints.FREE else _begin_plain(kind, host, path, headers, content)
         if not (endpoints.is_read(kind) or ("endpoint" in around.values and path.endswith(around.path))):
             return None  # such as a request for a fresh token
-        if around.may_change or around.call.is_answered:
-            request = Request(
-                WIRE, around.options, kind, url.host, path, _body(content) or around.body, False
-            )
+        if around.may_change or around.call.is_answered or host != around.host:
+            request = Request(WIRE, around.options, kind, host, path, _body(content) or around.body, False)
             request.hides_usage = around.hides_usage
             return _noting_retry(request, request)
         return _noting_retry(Witness(WIRE, around.values, around.options.context), around)
@@ -105,12 +103,19 @@ def begin(
 
 def _begin_plain(
     kind: str | None, host: str, path: str, headers: Headers, content: Callable[[], Any]
-) -> Exchange | None:
-    """Any service can have a path such as /v1/messages, so one that is unknown must be asked for a model."""
-    agent, body = headers.get("user-agent") or "", _body(content)
+) -> Exchange | ResultFetch | None:
+    is_known_host = host_of(host).provider != host
+    is_result = is_known_host and kind in (endpoints.RESULT, endpoints.RESULT_LINES)
+    if not (is_result or endpoints.is_read(kind)):
+        return None
+    agent = headers.get("user-agent") or ""
     if any(part in agent and subject not in watched for part, subject in _SDK_AGENTS.items()):
         return None
-    if type(body.get("model")) is not str and not endpoints.model_in(path) and host_of(host).provider == host:
+    if is_result:
+        return ResultFetch(_NO_OPTIONS, host, path, kind == endpoints.RESULT_LINES)
+    body = _body(content)
+    # Any service can have a path such as /v1/messages, so one that is unknown must be asked for a model.
+    if not (is_known_host or type(body.get("model")) is str or endpoints.model_in(path)):
         return None
     request = Request(WIRE, _NO_OPTIONS, kind, host, path, body)
     return _noting_retry(request, request)

@@ -61,7 +61,7 @@ class Request(Witness):
         is_limited: bool = True,
     ) -> None:
         """``kind`` is from ``endpoints.listed_as``. With ``is_limited``, a budget can raise."""
-        self.options, self.path, self.body = options, path, body
+        self.options, self.host, self.path, self.body = options, host, path, body
         provider, route = host_of(host)
         model, tier = body.get("model"), body.get("service_tier") or body.get("serviceTier")
         values: dict[str, Any] = {

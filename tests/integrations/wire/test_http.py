@@ -11,7 +11,7 @@ from tests.support import subjects
 from tests.support.billing import billed
 from tests.support.clients import MESSAGES, acme_client, ask, plain_client
 from tests.support.processes import run_script
-from tests.support.providers import Reply, chat_body
+from tests.support.providers import Reply, chat_body, chat_events
 
 WIRE = ["openai", "anthropic", "google-genai", "httpx", "requests"]
 ASKING = {"model": "acme-1", "messages": MESSAGES, "stream_options": {"include_usage": True}}
@@ -168,3 +168,40 @@ def test_a_transport_that_answers_from_memory_hides_the_usage_chunk_too(mock, se
     )
     client = ct.instrument(openai.OpenAI(api_key="test", http_client=httpx.Client(transport=transport)))
     assert all(chunk.choices for chunk in ask("openai", client, True)) and billed(seen) == [(1000, 100)]
+
+
+@pytest.mark.parametrize("choices", [{}, {"choices": None}])
+def test_the_usage_chunk_is_hidden_however_a_gateway_spells_it(mock, seen, choices):
+    *events, last, done = chat_events(Reply(), "acme-1")
+    mock.script(Reply(body=([*events, {"usage": last["usage"], **choices}, done],)))
+    assert len(ask("openai", acme_client("openai", mock), True)) == len(events)
+    assert billed(seen) == [(1000, 100)]
+
+
+def answering(body):
+    httpx = subjects.package("httpx2")
+    return httpx.Client(transport=httpx.MockTransport(lambda request: httpx.Response(200, json=body)))
+
+
+def test_a_request_to_another_host_has_that_hosts_prices(seen):
+    client = subjects.package("openai").OpenAI(api_key="test", http_client=answering(chat_body(Reply(), "m")))
+    ct.instrument(client).post("https://api.groq.com/openai/v1/chat/completions", cast_to=object, body=ASKING)
+    assert [event.provider for event in seen.usage] == ["groq"]
+
+
+def test_batch_results_over_plain_http_are_billed_only_from_a_provider(seen):
+    ct.instrument(only=WIRE)
+    client = answering({"custom_id": "1", "response": {"status_code": 200, "body": chat_body(Reply(), "m")}})
+    for host in ("files.example", "api.openai.com", "api.openai.com"):
+        client.get(f"https://{host}/v1/files/out/content")
+    assert [(event.provider, event.service_tier) for event in seen.usage] == [("openai", "batch")]
+
+
+def test_a_background_response_that_is_polled_and_recorded_counts_once(mock, seen):
+    queued = {"id": "resp_r", "object": "response", "model": "acme-1", "background": True, "status": "queued"}
+    usage = {"input_tokens": 1000, "output_tokens": 100, "total_tokens": 1100}
+    mock.script(Reply(body=queued), Reply(body={**queued, "status": "completed", "usage": usage}))
+    responses = acme_client("openai", mock).responses
+    with ct.llm_call("acme", "acme-1") as call:
+        call.record(responses.retrieve(responses.create(model="acme-1", input="?", background=True).id))
+    assert billed(seen) == [(1000, 100)]
