@@ -9,9 +9,7 @@ from __future__ import annotations
 import sys
 from collections import Counter, _count_elements  # type: ignore[attr-defined]
 from collections.abc import Callable, Mapping
-from itertools import repeat
 from math import ceil, log2
-from operator import mul
 from typing import Any, NamedTuple
 
 # Each bound is 4.4% above the last.
@@ -42,9 +40,9 @@ class NativeBuckets(NamedTuple):
         return NativeBuckets(self.schema, self.zeroes, positive, self.negative)._bounded()
 
     def _counted(self, counts: Mapping[int, int], magnitudes: list[float]) -> dict[int, int]:
-        counts = {**counts}
+        counts, per_doubling = {**counts}, 2.0**self.schema
         # This is Counter.update's loop in C. Copying a Counter would add a tenth to an observation.
-        _count_elements(counts, map(ceil, map(mul, map(log2, magnitudes), repeat(2.0**self.schema))))
+        _count_elements(counts, [ceil(power * per_doubling) for power in map(log2, magnitudes)])
         return counts
 
     def _bounded(self) -> NativeBuckets:

@@ -281,16 +281,17 @@ class HistogramSeries(_Distribution):
 
         Inside a span whose trace is exported, the exemplar defaults to that trace's id.
         """
-        try:
-            number = amount if type(amount) is float else float(amount)
-        except _NOT_A_NUMBER as error:
-            self._refuse(amount, error)
-        if number != number:
+        if type(amount) is not float:
+            try:
+                amount = float(amount)
+            except _NOT_A_NUMBER as error:
+                self._refuse(amount, error)
+        if amount != amount:
             return self._drop_nan()
         if exemplar or _current_span() is not None:
-            self._keep_exemplar(number, exemplar)
+            self._keep_exemplar(amount, exemplar)
         cells = self._cells
-        cells.append(number)
+        cells.append(amount)
         if len(cells) > self._max_cells:
             fold(cells, self._family._combine)
 
