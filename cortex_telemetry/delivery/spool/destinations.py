@@ -32,7 +32,7 @@ def by_key(backends: Sequence[Backend], settings: Settings) -> dict[str, Backend
 
 
 def spool_for(settings: Settings, backends: Mapping[str, Backend]) -> Spool:
-    kinds = {
+    kinds: dict[str, list[str]] = {
         key: [kind for kind in ("usage", "score", "span") if kind in backend.kinds]
         for key, backend in backends.items()
         if backend.kinds
