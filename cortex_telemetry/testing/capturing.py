@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..metrics.model import CUMULATIVE, sample_names
 from ..metrics.registry import REGISTRY
-from ..redaction.identifiers import masked_event
-from ..usage.events import NoLedger
 
 if TYPE_CHECKING:
     from ..records import Score, SpanRecord, UsageEvent
@@ -70,30 +68,29 @@ def _is_declared(name: str) -> bool:
     return any(name in sample_names(family) for family in REGISTRY.collect())
 
 
-class _Ledger(NoLedger):
-    def __init__(self, seen: Captured) -> None:
-        self._seen = seen
-
-    def add_usage(self, event: UsageEvent) -> None:
-        (self._seen.incomplete if event.incomplete else self._seen.usage).append(masked_event(event))
-
-    def add_score(self, score: Score) -> None:
-        self._seen.scores.append(score)
-
-
 @contextmanager
 def capture() -> Iterator[Captured]:
     """Record every span and usage event of this process, configured or not, and send the backends none."""
+    # Not at the top: a vendored copy may have only the metrics.
     from .. import runtime
     from ..config import settings
     from ..redaction import credentials
+    from ..redaction.identifiers import masked_event
+    from ..usage.events import NoLedger
 
     seen = Captured()
+
+    class Ledger(NoLedger):
+        def add_usage(self, event: UsageEvent) -> None:
+            (seen.incomplete if event.incomplete else seen.usage).append(masked_event(event))
+
+        def add_score(self, score: Score) -> None:
+            seen.scores.append(score)
 
     def take_span(span: Any, size: int) -> None:
         seen.spans += runtime.span_kind(settings.active, credentials.active).finish([span])
 
-    previous = runtime.divert((take_span, _Ledger(seen)))
+    previous = runtime.divert((take_span, Ledger()))
     try:
         yield seen
     finally:

@@ -76,6 +76,7 @@ class _EarlyCalls(NoLedger):
 
 early_calls = _EarlyCalls()
 generation = 0  # rises whenever the ledger changes
+keeps_open_calls = False  # While this is false, a caller may save itself the work of announcing.
 _ledger: Ledger = early_calls
 _observer = Observer("usage")
 _observes_incomplete = False
@@ -93,6 +94,7 @@ def set_usage_observer(observer: Callable[[UsageEvent], object] | None, *, incom
     global _observes_incomplete
     _observer.set(observer)
     _observes_incomplete = incomplete
+    _note_who_listens()
     pools.install()
 
 
@@ -101,11 +103,17 @@ def install(ledger: Ledger | None) -> None:
     global _ledger, generation
     previous, _ledger = _ledger, ledger or NoLedger()
     generation += 1
+    _note_who_listens()
     for event_id, (event, _) in _open.copy().items() if previous is not ledger else ():
         _ledger.announce(event)
         previous.withdraw(event_id)
         if event_id not in _open:  # It ended meanwhile, on another thread.
             _ledger.withdraw(event_id)
+
+
+def _note_who_listens() -> None:
+    global keeps_open_calls
+    keeps_open_calls = _observes_incomplete or type(_ledger) not in (NoLedger, _EarlyCalls)
 
 
 def hand_over_early_calls(defaults: Mapping[str, Any]) -> dict[str, int]:
