@@ -244,11 +244,14 @@ def _running_generator() -> Hold | None:
 
 def _runner() -> int:
     """A number for the current task, or else the current thread."""
-    for library in ("asyncio", "trio.lowlevel"):
-        try:
-            return id(sys.modules[library].current_task())
-        except (KeyError, AttributeError, RuntimeError):
-            pass
+    asyncio, trio = sys.modules.get("asyncio"), sys.modules.get("trio")
+    try:
+        if asyncio is not None and asyncio._get_running_loop():
+            return id(asyncio.current_task())
+        if trio is not None:
+            return id(trio.lowlevel.current_task())
+    except (AttributeError, RuntimeError):  # The library is still loading, or trio is not running.
+        pass
     return thread_id()
 
 
