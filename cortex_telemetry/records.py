@@ -104,7 +104,7 @@ class UsageEvent(NamedTuple):
     session_id: str | None = None
     response_id: str | None = None
     provider_request_id: str | None = None
-    # Why the counts may fall short. Such an event reaches the ledger but never the observer.
+    # Why the counts may fall short. Such an event reaches the observer only on request.
     incomplete: str | None = None
     # The names and amounts of usage that has no place in Tokens. Each needs a price of its own.
     unknown_counts: tuple[tuple[str, int], ...] = ()
