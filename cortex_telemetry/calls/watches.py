@@ -157,15 +157,17 @@ class StreamWatch(Watch):
         for earlier in self.reader.take_earlier():  # A stream can carry several requests.
             witness.bill_apart(earlier, ending_of_reply(earlier))
         reading = self.reading()
-        # A consumer that stops at the closing event has read it all, as has one that stops at a refusal.
-        if self.reader.finished or "refusal" in reading.finish_reasons:
+        # A consumer that stops at the closing event has read it all. So has one that stops at the final
+        # counts just before that event, as LiteLLM does, and as an SDK's fallback does at a refusal.
+        is_whole = reading.tokens and reading.finish_reasons and not reading.truncated
+        if self.reader.finished or (ending == "abandoned" and is_whole and witness.layer is WIRE):
             ending = None
         if reading.refused:
             ending = COVERED
         elif reading.failed:  # An error can come with the final counts.
             witness.outcome = "error"
             ending = "stream_error" if reading.truncated or reading.tokens is None else ending
-        elif ending is None and reading.truncated and "refusal" not in reading.finish_reasons:
+        elif ending is None and reading.truncated:
             ending = "truncated"
         if witness.reading.tokens is None:  # Counts that the user has recorded meanwhile stand.
             witness.report(reading)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 
 from ..config.settings import did_you_mean
 from .patching import forget_import, standing_alone, unpatch, watched, when_imported
+from .trust import trust
 
 Client = TypeVar("Client")
 
@@ -20,11 +21,36 @@ SUBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "openai": (".sdks.openai_anthropic", ("openai._base_client",)),
     "anthropic": (".sdks.openai_anthropic", ("anthropic._base_client",)),
     "google-genai": (".sdks.gemini", ("google.genai.client",)),
+    "langchain": (
+        ".frameworks.langchain",
+        (
+            "langchain_core.callbacks.manager",
+            "langchain_core.language_models.chat_models",
+            "langchain_core.language_models.llms",
+            "langchain_core.retrievers",
+            "langchain_core.runnables.config",
+            "langchain_core.runnables.retry",
+            "langchain.agents.middleware.model_retry",
+            "langchain.agents.middleware.tool_retry",
+            "langgraph._internal._runnable",
+            "langgraph.pregel._retry",
+        ),
+    ),
+    "openai-agents": (".frameworks.openai_agents", ("agents.run",)),
+    "litellm": (".frameworks.litellm", ("litellm", "litellm.router_rust.core")),
+    "boto3": (".frameworks.bedrock", ("botocore.endpoint",)),
+    "mcp": (".frameworks.mcp", ("mcp.client.session", "mcp.server.runner")),
     "pydantic-ai": (".frameworks.pydantic_ai", ("pydantic_ai",)),
     "httpx": (".wire.httpx_hooks", ("httpx", "httpx2")),
     "requests": (".wire.requests_hooks", ("requests",)),
 }
-_OTHER_NAMES = {"gemini": "google-genai", "langgraph": "langchain", "botocore": "boto3", "bedrock": "boto3"}
+_OTHER_NAMES = {
+    "gemini": "google-genai",
+    "langgraph": "langchain",
+    "botocore": "boto3",
+    "bedrock": "boto3",
+    "agents": "openai-agents",
+}
 _DISTRIBUTIONS = {"langchain": "langchain-core", "boto3": "botocore", "pydantic-ai": "pydantic-ai-slim"}
 _NO_CLIENT: Any = object()
 _installers: dict[str, Callable[[ModuleType], None]] = {}
@@ -32,7 +58,12 @@ _adapters: dict[str, ModuleType] = {}
 
 
 @overload
-def instrument(*, only: Iterable[str] | None = None, skip: Iterable[str] = ()) -> None: ...
+def instrument(
+    *,
+    only: Iterable[str] | None = None,
+    skip: Iterable[str] = (),
+    trust_attribution: bool | Iterable[str] | None = None,
+) -> None: ...
 @overload
 def instrument(
     client: Client,
@@ -42,11 +73,18 @@ def instrument(
     stream_usage: bool | None = None,
 ) -> Client: ...
 def instrument(
-    client: Any = _NO_CLIENT, *, only: Iterable[str] | None = None, skip: Iterable[str] = (), **options: Any
+    client: Any = _NO_CLIENT,
+    *,
+    only: Iterable[str] | None = None,
+    skip: Iterable[str] = (),
+    trust_attribution: bool | Iterable[str] | None = None,
+    **options: Any,
 ) -> Any:
     """Trace and bill the model calls of every supported library, whether imported before or after.
 
-    ``only`` and ``skip`` choose among the libraries. Calling it again is harmless.
+    ``only`` and ``skip`` choose among the libraries. Calling it again is harmless. With
+    ``trust_attribution=True``, MCP clients send attribution and MCP servers bill whom their callers name.
+    Names of servers limit it to sending, and to those servers.
 
     Given an ``openai``, ``anthropic`` or ``google-genai`` client, it watches that client and its later
     copies, sets their options, and returns the client. ``provider`` names whose prices apply, where the
@@ -54,8 +92,10 @@ def instrument(
     streams for their usage.
     """
     if client is not _NO_CLIENT:
-        if only is not None or skip:
-            raise TypeError("only= and skip= choose among libraries. Use them without a client.")
+        if only is not None or skip or trust_attribution is not None:
+            raise TypeError(
+                "only=, skip= and trust_attribution= are for the process. Use them without a client."
+            )
         import_module(".sdks.clients", __package__).instrument(client, **options)
         return client
     if options:
@@ -64,7 +104,10 @@ def instrument(
             "For attribution throughout the process, use ct.configure(usage_context=...)."
         )
     chosen = set(SUBJECTS) if only is None else _subjects_named(only)
-    for name in sorted(chosen - _subjects_named(skip) - watched):
+    chosen -= _subjects_named(skip)
+    if trust_attribution is not None:
+        trust(trust_attribution)
+    for name in sorted(chosen - watched):
         watched.add(name)
         installer = _installers[name] = partial(_install, name)
         for module in SUBJECTS[name][1]:
@@ -75,6 +118,7 @@ def instrument(
 def uninstrument() -> None:
     """Undo ``instrument()``. A client that was instrumented by itself before that stays watched."""
     watched.clear()
+    trust(False)
     while _installers:
         name, installer = _installers.popitem()
         for module in SUBJECTS[name][1]:

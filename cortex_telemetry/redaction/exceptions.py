@@ -36,11 +36,14 @@ _QUOTING_MESSAGES = (
 _WITHHELD = "_cortex_telemetry_withheld"
 _STEPS_WITH_CONTENT = ("llm_call", "tool_execution", "mcp_call")
 _HOW_TO_SEE = "(set captureContent to see the message)"
+# LangGraph raises these to pause for a human or for a shutdown, and ParentCommand to go to another node.
+PAUSES = ("GraphInterrupt", "NodeInterrupt", "GraphDrained")
+_NO_FAILURES = frozenset((*PAUSES, "ParentCommand", "CancelledError"))
 
 
 def is_failure(error: BaseException) -> bool:
-    """Cancellation, a closed generator and a request to exit are not failures."""
-    return isinstance(error, Exception) and type(error).__name__ != "CancelledError"
+    """Cancellation, a pause, a closed generator and a request to exit are not failures."""
+    return isinstance(error, Exception) and type(error).__name__ not in _NO_FAILURES
 
 
 def withhold(error: BaseException | None, content: object = None) -> None:

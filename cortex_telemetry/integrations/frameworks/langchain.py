@@ -1,0 +1,345 @@
+"""Give LangChain's and LangGraph's runs turns, nodes, tools and retrievals.
+
+A callback handler starts and ends the steps, but cannot make one current: it runs in the context of a
+stream's consumer, and an async run ends in another task. So a step becomes current only in the context
+that LangChain copies for the run's work, or inside a method that we wrap.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextvars import ContextVar
+from functools import partial
+from importlib import import_module
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE
+from types import ModuleType
+from typing import Any
+
+from ... import health
+from ...agent.step import AgentSpan
+from ...agent.turns import Turn, memory_retrieval, tool_execution
+from ...calls import budgets
+from ...calls.frames import Frame, outward
+from ...context.stacks import Tops, begin, capture, swap, unsettled
+from ...redaction import exceptions
+from ..patching import patch, watched
+from .langchain_usage import read_result
+from .steps import Method, ModelCall, Node, turn_for
+
+_SUBJECT = "langchain"
+_SESSION_KEYS = ("thread_id", "session_id", "conversation_id")
+_MAX_OPEN_RUNS = 100_000
+
+
+class _Run:
+    """A run that has a step or a model call of its own. ``tops`` are the stacks for its work."""
+
+    __slots__ = ("run_id", "step", "tops")
+
+    def __init__(self, run_id: object, step: AgentSpan | ModelCall | None, tops: Tops) -> None:
+        self.run_id, self.step, self.tops = run_id, step, tops
+
+    def is_current(self) -> bool:
+        """If it is, a block that the application opened inside the run stays in force."""
+        frame = capture()[2]
+        return frame is self.tops[2] or self.tops[2] in outward(frame)
+
+
+# By run id. A plain chain inside another run has no step, and maps to that run.
+_runs: dict[object, _Run] = {}
+# Set while a wrapped method has yet to start its run, which then becomes current until the method returns.
+_entering: ContextVar[_Entering | None] = ContextVar("cortex_telemetry.langchain", default=None)
+
+
+class _Handler:
+    """Mixed into ``BaseCallbackHandler``."""
+
+    run_inline = ignore_custom_event = ignore_retry = True
+
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, run_id: Any, parent_run_id: Any = None, **run: Any
+    ) -> None:
+        parent, name, metadata = _runs.get(parent_run_id), run.get("name"), run.get("metadata") or {}
+        if parent is None:
+            if run.get("run_type") not in ("prompt", "parser"):
+                _start(run_id, None, lambda: turn_for(name, _session_in(metadata)) or Node("chain", name))
+        elif name == metadata.get("langgraph_node") and _is_node(run.get("tags") or []):
+            _start(run_id, parent, partial(Node, "node", name))
+        else:
+            _runs[run_id] = parent
+
+    def on_tool_start(
+        self, serialized: Any, text: str, *, run_id: Any, parent_run_id: Any = None, **run: Any
+    ) -> None:
+        name = (serialized or {}).get("name") or run.get("name")
+        make = partial(tool_execution, name, arguments=run.get("inputs") or text)
+        _start(run_id, _runs.get(parent_run_id), make)
+
+    def on_retriever_start(
+        self, serialized: Any, query: str, *, run_id: Any, parent_run_id: Any = None, **run: Any
+    ) -> None:
+        _enter(_start(run_id, _runs.get(parent_run_id), partial(memory_retrieval, run.get("name"))))
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: Any, *, run_id: Any, parent_run_id: Any = None, **run: Any
+    ) -> None:
+        metadata = run.get("metadata") or {}
+        names = metadata.get("ls_provider"), metadata.get("ls_model_name")
+        parent = _runs.get(parent_run_id)
+        make = partial(ModelCall, _SUBJECT, *names, session_id=None if parent else _session_in(metadata))
+        _enter(_start(run_id, parent, make))
+
+    def on_llm_start(self, serialized: Any, prompts: Any, **run: Any) -> None:
+        if _entering.get() is not None:  # A batch of prompts is one request, and has one run for each.
+            self.on_chat_model_start(serialized, prompts, **run)
+
+    def on_chain_end(self, outputs: Any, *, run_id: Any, **_: Any) -> None:
+        if step := _take(run_id):
+            step.end()
+
+    def on_tool_end(self, output: Any, *, run_id: Any, **_: Any) -> None:
+        if step := _take(run_id):
+            step.set("result", getattr(output, "content", output))
+            if getattr(output, "status", None) == "error":  # The tool handled its own exception.
+                step.set_status("error")
+            step.end()
+
+    def on_retriever_end(self, documents: Any, *, run_id: Any, **_: Any) -> None:
+        if step := _take(run_id):
+            step.set("result_count", len(documents))
+            step.end()
+
+    def on_llm_end(self, response: Any, *, run_id: Any, **_: Any) -> None:
+        if call := _take(run_id):
+            call.answered(lambda: read_result(response.generations[0], response.llm_output, call.values))
+
+    def on_chain_error(self, error: BaseException, *, run_id: Any, **_: Any) -> None:
+        _fail(run_id, error)
+
+    on_tool_error = on_retriever_error = on_llm_error = on_chain_error
+
+
+def _is_node(tags: list[str]) -> bool:
+    return "langsmith:hidden" not in tags and any(tag.startswith("graph:step:") for tag in tags)
+
+
+def _session_in(values: dict[str, Any]) -> str | None:
+    for key in _SESSION_KEYS:
+        if values.get(key) is not None:
+            return str(values[key])
+    return None
+
+
+def _start(run_id: object, parent: _Run | None, make: Any) -> _Run:
+    outer = None if parent is None or parent.is_current() else swap(parent.tops)
+    try:
+        step = make()
+        if type(step) is ModelCall:
+            tops = step.tops
+        else:
+            span, scope, frame = step.start()._tops
+            # A frame tells whether the run is current. A span cannot, since tracing may be off.
+            tops = span, scope, frame if isinstance(step, (Node, Turn)) else Frame({}, frame)
+    finally:
+        if outer is not None:
+            swap(outer)
+    if len(_runs) >= _MAX_OPEN_RUNS:
+        health.drop("span", "never_ended", detail="LangChain did not report the end of a run.")
+        _runs.pop(next(iter(_runs)), None)
+    run = _runs[run_id] = _Run(run_id, step, tops)
+    return run
+
+
+def _take(run_id: object) -> Any:
+    run = _runs.pop(run_id, None)
+    return run.step if run is not None and run.run_id == run_id else None
+
+
+def _fail(run_id: object, error: BaseException) -> None:
+    step = _take(run_id)
+    if type(step) is ModelCall:
+        step.failed(error)
+    elif step is not None:
+        name = type(error).__name__
+        if name in exceptions.PAUSES:
+            step.set("paused", True)
+        # A tool that pauses runs again from its start, so only that run counts.
+        is_done = name == "ParentCommand" or (name in exceptions.PAUSES and isinstance(step, (Node, Turn)))
+        step.end(None if is_done else error)
+
+
+def _enter(run: _Run) -> None:
+    entering = _entering.get()
+    if entering is not None:
+        _entering.set(None)
+        entering.run = run
+        swap(run.tops)
+
+
+class _Entering:
+    """A ``with`` block around a method's work. Its run is that of ``run_manager``, or the next to start."""
+
+    def __init__(self, is_request: bool, run_manager: Any = None) -> None:
+        self._is_request = is_request and _SUBJECT in watched
+        self.run = run_manager and _runs.get(run_manager.run_id)
+
+    def __enter__(self) -> _Entering:
+        self._outer = capture()
+        if self._is_request:
+            budgets.check((self.run.tops if self.run else self._outer)[2])
+        if self.run:
+            swap(self.run.tops)
+        self._waiting = _entering.get()
+        _entering.set(None if self.run else self)
+        return self
+
+    def receive(self, result: Any) -> Any:
+        """Settle a chat's call now, or another tracer's ``on_llm_end`` could bill a cache hit first."""
+        if type(result).__name__ == "ChatResult" and self.run and (call := _take(self.run.run_id)):
+            call.answered(partial(read_result, result.generations, result.llm_output, call.values))
+        return result
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _entering.set(self._waiting)
+        swap(self._outer)
+        if self.run and error is not None and not exceptions.is_failure(error):
+            _fail(self.run.run_id, error)  # A retriever does not report that it was cancelled.
+
+
+def _calling(is_request: bool, original: Method) -> Method:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with _Entering(is_request, kwargs.get("run_manager")) as block:
+            return block.receive(original(*args, **kwargs))
+
+    return call
+
+
+def _async_calling(is_request: bool, original: Method) -> Method:
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        with _Entering(is_request, kwargs.get("run_manager")) as block:
+            return block.receive(await original(*args, **kwargs))
+
+    return call
+
+
+def _streaming(original: Method) -> Method:
+    def stream(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        chunks = original(*args, **kwargs)
+        with _Entering(True, kwargs.get("run_manager")):  # The request is made for the first chunk.
+            first = next(chunks, None)
+        try:
+            if first is not None:
+                yield first
+                yield from chunks
+        finally:
+            chunks.close()
+
+    return stream
+
+
+def _async_streaming(original: Method) -> Method:
+    async def stream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        chunks = original(*args, **kwargs)
+        try:
+            with _Entering(True, kwargs.get("run_manager")):
+                first = await chunks.__anext__()
+            yield first
+            async for chunk in chunks:
+                yield chunk
+        except StopAsyncIteration:
+            pass
+        finally:
+            await chunks.aclose()
+
+    return stream
+
+
+def _making_the_run_current(original: Method) -> Method:
+    """``original`` runs in the copy of the context that a run's work will get, so nothing needs undoing."""
+
+    def set_config(config: Any, *args: Any, **kwargs: Any) -> Any:
+        run = _runs.get(getattr(config.get("callbacks"), "parent_run_id", None))
+        if run is not None and not run.is_current():
+            # A coroutine gives the copy to a new task, which leaves any generator around it behind.
+            is_for_task = unsettled and sys._getframe(3).f_code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR)
+            begin(run.tops) if is_for_task else swap(run.tops)
+            if type(run.step) is Turn and (session := _session_in(config.get("configurable") or {})):
+                run.step.set("session_id", session)  # as RunnableWithMessageHistory is given it
+        return original(config, *args, **kwargs)
+
+    return set_config
+
+
+def _never_for_a_budget(should_retry: Method) -> Method:
+    def decide(*args: Any) -> Any:
+        return not any(isinstance(each, budgets.BudgetExceeded) for each in args) and should_retry(*args)
+
+    return decide
+
+
+def _retrying_within_budget(original: Method) -> Method:
+    def retrying(*args: Any, **kwargs: Any) -> Any:
+        loop = original(*args, **kwargs)
+        loop.retry &= import_module("tenacity").retry_if_not_exception_type(budgets.BudgetExceeded)
+        return loop
+
+    return retrying
+
+
+_CALLS = {"call": partial(_calling, True), "acall": partial(_async_calling, True)}
+_STREAMS = {"stream": _streaming, "astream": _async_streaming}
+# By module: the class in it, if any, and the wrapper for each function.
+_HOOKS: dict[str, tuple[str | None, dict[str, Any]]] = {
+    "langchain_core.runnables.config": (None, {"_set_config_context": _making_the_run_current}),
+    "langgraph._internal._runnable": (None, {"_set_config_context": _making_the_run_current}),
+    "langchain_core.language_models.chat_models": (
+        "BaseChatModel",
+        {
+            **_STREAMS,
+            "_generate_with_cache": _CALLS["call"],
+            "_agenerate_with_cache": _CALLS["acall"],
+            "_iter_v2_events": _streaming,
+            "_aiter_v2_events": _async_streaming,
+        },
+    ),
+    "langchain_core.language_models.llms": (
+        "BaseLLM",
+        {**_STREAMS, "generate": _CALLS["call"], "agenerate": _CALLS["acall"]},
+    ),
+    "langchain_core.retrievers": (
+        "BaseRetriever",
+        {"invoke": partial(_calling, False), "ainvoke": partial(_async_calling, False)},
+    ),
+    "langchain_core.runnables.retry": (
+        "RunnableRetry",
+        dict.fromkeys(("_sync_retrying", "_async_retrying"), _retrying_within_budget),
+    ),
+    "langgraph.pregel._retry": (None, {"_should_retry_on": _never_for_a_budget}),
+    "langchain.agents.middleware.model_retry": (None, {"should_retry_exception": _never_for_a_budget}),
+    "langchain.agents.middleware.tool_retry": (None, {"should_retry_exception": _never_for_a_budget}),
+}
+_handler: Any = None
+
+
+def install(module: ModuleType) -> None:
+    if module.__name__ in _HOOKS:
+        owner, wrappers = _HOOKS[module.__name__]
+        for name, wrap in wrappers.items():
+            patch(_SUBJECT, getattr(module, owner) if owner else module, name, wrap)
+        return
+    global _handler
+    _handler = _handler or type("CortexTelemetryHandler", (_Handler, module.BaseCallbackHandler), {})()
+    patch(_SUBJECT, module, "_configure", _adding_our_handler)
+
+
+def _adding_our_handler(configure: Method) -> Method:
+    """LangChain's own ``register_configure_hook`` cannot be undone, and imports LangSmith's client."""
+
+    def configure_with_ours(*args: Any, **kwargs: Any) -> Any:
+        manager = configure(*args, **kwargs)
+        if _handler not in manager.handlers and _SUBJECT in watched:
+            manager.add_handler(_handler)
+        return manager
+
+    return configure_with_ours
