@@ -13,6 +13,8 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from ... import health
+from ...calls import seen
 from ...calls.budgets import BudgetExceeded
 from ...calls.call import Witness
 from ...calls.frames import Frame
@@ -36,12 +38,17 @@ _UNWATCHED = nullcontext()
 def install(_: ModuleType) -> None:
     api, models = sys.modules["google.genai._api_client"].BaseApiClient, sys.modules["google.genai.models"]
     patch(_SUBJECT, api, "_request", partial(_around, _request))
-    patch(_SUBJECT, api, "_async_request", partial(_async_around, _async_request))
+    patch(_SUBJECT, api, "_async_request", partial(_async_around, partial(_through_aiohttp, _request)))
     patch(_SUBJECT, api, "download_file", partial(_around, _download))
-    patch(_SUBJECT, api, "async_download_file", partial(_async_around, _download))
+    patch(_SUBJECT, api, "async_download_file", partial(_async_around, partial(_through_aiohttp, _download)))
     patch(_SUBJECT, models.Models, "generate_content_stream", _keeping_context)
     patch(_SUBJECT, models.AsyncModels, "generate_content_stream", _async_keeping_context)
-    patch(_SUBJECT, sys.modules["google.genai.live"].AsyncLive, "connect", _connecting)
+    for name in ("generate_content", "embed_content"):
+        patch(_SUBJECT, models.Models, name, _marking)
+        patch(_SUBJECT, models.AsyncModels, name, _async_marking)
+    live = sys.modules["google.genai.live"]
+    patch(_SUBJECT, live.AsyncLive, "connect", partial(_connecting, "/live"))
+    patch(_SUBJECT, live.AsyncLiveMusic, "connect", partial(_connecting, "/live/music"))
     watch_the_wire()
     when_imported("aiohttp", aiohttp_hooks.install)
     when_imported("requests", requests_hooks.install)
@@ -100,8 +107,8 @@ def _request(api: Any, http_request: Any, *_: object, **__: object) -> Request |
     return _block(api, http_request.method.upper(), http_request.url, http_request.data)
 
 
-def _async_request(api: Any, *args: Any, **kwargs: Any) -> Request | Fetch | None:
-    block = _request(api, *args, **kwargs)
+def _through_aiohttp(open_block: Method, api: Any, *args: Any, **kwargs: Any) -> Any:
+    block = open_block(api, *args, **kwargs)
     if block is not None:
         block.uses_aiohttp = api._use_aiohttp()
     return block
@@ -140,14 +147,41 @@ class _SdkRequest(Request):
         Request.__exit__(self, kind, error, traceback)
 
 
-def _connecting(original: Method) -> Method:
+def _marking(original: Method) -> Method:
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return _marked(self, original(self, *args, **kwargs))
+
+    return call
+
+
+def _async_marking(original: Method) -> Method:
+    async def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return _marked(self, await original(self, *args, **kwargs))
+
+    return call
+
+
+def _marked(models: Any, reply: Any) -> Any:
+    """Embeddings have no id by which an ``llm_call`` that is handed them could find their row."""
+    if options_of(models._api_client, _SUBJECT) is not None:
+        seen.mark_reply(reply)
+    return reply
+
+
+def _connecting(path: str, original: Method) -> Method:
+    def watch(api: Any, model: str, live: Any) -> None:
+        if (options := options_of(api, _SUBJECT)) is not None:
+            host = requests_hooks.host_and_path(api._http_options.base_url).host
+            session = Session(options, host, path, model.rpartition("/")[2])
+            if path == "/live":
+                session.attach(live._ws)
+            else:
+                session.note_unread()
+
     @asynccontextmanager
     async def connect(self: Any, *, model: str, **kwargs: Any) -> AsyncIterator[Any]:
-        api = self._api_client
         async with original(self, model=model, **kwargs) as live:
-            if (options := options_of(api, _SUBJECT)) is not None:
-                host = requests_hooks.host_and_path(api._http_options.base_url).host
-                Session(options, host, "/live", model.rpartition("/")[2]).attach(live._ws)
+            health.guarded("instrument", "socket", watch, self._api_client, model, live)
             yield live
 
     return connect

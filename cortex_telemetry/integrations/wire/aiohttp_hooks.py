@@ -40,7 +40,7 @@ def _sending(original: Method) -> Method:
 
 
 class _Content:
-    """A response's ``StreamReader``, tapped in the two ways that the SDK reads it."""
+    """A response's ``StreamReader``, tapped in each way that the SDK reads it."""
 
     def __init__(self, reader: Any, lease: Lease) -> None:
         self._reader, self._lease = reader, lease
@@ -50,6 +50,9 @@ class _Content:
 
     def iter_any(self) -> AsyncStream:
         return AsyncStream(self._reader.iter_any(), self._lease)
+
+    def iter_chunked(self, size: int) -> AsyncStream:
+        return AsyncStream(self._reader.iter_chunked(size), self._lease)
 
     async def read(self, size: int = -1) -> Any:
         if size >= 0:

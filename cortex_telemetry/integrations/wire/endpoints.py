@@ -58,7 +58,9 @@ _FREE_FIRST = "/count-tokens:rawPredict /model/**/count-tokens"
 # Replies that can hold the usage of work that an earlier request began, or that tell where it will be.
 _RESULTS = {
     ("GET", RESULT_LINES): "/files/*/content /messages/batches/*/results /files/*:download",
-    ("GET", RESULT): "/responses/* /interactions/* /threads/*/runs/* /videos/* /batches/*",
+    ("GET", RESULT): (
+        "/responses/* /interactions/* /threads/*/runs /threads/*/runs/* /videos /videos/* /batches /batches/*"
+    ),
     ("POST", RESULT): (
         "/responses/*/cancel /interactions/*/cancel /threads/*/runs/*/cancel /batches "
         "*:batchGenerateContent *:asyncBatchEmbedContent"

@@ -6,7 +6,7 @@ Each result has an event id that is derived from its own, so it is one row howev
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import health
 from ...calls.call import Witness
@@ -14,23 +14,43 @@ from ...calls.framing import JsonLines, ServerSentEvents, decoder_for, parsed
 from ...calls.layers import WIRE
 from ...calls.watches import Tap
 from ...context.attribution import resolve
+from ...context.scopes import merge
 from ...context.stacks import capture
 from ...usage.reading.bodies import Reading
+from ...usage.reading.fields import text
 from ...usage.reading.hosts import host_of
-from ...usage.reading.replies import read_batch_job, read_response
+from ...usage.reading.replies import read_batch_job, read_response, with_headers
 from .witnesses import Options
 
-_MAX_OWNERS = 50_000
-# By the id of a batch, of its output file or of a pending response: the attribution under which it began.
-_owners: dict[str, dict[str, Any]] = {}
+_MAX_ORIGINS = 50_000
+_JOBS = ("thread.run", "video")
+
+
+class _Origin(NamedTuple):
+    """What is known of work from the request that began it."""
+
+    attribution: dict[str, Any] | None = None
+    model: str | None = None  # The results of embeddings and images do not name it.
+
+
+# By the id of a batch, of its output file or of a pending response.
+_origins: dict[str, _Origin] = {}
 
 
 def note_owner(name: object, attribution: dict[str, Any]) -> None:
-    if type(name) is str:
-        if len(_owners) >= _MAX_OWNERS:
-            for oldest in list(_owners)[: _MAX_OWNERS // 2]:
-                _owners.pop(oldest, None)
-        _owners.setdefault(name.rpartition("/")[2], attribution)
+    if type(name) is str and _id_in(name) not in _origins:
+        _remember(name, _Origin(attribution))
+
+
+def _remember(name: object, origin: _Origin) -> None:
+    if len(_origins) >= _MAX_ORIGINS:
+        for oldest in list(_origins)[: _MAX_ORIGINS // 2]:
+            _origins.pop(oldest, None)
+    _origins[_id_in(name)] = origin
+
+
+def _id_in(name: object) -> str:
+    return str(name).rpartition("/")[2]
 
 
 class ResultFetch(Tap):
@@ -45,11 +65,13 @@ class ResultFetch(Tap):
         self._decoder: ServerSentEvents | None = JsonLines() if has_lines else None
         self._pieces: list[bytes] = []
         self._is_wanted = True
+        self._origin = next(filter(None, map(_origins.get, path.replace(":", "/").split("/"))), _Origin())
 
     def failed(self, error: BaseException) -> None:
         pass
 
     def answered(self, status: int, headers: Any) -> Tap | None:
+        self._headers = headers
         self._decoder = self._decoder or decoder_for(headers.get("content-type") or "")
         return self if 200 <= status < 300 else None
 
@@ -74,49 +96,62 @@ class ResultFetch(Tap):
 
     def _read(self, body: dict[str, Any]) -> None:
         if self._has_lines:
-            self._is_wanted = (
-                "custom_id" in body or "key" in body or "response" in body
-            ) and "url" not in body
-            if self._is_wanted:
-                self._bill_line(
-                    read_response(body), body.get("id") or body.get("custom_id") or body.get("key")
-                )
-        elif "batch" in self._path.lower():
-            self._read_batch(body)
-        else:
-            if "type" in body:  # an event of a resumed stream
-                body = body.get("response") or body.get("interaction") or {}
-            # An ordinary response was billed when it was made.
-            if (
-                body.get("background")
-                or body.get("id") in _owners
-                or body.get("object") in ("thread.run", "video")
-            ):
-                self._bill(read_response(body), {"result_id": ""})
+            return self._read_line(body)
+        listed = body.get("data") or body.get("operations")
+        if type(listed) is not list:
+            return self._read_job(body, self._origin)
+        # A list also shows work from long ago, and that of other tenants.
+        for job in listed:
+            if type(job) is dict and (origin := _origins.get(_id_in(job.get("id") or job.get("name")))):
+                self._read_job(job, origin)
 
-    def _read_batch(self, batch: dict[str, Any]) -> None:
-        name = str(batch.get("id") or batch.get("name")).rpartition("/")[2]
-        if name not in self._path:  # It has just been created.
-            note_owner(name, resolve(self._context, self._tops[1], None))
-        for file in (*_found(batch, "output_file_id"), *_found(batch, "responsesFile")):
-            if name in _owners:
-                note_owner(file, _owners[name])
-        model = next(_found(batch, "model"), None)
-        for reading in read_batch_job(batch):
-            self._bill_line(reading, None, model)
-
-    def _bill_line(self, reading: Reading, key: object, model: object = None) -> None:
+    def _read_line(self, line: dict[str, Any]) -> None:
+        reading = read_response(line)
+        if not self.chunks:  # The first line tells a batch's output from its input and from other files.
+            is_result = (reading.service_tier or "").startswith("batch") or (
+                "key" in line and type(line.get("response")) is dict
+            )
+            self._is_wanted = is_result and "url" not in line
         self.chunks += 1
-        values = {"service_tier": "batch", "result_id": str(key or self.chunks), "model": model}
-        self._bill(reading, {**values, "result_source": self._path.rpartition("/v1")[2]})
+        if self._is_wanted:
+            key = line.get("id") or line.get("custom_id") or line.get("key") or self.chunks
+            self._bill_line(reading, self._path.rpartition("/v1")[2], key, self._origin)
 
-    def _bill(self, reading: Reading, values: dict[str, Any]) -> None:
+    def _read_job(self, body: dict[str, Any], origin: _Origin) -> None:
+        if "batch" in self._path.lower():
+            return self._read_batch(body, origin)
+        if "type" in body:  # an event of a resumed stream
+            body = body.get("response") or body.get("interaction") or {}
+        # An ordinary response was billed when it was made.
+        if body.get("background") or body.get("id") in _origins or body.get("object") in _JOBS:
+            self._bill(with_headers(read_response(body), self._headers), {"result_id": ""}, origin)
+
+    def _read_batch(self, batch: dict[str, Any], origin: _Origin) -> None:
+        if not text(batch.get("id") or batch.get("name")):
+            return
+        name = _id_in(batch.get("id") or batch.get("name"))
+        model = text(next(_found(batch, "model"), None))
+        origin = origin._replace(model=model.removeprefix("models/") if model else origin.model)
+        if origin.attribution is None and name not in self._path:  # It has just been created.
+            origin = origin._replace(attribution=resolve(self._context, self._tops[1], None))
+            _remember(name, origin)
+        for file in (*_found(batch, "output_file_id"), *_found(batch, "responsesFile")):
+            _remember(file, origin)
+        for position, reading in enumerate(read_batch_job(batch), 1):
+            self._bill_line(reading, name, position, origin)
+
+    def _bill_line(self, reading: Reading, source: str, key: object, origin: _Origin) -> None:
+        values = {"service_tier": "batch", "result_source": source, "result_id": str(key)}
+        self._bill(reading, values if reading.model else {**values, "model": origin.model}, origin)
+
+    def _bill(self, reading: Reading, values: dict[str, Any], origin: _Origin) -> None:
         if reading.pending or reading.refused:
             return
         witness = Witness(WIRE, {**self._values, **values}, self._context, self._tops, joins=False)
-        owner = next(filter(None, map(_owners.get, self._path.replace(":", "/").split("/"))), None)
-        if owner:
-            witness.fields, witness.scope = owner, None
+        if owner := origin.attribution:
+            # Whoever fetches may be serving another tenant, so it fills blanks only for work that had none.
+            witness.fields = owner if "tenant_id" in owner else merge(witness.fields, owner)
+            witness.scope = None
         witness.report(reading)
         witness.close()
 

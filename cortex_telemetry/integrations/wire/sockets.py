@@ -13,10 +13,13 @@ from ...calls.layers import REFUSED, WIRE
 from ...calls.streams import Lease
 from ...calls.watches import Tap
 from ...context.stacks import capture, swap
+from ...usage.reading.fields import fields_of
 from .witnesses import Options, Request
 
 _ENDINGS = ("response.done", "response.completed", "response.incomplete", "response.failed")
 _MAX_OPEN_RESPONSES = 1024
+# The start of the code or parameter of an error that is about another event than response.create.
+_OTHER_EVENTS = ("input_audio_buffer", "output_audio_buffer", "response_cancel", "session", "item", "audio")
 
 
 class Session(Tap):
@@ -26,6 +29,7 @@ class Session(Tap):
         self._options, self._host, self._path, self._model = options, host, path, model
         self._tops = capture()
         self._transcriber: object = None
+        self._grounding: dict[str, Any] = {}
         # Responses that were asked for and have no id yet, oldest first, and those that have one.
         self._asked: deque[Request] = deque()
         self._open: dict[object, Request] = {}
@@ -67,25 +71,46 @@ class Session(Tap):
         if type(event) is not dict:
             return
         kind, response = event.get("type"), event.get("response") or {}
-        if kind in ("session.created", "session.updated"):
+        if kind is None:
+            self._see_gemini(event)
+        elif kind.endswith(("session.created", "session.updated")):
             session = event["session"]
             self._model = session.get("model") or self._model
-            heard = session.get("audio", {}).get("input", {}).get("transcription")
+            heard = fields_of(fields_of(session.get("audio")).get("input")).get("transcription")
             self._transcriber = (heard or session.get("input_audio_transcription") or {}).get("model")
-        elif kind == "response.created" or ("serverContent" in event and "usageMetadata" not in event):
-            if response.get("id") not in self._open and event.get("serverContent", {"modelTurn": 1}).get(
-                "modelTurn"
-            ):
-                self._open[response.get("id")] = self._next_request()
-        elif kind in _ENDINGS or "usageMetadata" in event:
-            key = response.get("id")
-            self._finish(
-                self._open.pop(key) if key in self._open else self._next_request(), response or event
-            )
-        elif kind == "error" and self._asked:
-            self._asked.popleft().close(REFUSED)
+        elif kind == "response.created":
+            if response.get("id") not in self._open:
+                self._open[response.get("id")] = self._next_request(event)
+        elif kind in _ENDINGS:
+            self._finish(self._open.pop(response.get("id"), None) or self._next_request(event), response)
+        elif kind == "error":
+            self._see_error(event)
         elif kind == "conversation.item.input_audio_transcription.completed":
             self._finish(self._request("audio", self._transcriber or "unknown"), event)
+
+    def _see_gemini(self, event: dict[str, Any]) -> None:
+        content = event.get("serverContent") or {}
+        self._grounding.update(content.get("groundingMetadata") or {})
+        if event.get("usageMetadata"):
+            answers, self._grounding = [{"groundingMetadata": self._grounding}], {}
+            body = {**event, "candidates": answers, "modelVersion": self._model}
+            self._finish(self._open.pop(None, None) or self._request("chat"), body)
+        elif content.get("modelTurn") and None not in self._open:
+            self._open[None] = self._request("chat")
+
+    def _see_error(self, event: dict[str, Any]) -> None:
+        """Close the response that the server has refused to begin, if the error is about one."""
+        error = fields_of(event.get("error"))
+        if event_id := error.get("event_id"):
+            refused = self._take_asked("event_id", event_id)
+        elif event.get("sequence_number") or any(
+            str(error.get(name)).startswith(_OTHER_EVENTS) for name in ("code", "param")
+        ):
+            refused = None
+        else:
+            refused = self._take_asked("stream_id", event.get("stream_id"))
+        if refused is not None:
+            refused.close(REFUSED)
 
     def end(self, ending: str | None = None, error: BaseException | None = None) -> None:
         while self._asked or self._open:
@@ -101,8 +126,15 @@ class Session(Tap):
             if type(event) is dict and event.get("type") == "response.create":
                 self._asked.append(self._announced("chat", {"model": self._model, **event}))
 
-    def _next_request(self) -> Request:
-        return self._asked.popleft() if self._asked else self._request("chat")
+    def _next_request(self, event: dict[str, Any]) -> Request:
+        """Responses begin in order only within one lane, which ``stream_id`` names."""
+        return self._take_asked("stream_id", event.get("stream_id")) or self._request("chat")
+
+    def _take_asked(self, field: str, value: object) -> Request | None:
+        request = next((each for each in self._asked.copy() if each.body.get(field) == value), None)
+        if request is not None:
+            self._asked.remove(request)
+        return request
 
     def _request(self, kind: str | None, model: object = None) -> Request:
         """A request that the server began, which a budget is too late to stop."""

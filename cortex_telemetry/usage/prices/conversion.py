@@ -43,7 +43,6 @@ _OTHER_NAMES = (
 # Figures that the source lacks, by provider and a pattern for a model's id. data/NOTICE has their sources.
 _ADDED_PRICES: dict[tuple[str, str], Row] = {
     ("openai", "gpt-5-search-api"): {"per_request": Decimal("0.01"), "per_web_search": 0},
-    ("openai", "gpt-4o(-mini)?-search-preview"): {"per_request": UNKNOWN},
 }
 # Above this many input tokens, input and the cache cost twice as much, and output one and a half times.
 _LONG_CONTEXT = {

@@ -43,6 +43,7 @@ _FACTORS = {
     "xai us": {"": "1.1"},
 }
 _BEDROCK_REGION = re.compile(r"(?:^|/)(global|us-gov|us|eu|apac|au|ca|in|jp)\.|^arn:aws-(us-gov):")
+_ALWAYS_SEARCHES = re.compile(r"-search-(preview|api)|sonar-pro-search|sonar.*-online", re.IGNORECASE)
 _CACHE_READS = ("cache_read", "cache_read_audio", "cache_read_image")
 _TWELVE_PLACES = Decimal("1e-12")
 
@@ -98,6 +99,12 @@ def with_cache_prices(row: Row) -> Row:
     if "claude" in row["model"]:
         missing.update(cache_write=UNKNOWN, cache_write_1h=EXACT.multiply(row["input"], 2))
     return {**missing, **row}
+
+
+def lacks_search_fee(model: str, row: Row, is_listed: bool) -> bool:
+    """Whether ``model`` has a fee for each request, and the row that its name finds leaves the fee out."""
+    is_meant = not is_listed and _ALWAYS_SEARCHES.search(row["model"])
+    return "per_request" not in row and not is_meant and bool(_ALWAYS_SEARCHES.search(model))
 
 
 def in_proportion(own: Row, listed: Row) -> Row:

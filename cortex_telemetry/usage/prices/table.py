@@ -172,6 +172,9 @@ class PriceTable:
                 for row in [match[1] for match in matches if (match[0], match[2]) == (source, listed_tier)]:
                     row = published.with_cache_prices(row)
                     rows.append((source, row if times == 1 else published.scaled(row, times)))
+        for position, (source, row) in enumerate(rows):
+            if published.lacks_search_fee(model or requested, row, source.is_list):
+                rows[position] = source, {**row, "per_request": UNKNOWN}
         return rows
 
     def _usual_proportions(self, provider: str, model: str, listed: list[Row]) -> Row:

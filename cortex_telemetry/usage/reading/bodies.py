@@ -99,7 +99,15 @@ def read_body(body: Fields, depth: int = 2) -> Reading:
     reading = new_tuple(Reading, (tokens, model, tier, response_id, request_id, operation) + ending)  # noqa: RUF005
     if get("status") is not None:
         return _as_job(reading, body)
-    return reading._replace(operation="decision") if tokens and type(get("answers")) is list else reading
+    if tokens and type(get("answers")) is list:
+        return reading._replace(operation="decision")
+    if tokens and tokens.output and get("data") and any(map(_is_image, each_of(get("data")))):
+        return reading._replace(operation="image")
+    return reading
+
+
+def _is_image(item: Fields) -> bool:
+    return text(item.get("b64_json") or item.get("url")) is not None
 
 
 def _count(body: Fields, usage: Fields) -> Counted | None:
@@ -162,8 +170,14 @@ def _as_job(reading: Reading, body: Fields) -> Reading:
     if tokens is not None and not any(tokens[:2]) and not reading.unknown_counts and status != "completed":
         tokens = None  # a placeholder
     tier = reading.service_tier or text(fields_of(body.get("agent")).get("service_tier"))
+    unknown = reading.unknown_counts
+    # A run does not say whether it used its code interpreter, which has a fee for each session.
+    tools = each_of(body.get("tools")) if tokens and operation == "agent" else ()
+    if any(tool.get("type") == "code_interpreter" for tool in tools):
+        unknown = tuple(sorted((*unknown, ("code_interpreter_call", 1))))
     return reading._replace(
         tokens=tokens,
+        unknown_counts=unknown,
         operation=operation or ("agent" if text(body.get("agent")) else reading.operation),
         service_tier="batch" if operation == "batch" else tier,
         pending=status in _UNFINISHED or (status == "requires_action" and tokens is None),
@@ -235,7 +249,7 @@ def _read_batch_line(line: Fields, depth: int) -> Reading | None:
         body = None
     else:
         return None
-    if not body:
+    if not body or str(fields_of(body).get("id")).startswith("modr-"):  # Moderation is free.
         return Reading(service_tier="batch", refused=True)
     reading = read_body(fields_of(body), depth)
     return reading._replace(

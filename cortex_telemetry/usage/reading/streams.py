@@ -41,7 +41,7 @@ _BEYOND_CHAT = frozenset(("type", "event_type", *_NEWS)) - {"usage"}
 _KEPT = frozenset(
     "id model service_tier serviceTier output tool_usage meta done done_reason prompt_eval_count eval_count "
     "modelVersion model_version responseId response_id status incomplete_details prompt_cache_options agent "
-    f"stop_reason finish_reason {INVOCATION_METRICS}".split()
+    f"stop_reason finish_reason tools {INVOCATION_METRICS}".split()
 )
 _PARTS_OF_A_RUN = ("thread.run.step", "thread.run.step.delta", "thread.message", "thread.message.delta")
 _MAX_DEPTH = 3
@@ -221,6 +221,8 @@ class StreamReader:
             self._ended = self.finished = True
         if has_usage and kind.startswith(("thread.run.", "agent.session.")):
             body["object"], body["status"] = "thread.run", body.get("status", "completed")
+        elif has_usage and kind.startswith("image_"):
+            body["data"] = [{"b64_json": get("b64_json")}]
 
     def _take_usage(self, usage: object) -> bool:
         counts = fields_of(usage)

@@ -220,3 +220,139 @@ def test_each_turn_of_a_gemini_live_session_is_billed(seen, monkeypatch):
     with socket_server(answer) as address:
         asyncio.run(talk(address))
     assert billed(seen) == [(1000, 100)] * 2 and seen.usage[0].model == "acme-1"
+
+
+def test_a_socket_with_several_lanes_bills_each_response_to_whoever_asked(seen):
+    def answer(event, number):
+        for lane, count in (("b", 2), ("a", 1)) if number else ():
+            response = {"id": f"resp_{lane}", "usage": {"input_tokens": count, "output_tokens": 1}}
+            yield {"type": "response.completed", "stream_id": lane, "response": response}
+
+    with socket_server(answer) as address, socket_client(address).responses.connect() as connection:
+        for lane in "ab":
+            with ct.usage_context(tenant_id=lane):
+                connection.send({"type": "response.create", "model": "acme-1", "stream_id": lane})
+        connection.recv(), connection.recv()
+    assert {event.context["tenant_id"]: event.tokens.input for event in seen.usage} == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize("error", [{"code": "input_audio_buffer_commit_empty"}, {"event_id": "another"}])
+def test_an_error_about_another_event_leaves_a_response_with_its_tenant(seen, error):
+    def answer(event, number):
+        yield {"type": "session.updated", "session": {"audio": None}}
+        yield {"type": "error", "error": error}
+        yield {"type": "response.done", "response": {"id": "resp_1", "usage": USAGE}}
+
+    with socket_server(answer) as address, socket_client(address).realtime.connect(model="acme-1") as socket:
+        with ct.usage_context(tenant_id="north"):
+            socket.send({"type": "response.create"})
+        socket.recv(), socket.recv(), socket.recv()
+    assert [event.context.get("tenant_id") for event in seen.usage] == ["north"]
+
+
+def socket_client(address):
+    openai = subjects.package("openai")
+    http = openai.DefaultHttpxClient(verify=False)
+    urls = {"base_url": f"http://{address}", "websocket_base_url": f"ws://{address}"}
+    return ct.instrument(openai.OpenAI(api_key="test", http_client=http, **urls), provider="acme")
+
+
+def test_a_gemini_live_turn_has_its_searches_and_music_is_a_gap(seen, monkeypatch):
+    genai = subjects.package("google.genai")
+    connect = genai.live.ws_connect
+    for module, name in ((genai.live, "ws_connect"), (genai.live_music, "connect")):
+        monkeypatch.setattr(module, name, lambda uri, **_: connect(uri.replace("wss:", "ws:")))
+
+    def answer(event, number):
+        if "setup" in event:
+            return [{"setupComplete": {}}]
+        usage = {"promptTokenCount": 1000, "responseTokenCount": 100}
+        searched = {"serverContent": {"groundingMetadata": {"webSearchQueries": ["a", "b"]}}}
+        return [searched, {"serverContent": {"turnComplete": True}, "usageMetadata": usage}]
+
+    async def talk(address):
+        client = ct.instrument(genai.Client(api_key="test", http_options={"base_url": f"http://{address}"}))
+        async with client.aio.live.connect(model="gemini-3.1-flash-live-preview") as session:
+            await session.send_client_content(turns={"parts": [{"text": "?"}]})
+            assert len([message async for message in session.receive()]) == 2
+        async with client.aio.live.music.connect(model="lyria-realtime-exp"):
+            pass
+
+    with socket_server(answer) as address:
+        asyncio.run(talk(address))
+    assert [event.tokens.web_searches for event in seen.usage] == [2]
+    assert [event.endpoint for event in seen.incomplete] == ["/live/music"]
+
+
+def test_work_that_is_found_in_a_list_is_billed_to_its_creator(mock, seen):
+    client = acme_client("openai", mock, provider="openai")
+    batch = {"id": "batch_listed", "object": "batch"}
+    video = {"id": "video_listed", "object": "video", "model": "sora-2", "status": "queued", "seconds": "4"}
+    done = {**video, "status": "completed"}
+    mock.script(
+        Reply(body=batch),
+        Reply(body=video),
+        Reply(body={"data": [{**batch, "output_file_id": "file-listed"}]}),
+        Reply(body={"data": [done, {**done, "id": "video_of_last_year"}]}),
+        openai_results(),
+    )
+    with ct.usage_context(tenant_id="north"):
+        client.batches.create(input_file_id="f", endpoint="/v1/chat/completions", completion_window="24h")
+        client.post("/videos", cast_to=object, body={"model": "sora-2"})
+    with ct.usage_context(tenant_id="south"):
+        client.batches.list()
+        client.get("/videos", cast_to=object)
+        client.files.content("file-listed")
+    rows = [(event.context["tenant_id"], event.operation) for event in seen.usage]
+    assert rows == [("north", "video"), ("north", "chat"), ("north", "chat")]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        {"key": "a", "value": 1},
+        {"key": "a", "request": {"contents": []}},
+        {"prompt": "a", "response": "b"},
+        {"custom_id": "a", "response": {"status_code": 200, "body": {"id": "modr-1", "results": []}}},
+    ],
+)
+def test_a_file_with_no_paid_results_leaves_no_row(mock, seen, line):
+    mock.script(lines(line, line))
+    acme_client("openai", mock).files.content("file-other")
+    assert billed(seen) == []
+
+
+def test_a_fetched_azure_response_has_the_model_that_served_it(mock, seen):
+    body = {"id": "resp_azure", "model": "deployed", "background": True, "usage": USAGE}
+    mock.script(Reply(body=body, headers={"x-ms-served-model": "gpt-4.1"}))
+    acme_client("openai", mock, provider="azure").responses.retrieve("resp_azure")
+    assert [event.model for event in seen.usage] == ["gpt-4.1"]
+
+
+@pytest.mark.parametrize("to_file", [False, True])
+def test_an_async_gemini_download_is_billed_with_the_model_of_its_batch(mock, seen, tmp_path, to_file):
+    subjects.package("aiohttp")
+    client = acme_client("gemini", mock)
+    job = {"model": "models/acme-1", "output": {"responsesFile": "files/batch-vectors"}}
+    result = {"embedding": {"values": [1.0]}, "usageMetadata": {"promptTokenCount": 1000}}
+    mock.script(
+        Reply(body={"name": "batches/vectors", "metadata": job}), lines({"key": "a", "response": result})
+    )
+
+    async def fetch():
+        await client.aio.batches.get(name="batches/vectors")
+        options = {"destination": str(tmp_path / "results")} if to_file else {}
+        await client.aio.files.download(file="files/batch-vectors", **options)
+        await client.aio.aclose()
+
+    asyncio.run(fetch())
+    assert billed(seen) == [(1000, 0)] and seen.usage[0].model == "acme-1"
+
+
+def test_a_gemini_reply_with_no_id_that_is_recorded_afterwards_is_one_row(mock, seen):
+    mock.script(Reply(body={"modelVersion": "acme-1", "usageMetadata": {"promptTokenCount": 1000}}))
+    client = acme_client("gemini", mock)
+    reply = client.models.generate_content(model="acme-1", contents="?")
+    with ct.llm_call(provider="acme", model="acme-1") as call:
+        call.record(reply)
+    assert billed(seen) == [(1000, 0)]
