@@ -339,7 +339,10 @@ class Call(seen.Sighting):
             self.reading = reading
             nearest = self._nearest
             if ending is not COVERED and (
-                "result_id" in nearest.values or nearest.reading.pending or reading.pending
+                "result_id" in nearest.values
+                or nearest.reading.pending
+                or reading.pending
+                or reading.result_id is not None
             ):
                 ending = self._name_after_result(nearest.values, ending)
             row_id = None if ending is COVERED else self._row_id(best, ending)
@@ -415,8 +418,8 @@ class Call(seen.Sighting):
 
     def _name_after_result(self, values: dict[str, Any], ending: str | None) -> str | None:
         """Give a result that can be fetched again the same event id each time. A repeat is covered."""
-        key, response_id = values.get("result_id"), self.reading.response_id
-        if not (response_id or key):
+        key, response_id = values.get("result_id", self.reading.result_id), self.reading.response_id
+        if not (response_id or "result_source" in values):
             return ending
         self._drop_announcement()
         self.event_id = derived_id(response_id or values["result_source"], key or "")

@@ -43,12 +43,13 @@ def install(_: ModuleType) -> None:
     patch(_SUBJECT, api, "async_download_file", partial(_async_around, partial(_through_aiohttp, _download)))
     patch(_SUBJECT, models.Models, "generate_content_stream", _keeping_context)
     patch(_SUBJECT, models.AsyncModels, "generate_content_stream", _async_keeping_context)
+    chats = sys.modules["google.genai.chats"]
+    patch(_SUBJECT, chats.Chat, "send_message_stream", _keeping_context)
+    patch(_SUBJECT, chats.AsyncChat, "send_message_stream", _async_keeping_context)
     for name in ("generate_content", "embed_content"):
         patch(_SUBJECT, models.Models, name, _marking)
         patch(_SUBJECT, models.AsyncModels, name, _async_marking)
-    live = sys.modules["google.genai.live"]
-    patch(_SUBJECT, live.AsyncLive, "connect", partial(_connecting, "/live"))
-    patch(_SUBJECT, live.AsyncLiveMusic, "connect", partial(_connecting, "/live/music"))
+    patch(_SUBJECT, sys.modules["google.genai.live"].AsyncLive, "connect", _connecting)
     watch_the_wire()
     when_imported("aiohttp", aiohttp_hooks.install)
     when_imported("requests", requests_hooks.install)
@@ -147,6 +148,11 @@ class _SdkRequest(Request):
         Request.__exit__(self, kind, error, traceback)
 
 
+def _is_watched(models_or_chat: Any) -> bool:
+    api = getattr(getattr(models_or_chat, "_modules", models_or_chat), "_api_client", None)
+    return api is not None and options_of(api, _SUBJECT) is not None
+
+
 def _marking(original: Method) -> Method:
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         return _marked(self, original(self, *args, **kwargs))
@@ -163,20 +169,16 @@ def _async_marking(original: Method) -> Method:
 
 def _marked(models: Any, reply: Any) -> Any:
     """Embeddings have no id by which an ``llm_call`` that is handed them could find their row."""
-    if options_of(models._api_client, _SUBJECT) is not None:
+    if _is_watched(models) and not getattr(reply, "response_id", None):
         seen.mark_reply(reply)
     return reply
 
 
-def _connecting(path: str, original: Method) -> Method:
+def _connecting(original: Method) -> Method:
     def watch(api: Any, model: str, live: Any) -> None:
         if (options := options_of(api, _SUBJECT)) is not None:
             host = requests_hooks.host_and_path(api._http_options.base_url).host
-            session = Session(options, host, path, model.rpartition("/")[2])
-            if path == "/live":
-                session.attach(live._ws)
-            else:
-                session.note_unread()
+            Session(options, host, "/live", model.rpartition("/")[2]).attach(live._ws)
 
     @asynccontextmanager
     async def connect(self: Any, *, model: str, **kwargs: Any) -> AsyncIterator[Any]:
@@ -192,7 +194,7 @@ def _keeping_context(original: Method) -> Method:
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         chunks = original(self, *args, **kwargs)
-        if options_of(self._api_client, _SUBJECT) is None:
+        if not _is_watched(self):
             return chunks
 
         @bind
@@ -211,7 +213,7 @@ def _keeping_context(original: Method) -> Method:
 def _async_keeping_context(original: Method) -> Method:
     async def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         chunks = await original(self, *args, **kwargs)
-        if options_of(self._api_client, _SUBJECT) is None:
+        if not _is_watched(self):
             return chunks
 
         @bind

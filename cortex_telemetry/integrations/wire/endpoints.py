@@ -52,7 +52,7 @@ _FREE = (
     "/vector_stores/** /webhook_endpoints /webhook_endpoints/** /webhooks /webhooks/* /**/archive "
     "/**/cancel /**/hangup /**/pause /**/refer /**/reject /**/unpause /**:cancel /**:asyncBatchEmbedContent "
     "/**:batchGenerateContent /**:computeTokens /**:countTokens /**:fetchPredictOperation "
-    "/**:validateReinforcementTuningReward"
+    "/**:validateReinforcementTuningReward /detokenize /oauth/token /tokenize /tokenize-text /traces/ingest"
 )
 _FREE_FIRST = "/count-tokens:rawPredict /model/**/count-tokens"
 # Replies that can hold the usage of work that an earlier request began, or that tell where it will be.

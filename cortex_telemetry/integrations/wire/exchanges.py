@@ -25,6 +25,8 @@ from .witnesses import Fetch, Options, Request, sdk_request
 # An SDK's subject, by a part of its User-Agent. One that ct.instrument() skips is skipped here too.
 _SDK_AGENTS = {"OpenAI/Python": "openai", "Anthropic": "anthropic", "google-genai-sdk": "google-genai"}
 _NO_OPTIONS = Options()
+# The hosts of these providers also serve much that has nothing to do with models.
+_CLOUDS = ("aws", "azure", "cloudflare", "google")
 
 
 class Headers(Protocol):
@@ -104,9 +106,11 @@ def begin(
 def _begin_plain(
     kind: str | None, host: str, path: str, headers: Headers, content: Callable[[], Any]
 ) -> Exchange | ResultFetch | None:
-    is_known_host = host_of(host).provider != host
+    provider = host_of(host).provider
+    is_known_host = provider != host
+    is_gap = is_known_host and (kind == endpoints.UNREAD or (kind is None and provider not in _CLOUDS))
     is_result = is_known_host and kind in (endpoints.RESULT, endpoints.RESULT_LINES)
-    if not (is_result or endpoints.is_read(kind)):
+    if not (is_result or is_gap or endpoints.is_read(kind)):
         return None
     agent = headers.get("user-agent") or ""
     if any(part in agent and subject not in watched for part, subject in _SDK_AGENTS.items()):

@@ -20,7 +20,7 @@ from ...usage.reading.bodies import Reading
 from ...usage.reading.fields import text
 from ...usage.reading.hosts import host_of
 from ...usage.reading.replies import read_batch_job, read_response, with_headers
-from .witnesses import Options
+from .witnesses import Fetch, Options
 
 _MAX_ORIGINS = 50_000
 _JOBS = ("thread.run", "video")
@@ -60,8 +60,8 @@ class ResultFetch(Tap):
         provider, route = host_of(host)
         self._values = {"provider": options.provider or provider, "route": route}
         self._context, self._path, self._has_lines = options.context, path, has_lines
-        span, scope, fetch = capture()
-        self._tops = span, scope, fetch.outer
+        span, scope, frame = capture()
+        self._tops = span, scope, frame.outer if type(frame) is Fetch else frame
         self._decoder: ServerSentEvents | None = JsonLines() if has_lines else None
         self._pieces: list[bytes] = []
         self._is_wanted = True

@@ -82,7 +82,8 @@ class Session(Tap):
             if response.get("id") not in self._open:
                 self._open[response.get("id")] = self._next_request(event)
         elif kind in _ENDINGS:
-            self._finish(self._open.pop(response.get("id"), None) or self._next_request(event), response)
+            begun = self._open.pop(response.get("id"), None)
+            self._finish(begun or self._next_request(event), response)
         elif kind == "error":
             self._see_error(event)
         elif kind == "conversation.item.input_audio_transcription.completed":
@@ -94,7 +95,8 @@ class Session(Tap):
         if event.get("usageMetadata"):
             answers, self._grounding = [{"groundingMetadata": self._grounding}], {}
             body = {**event, "candidates": answers, "modelVersion": self._model}
-            self._finish(self._open.pop(None, None) or self._request("chat"), body)
+            begun = self._open.pop(None, None)
+            self._finish(begun or self._request("chat"), body)
         elif content.get("modelTurn") and None not in self._open:
             self._open[None] = self._request("chat")
 

@@ -33,6 +33,8 @@ class Reading(NamedTuple):
     charged_usd: Decimal | None = None
     pending: bool = False  # the work goes on at the provider, and a later reply with this id has its usage
     refused: bool = False  # a batch line or a job that failed, and costs nothing
+    # For a result that can be fetched again: what tells it from others of its response id.
+    result_id: str | None = None
 
 
 _NOT_COUNTED = (None, None, (), None)
@@ -92,9 +94,9 @@ def read_body(body: Fields, depth: int = 2) -> Reading:
         choice = choices[0]
         reason = (choice if type(choice) is dict else fields_of(choice)).get("finish_reason")
         if type(reason) is str and 0 < len(reason) <= MAX_TEXT:  # OpenAI's chat has nothing more to read.
-            ending = (False, False, (reason,), unknown, charge, False, False)
+            ending = (False, False, (reason,), unknown, charge, False, False, None)
             return new_tuple(Reading, (tokens, model, tier, response_id, request_id, operation) + ending)  # noqa: RUF005
-    ending = (False, False, _finish_reasons(body), unknown, charge, False, False)  # type: ignore[assignment]
+    ending = (False, False, _finish_reasons(body), unknown, charge, False, False, None)  # type: ignore[assignment]
     tier = _tier(tier, body, usage)
     reading = new_tuple(Reading, (tokens, model, tier, response_id, request_id, operation) + ending)  # noqa: RUF005
     if get("status") is not None:
@@ -163,8 +165,10 @@ def _tier(tier: Any, body: Fields, usage: Fields) -> str | None:
 def _as_job(reading: Reading, body: Fields) -> Reading:
     """The reading of a body with a status: a response, an interaction, a batch, a run or a video."""
     status = body.get("status")
-    operation = _OPERATIONS.get(text(body.get("object") or body.get("type")) or "")
-    if operation is None and status == "completed" and not body.get("agent"):
+    kind = text(body.get("object") or body.get("type")) or ""
+    operation = _OPERATIONS.get(kind)
+    is_stored = body.get("background") is True or kind in ("batch", "video", "thread.run")
+    if operation is None and status == "completed" and not (body.get("agent") or is_stored):
         return reading
     tokens = reading.tokens
     if tokens is not None and not any(tokens[:2]) and not reading.unknown_counts and status != "completed":
@@ -178,6 +182,7 @@ def _as_job(reading: Reading, body: Fields) -> Reading:
     return reading._replace(
         tokens=tokens,
         unknown_counts=unknown,
+        result_id="" if is_stored else None,
         operation=operation or ("agent" if text(body.get("agent")) else reading.operation),
         service_tier="batch" if operation == "batch" else tier,
         pending=status in _UNFINISHED or (status == "requires_action" and tokens is None),
@@ -200,7 +205,7 @@ def _read_other_shapes(body: Fields, usage: Fields, depth: int) -> Reading | Non
             model = text(get(spelling.model) or get("model"))
             response_id = text(get(spelling.response_id) or get("name"))
             identity = (tokens, model, _tier(tier, body, metadata), response_id, None, operation)
-            ending = (False, False, spelling.finish_reasons(body), unknown, None, False, False)
+            ending = (False, False, spelling.finish_reasons(body), unknown, None, False, False, None)
             return new_tuple(Reading, identity + ending)
     if not depth:
         return None
@@ -256,6 +261,7 @@ def _read_batch_line(line: Fields, depth: int) -> Reading | None:
         service_tier=billed_tier("batch", reading.service_tier),
         response_id=reading.response_id or text(get("id")),  # Embeddings have no id of their own.
         provider_request_id=text(response.get("request_id")),
+        result_id=text(get("id") or get("custom_id") or get("key") or get("recordId")),
     )
 
 
@@ -298,4 +304,5 @@ def summed(readings: Sequence[Reading], operation: str) -> Reading:
         unknown_counts=tuple(sorted(unknown.items())),
         charged_usd=reduce(EXACT.add, charges) if len(charges) == len(billed) else None,
         refused=False,
+        result_id=None,
     )

@@ -31,7 +31,7 @@ def _read_wrapped(response: Fields, reading: Reading) -> Reading:
     if headers := fields_of(response.get("ResponseMetadata")).get("HTTPHeaders"):  # boto3
         return with_headers(reading, fields_of(headers))
     if lines := read_batch_job(response):
-        return summed(lines, "batch")._replace(response_id=text(response.get("name")))
+        return summed(lines, "batch")._replace(response_id=text(response.get("name")), result_id="")
     # An SDK's raw response, or one of httpx or requests. A body that is still on the wire is left there.
     raw = response.get("http_response")
     http = response if raw is None else fields_of(raw)

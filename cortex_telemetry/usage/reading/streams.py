@@ -41,7 +41,7 @@ _BEYOND_CHAT = frozenset(("type", "event_type", *_NEWS)) - {"usage"}
 _KEPT = frozenset(
     "id model service_tier serviceTier output tool_usage meta done done_reason prompt_eval_count eval_count "
     "modelVersion model_version responseId response_id status incomplete_details prompt_cache_options agent "
-    f"stop_reason finish_reason tools {INVOCATION_METRICS}".split()
+    f"stop_reason finish_reason object tools background {INVOCATION_METRICS}".split()
 )
 _PARTS_OF_A_RUN = ("thread.run.step", "thread.run.step.delta", "thread.message", "thread.message.delta")
 _MAX_DEPTH = 3
@@ -148,10 +148,13 @@ class StreamReader:
             self._reasons or reading.finish_reasons,
             reading.unknown_counts,
             reading.charged_usd,
+            result_id=reading.result_id,
         )
 
     def _take(self, fields: Fields, depth: int) -> None:
         get = fields.get
+        if get("object") in _PARTS_OF_A_RUN:  # A step's usage is also in that of its run.
+            return
         is_chat = type(fields) is dict and _BEYOND_CHAT.isdisjoint(fields)
         if not is_chat and self._take_whole_request(fields):
             return
@@ -298,7 +301,6 @@ def _enclosed(event: Fields, kind: str) -> list[Fields]:
     found = [
         _opened(fields_of(inner)) for inner in map(event.get, _ENVELOPES) if inner and type(inner) is not str
     ]
-    found = [inner for inner in found if inner.get("object") not in _PARTS_OF_A_RUN]
     # Bedrock's usage is under this name, but OpenAI's metadata is the caller's own text.
     metadata = fields_of(event.get("metadata"))
     return [*found, metadata] if has_count(fields_of(metadata.get("usage")), "inputTokens") else found

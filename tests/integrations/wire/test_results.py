@@ -257,11 +257,10 @@ def socket_client(address):
     return ct.instrument(openai.OpenAI(api_key="test", http_client=http, **urls), provider="acme")
 
 
-def test_a_gemini_live_turn_has_its_searches_and_music_is_a_gap(seen, monkeypatch):
+def test_a_gemini_live_turn_has_its_searches(seen, monkeypatch):
     genai = subjects.package("google.genai")
     connect = genai.live.ws_connect
-    for module, name in ((genai.live, "ws_connect"), (genai.live_music, "connect")):
-        monkeypatch.setattr(module, name, lambda uri, **_: connect(uri.replace("wss:", "ws:")))
+    monkeypatch.setattr(genai.live, "ws_connect", lambda uri, **_: connect(uri.replace("wss:", "ws:")))
 
     def answer(event, number):
         if "setup" in event:
@@ -275,13 +274,10 @@ def test_a_gemini_live_turn_has_its_searches_and_music_is_a_gap(seen, monkeypatc
         async with client.aio.live.connect(model="gemini-3.1-flash-live-preview") as session:
             await session.send_client_content(turns={"parts": [{"text": "?"}]})
             assert len([message async for message in session.receive()]) == 2
-        async with client.aio.live.music.connect(model="lyria-realtime-exp"):
-            pass
 
     with socket_server(answer) as address:
         asyncio.run(talk(address))
     assert [event.tokens.web_searches for event in seen.usage] == [2]
-    assert [event.endpoint for event in seen.incomplete] == ["/live/music"]
 
 
 def test_work_that_is_found_in_a_list_is_billed_to_its_creator(mock, seen):
@@ -356,3 +352,62 @@ def test_a_gemini_reply_with_no_id_that_is_recorded_afterwards_is_one_row(mock, 
     with ct.llm_call(provider="acme", model="acme-1") as call:
         call.record(reply)
     assert billed(seen) == [(1000, 0)]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"custom_id": "a", "result": {"type": "succeeded", "message": messages_body(BIG, "acme-1")}},
+        {"id": "resp_1", "status": "completed", "background": True, "usage": USAGE},
+        {"id": "batch_1", "object": "batch", "status": "completed", "usage": USAGE},
+    ],
+)
+def test_a_stored_result_is_one_row_however_often_it_is_recorded(seen, result):
+    for _ in range(2):
+        with ct.llm_call(provider="acme", model="acme-1") as call:
+            call.record(result)
+    assert len(billed(seen)) == 1
+
+
+def test_the_steps_of_a_streamed_run_are_not_billed_beside_the_run(mock, seen):
+    run = {"id": "run_steps", "object": "thread.run", "model": "acme-1", "status": "requires_action"}
+    usage = {"prompt_tokens": 100, "completion_tokens": 10}
+    step = {"id": "step_1", "object": "thread.run.step", "status": "completed", "usage": usage}
+    done = {**run, "status": "completed", "usage": {"prompt_tokens": 300, "completion_tokens": 30}}
+    client = acme_client("openai", mock)
+    for events in ([run, step, run], [step, done]):
+        body = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
+        mock.script(Reply(body=body, headers={"Content-Type": "text/event-stream"}))
+        client.post("/threads/t/runs/run_steps/submit_tool_outputs", cast_to=bytes, body={"stream": True})
+    assert [event.tokens[:2] for event in seen.usage] == [(300, 30)]
+    assert {event.event_id for event in seen.incomplete} == {seen.usage[0].event_id}
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_gemini_chats_stream_belongs_to_whoever_sent_the_message(mock, seen, asynchronous):
+    client = acme_client("gemini", mock)
+
+    async def talk():
+        with ct.usage_context(tenant_id="north"):
+            chunks = (
+                (client.aio if asynchronous else client).chats.create(model="acme-1").send_message_stream("?")
+            )
+            chunks = await chunks if asynchronous else chunks
+        with ct.usage_context(tenant_id="south"):
+            assert [chunk async for chunk in chunks] if asynchronous else list(chunks)
+        await client.aio.aclose()
+
+    asyncio.run(talk())
+    assert len(billed(seen)) == 1 and seen.usage[0].context["tenant_id"] == "north"
+
+
+def test_an_unread_request_to_a_provider_over_plain_http_is_a_gap(seen):
+    httpx = subjects.package("httpx")
+    client = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json={})))
+    ct.instrument(only=["httpx"])
+    try:
+        for url in ("api.cohere.com/v2/rerank", "api.openai.com/v1/traces/ingest", "shop.test/v1/sessions"):
+            client.post(f"https://{url}", json={})
+    finally:
+        ct.uninstrument()
+    assert [event.endpoint for event in seen.incomplete] == ["/v2/rerank"]

@@ -121,7 +121,7 @@ def is_amended(provider, model, name):
     changed = (*conversion._ADDED_PRICES, *conversion._LONG_CONTEXT)
     if any(owner == provider and re.fullmatch(pattern, model) for owner, pattern in changed):
         return True
-    return published.is_borrowed(
+    return published.lacks_search_fee(name, {}, True) or published.is_borrowed(
         provider, (name,), {"provider": provider, "model": model.removeprefix("regional.")}
     )
 
