@@ -98,7 +98,7 @@ class Witness(Frame):
     def announce(self, reading: Reading = NOTHING, incomplete: str | None = "interrupted") -> None:
         """Have the spool keep the call with this reading, in case the process dies before it settles."""
         call = self.call
-        if call.state is OPEN:
+        if call.state is OPEN and events.keeps_open_calls:
             call.is_announced = True
             events.announce(call.event(reading, incomplete), self._end_spans)
 
