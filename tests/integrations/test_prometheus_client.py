@@ -209,3 +209,22 @@ with pytest.raises(RuntimeError, match="before the imports that load it"):
     ct.replace_prometheus_client()
 """
     run_script(source, cwd=tmp_path)
+
+
+def test_the_parser_reads_a_family_that_comes_in_parts(tmp_path):
+    source = f"""{SWITCH}
+from prometheus_client.parser import text_string_to_metric_families as parse
+text = "".join('# HELP a A.\\n# TYPE a gauge\\na{{x="%d"}} 1\\n' % x for x in range(2))
+print([(each.type, each.documentation, each.samples[0].labels["x"]) for each in parse(text)])
+"""
+    assert run_script(source, cwd=tmp_path).stdout == "[('gauge', 'A.', '0'), ('gauge', 'A.', '1')]\n"
+
+
+def test_a_set_up_that_names_its_workers_still_runs(tmp_path):
+    source = f"""{SWITCH}
+import prometheus_client as peer
+peer.values.ValueClass = peer.values.MultiProcessValue(process_identifier=os.getpid)
+peer.Counter("jobs", "").inc()
+print(peer.REGISTRY.get_sample_value("jobs_total"))
+"""
+    assert run_script(source, cwd=tmp_path, env={"PROMETHEUS_MULTIPROC_DIR": tmp_path}).stdout == "1.0\n"

@@ -48,10 +48,11 @@ _MODULES: dict[str, list[dict[str, str]]] = {
         *_COLLECTORS.values(),
     ],
     "core": [_INSTRUMENTS, _REGISTRY, _SAMPLES, _FAMILIES],
-    "metrics": [_INSTRUMENTS, _CREATED, _REGISTRY, {".instruments": "MetricWrapperBase"}],
+    "metrics": [_INSTRUMENTS, _CREATED, _REGISTRY, _FAMILIES, {".instruments": "MetricWrapperBase"}],
     "metrics_core": [_FAMILIES, _SAMPLES],
     "registry": [_REGISTRY, {".values": "Collector", f"{_CORE}.registry": "RestrictedRegistry=Restricted"}],
     "samples": [_SAMPLES],
+    "values": [{".multiprocess": "MultiProcessValue ValueClass=MultiProcessValue"}],
     "utils": [{".values": "INF MINUS_INF NaN floatToGoString"}],
     "validation": [
         {".instruments": "enable_legacy_validation disable_legacy_validation get_legacy_validation"}

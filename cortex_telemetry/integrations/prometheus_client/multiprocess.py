@@ -43,3 +43,7 @@ class MultiProcessCollector:
 
 def mark_process_dead(pid: int, path: str | None = None) -> None:
     """Nothing to do: a process's file lock tells that it has ended, however it ends."""
+
+
+def MultiProcessValue(process_identifier: object = None) -> None:
+    """Nothing to do: set-ups name their workers with this to bound the files, and our dead share one."""

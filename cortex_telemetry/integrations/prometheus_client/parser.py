@@ -21,6 +21,9 @@ class _LenientParser(Parser):
         line = line.strip()
         if metadata := _METADATA.fullmatch(line):
             line = "# {} {} {}".format(*metadata.groups())
+            if self._family is not None or metadata[1] in self._metadata:  # A family may come in parts.
+                self._close()
+                self._begin("")
         elif not line.startswith("#"):
             line = _LOOSE.sub(
                 lambda found: found[1] or found[3] or ("} " if found[2] else " " if found[4] else ""), line
