@@ -52,12 +52,15 @@ def disable_created_metrics() -> None:
     Family._with_created = False
 
 
-def join_group_if_any() -> None:
+def join_group_if_any(registry: CollectorRegistry = REGISTRY) -> None:
     """A worker's counts must be published, although the application's own route may never scrape it."""
-    if "gunicorn" in sys.modules or "uvicorn" in sys.modules or os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+    loaded = sys.modules
+    is_spawned = getattr(loaded.get("__mp_main__"), "__name__", None) == "__mp_main__"
+    has_folder = registry is REGISTRY and os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+    if "gunicorn" in loaded or "uvicorn" in loaded or is_spawned or has_folder:
         from .multiprocess import membership
 
-        membership.start_if_grouped()
+        membership.start_if_grouped(registry)
 
 
 class Family(_Generic[S], TableCollector):
@@ -172,8 +175,8 @@ class Family(_Generic[S], TableCollector):
         self._declared = True
         self._has_exemplars = self._has_functions = False
         self._register(registry)
-        if registry is REGISTRY:
-            join_group_if_any()
+        if isinstance(registry, CollectorRegistry):
+            join_group_if_any(registry)
 
     def _register(self, registry: Any) -> None:
         if isinstance(registry, CollectorRegistry):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from _thread import RLock
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 
 from .. import health, hooks
 from .attributed import as_labelled
@@ -17,13 +17,14 @@ from .model import Shape, Table, family_of, names_of
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-    from typing import Any, Protocol
+    from typing import Any, Protocol, TypeVar
 
     from .custom import Metric
 
     class Collector(Protocol):
         def collect(self) -> Iterable[Any]: ...
 
+    T = TypeVar("T")
     # A family with its values: our instruments give a Table, and other collectors a Metric.
     Collected = Table | Metric
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 _lock = RLock()
 # The registries being read. Ours and prometheus_client's may each be registered with the other.
 _reading: ContextVar[tuple[CollectorRegistry, ...]] = ContextVar("cortex_telemetry.reading", default=())
+# True while registries show this process alone, those inside others included.
+_alone = ContextVar("cortex_telemetry.alone", default=False)
 
 
 class DuplicateTimeseries(ValueError):
@@ -66,6 +69,8 @@ class CollectorRegistry:
         self._target_info: dict[str, str] | None = None
         # In a group of processes, gives the whole group's tables in place of ours.
         self._merged: Callable[[], list[Table]] | None = None
+        # Merged only in case a route serves it. If each worker pushes it, totals would count many times.
+        self._is_pushed_alone = False
         # The built-in instruments that were made so far, by each of their names. Only REGISTRY has any.
         self._built_in: dict[str, Any] = {}
         self._left_out: set[Any] = set()
@@ -85,8 +90,8 @@ class CollectorRegistry:
         names = collector._shape.names if _is_instrument(collector) else self._names_of(collector)
         with _lock:
             self._add(collector, names)
-        if type(collector).__module__.startswith("prometheus_client."):
-            self._expect_the_peer()
+        if _is_instrument(collector) or type(collector).__module__.startswith("prometheus_client."):
+            self._join_group()
 
     def unregister(self, collector: Collector) -> None:
         """Remove ``collector``. Raises KeyError if it is not registered."""
@@ -214,8 +219,8 @@ class CollectorRegistry:
         everything = [*self._collector_to_names.copy(), *self._built_in.copy().values()]
         return list({each: None for each in everything if _is_instrument(each)})
 
-    def _read(self, names: Set[str] | None = None, local: bool = False) -> list[Collected]:
-        """Read the families that can have a sample in ``names``, of the whole group unless ``local``."""
+    def _read(self, names: Set[str] | None = None, raw: bool = False) -> list[Collected]:
+        """Read the families that can have a sample in ``names``, with our labels unless ``raw``."""
         if self in _reading.get():
             return []
         readings: list[Any] = []
@@ -224,11 +229,11 @@ class CollectorRegistry:
         for collector in self._collectors(names, ours=False):
             readings += self._collect_safely(collector)
         source = self._tables_from or self
-        merged = None if local else source._merged
+        merged = None if _alone.get() else source._merged
         tables = merged() if merged else source._tables(names)
         if merged and readings and (replaced := self._replaced_names()):
             readings = [each for each in readings if family_of(each).name not in replaced]
-        if not local:
+        if not raw:
             tables = as_labelled(tables)
         if taken := {name for each in readings for name in names_of(family_of(each))}:
             own = self._names_to_collectors
@@ -294,10 +299,9 @@ class CollectorRegistry:
 
     def _foreign(self) -> list[Any]:
         """The collectors that can be, or can hold, prometheus_client's instruments."""
-        if not hasattr(
-            sys.modules.get("prometheus_client"), "values"
-        ):  # It is absent, or we stand in for it.
-            return []
+        peer = sys.modules.get("prometheus_client")
+        if "PROCESS_COLLECTOR" not in getattr(peer, "__dict__", ()) or not hasattr(peer, "__file__"):
+            return []  # It is absent or half imported, or we stand in for it.
         return self._collectors(None, ours=False) + [self._host] * self._is_hosted()
 
     def _replaced_names(self) -> Set[str]:
@@ -307,12 +311,11 @@ class CollectorRegistry:
 
         return peer.replaced_names(foreign, with_defaults=self is REGISTRY)
 
-    def _expect_the_peer(self) -> None:
-        """A worker may have only the peer's instruments, and must still join its group."""
-        if self is REGISTRY:
-            from . import builtin
+    def _join_group(self) -> None:
+        """A worker may have only instruments that were declared elsewhere, and must still publish them."""
+        from . import builtin
 
-            builtin.join_group_if_any()  # type: ignore[attr-defined]
+        builtin.join_group_if_any(self)  # type: ignore[attr-defined]
 
     def _show_the_group_in(self, host: Any) -> None:
         """Make the peer's registry serve the group's totals, where it would serve one worker's."""
@@ -328,7 +331,7 @@ class CollectorRegistry:
             return iter([*_metrics(self._read(), {each.name for each in theirs}), *theirs])
 
         self._host, host.collect = host, collect
-        self._expect_the_peer()
+        self._join_group()
 
 
 class Restricted:
@@ -360,7 +363,20 @@ def read(collector: Any) -> list[Collected]:
 
 def read_local(registry: CollectorRegistry) -> list[Collected]:
     """The families of this process alone, also in a group."""
-    return registry._read(local=True)
+    return _in_this_process(lambda: registry._read(raw=True))
+
+
+def as_pushed(registry: Any, write: Callable[[], T]) -> T:
+    """Call ``write``, which reads ``registry`` for a push or a text file."""
+    source = registry._source if isinstance(registry, Restricted) else registry
+    alone = getattr(source, "_is_pushed_alone", False) and not source._tables_from
+    return _in_this_process(write) if alone else write()
+
+
+def _in_this_process(read: Callable[[], T]) -> T:
+    context = copy_context()
+    context.run(_alone.set, True)
+    return context.run(read)
 
 
 def tables_safely(collectors: Iterable[TableCollector]) -> list[Table]:

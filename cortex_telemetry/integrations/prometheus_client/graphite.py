@@ -11,7 +11,7 @@ from typing import Any
 
 from ... import health
 from ...lifecycle import threads
-from ...metrics.registry import REGISTRY
+from ...metrics.registry import REGISTRY, as_pushed
 
 _safe = partial(re.compile("[^A-Za-z0-9_-]").sub, "_")
 
@@ -31,11 +31,10 @@ class GraphiteBridge:
     def push(self, prefix: str = "") -> None:
         now, lines = int(self._clock()), []
         pattern = ";{}={}" if self._tags else ".{}.{}"
-        for family in self._registry.collect():
+        for family in as_pushed(self._registry, lambda: list(self._registry.collect())):
             for name, labels, value, *_ in family.samples:
-                pairs = sorted(
-                    pair for pair in labels.items() if pair[1] or not self._tags
-                )  # No tag may be empty.
+                # No tag may be empty.
+                pairs = sorted(pair for pair in labels.items() if pair[1] or not self._tags)
                 path = _safe(name) + "".join([pattern.format(*map(_safe, pair)) for pair in pairs])
                 lines.append(f"{prefix and prefix + '.'}{path} {float(value)} {now}\n")
         with self._connect() as connection:

@@ -17,7 +17,7 @@ from ..model import CUMULATIVE, Table
 from ..pacing import politely, without_functions
 from . import merging
 from .folder import SUFFIX, Contents, Folder
-from .snapshots import Encoder, Entry, Snapshot
+from .snapshots import Encoder, Entry, Slot, Snapshot
 
 PUBLISH_SECONDS = 1.0
 # After SIGTERM a server finishes its requests and may then die with no further warning.
@@ -90,7 +90,7 @@ class Member:
         """Publish without calling the application or waiting long, as a signal handler must."""
         without_functions(lambda: self._publish(PUBLISH_SECONDS))
 
-    def merged(self, slot: int) -> list[Table]:
+    def merged(self, slot: Slot) -> list[Table]:
         """A registry's tables for the whole group.
 
         All of it has been published, so a later scrape of any member sees at least as much.

@@ -12,7 +12,7 @@ import sys
 import threading
 import weakref
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from traceback import walk_stack
 from typing import TYPE_CHECKING, Any
 
@@ -25,9 +25,11 @@ from ..registry import REGISTRY, CollectorRegistry
 from . import fork_baseline, masters
 
 if TYPE_CHECKING:
+    from collections.abc import MutableMapping
+
     from .helper_gauges import HelperGauges
     from .member import Member
-    from .snapshots import Snapshot
+    from .snapshots import Slot, Snapshot
 
 # A group is the path of its folder, or the pid of its master.
 _group: str | int | None = None
@@ -42,8 +44,10 @@ _started = False
 # For a child to know its parent, which may have ended by the time that it looks.
 _forking_pid = 0
 _directory: str | None = None
-# The registries that are served. Members match them up by slot.
-_registries: weakref.WeakValueDictionary[int, CollectorRegistry] = weakref.WeakValueDictionary({0: REGISTRY})
+# The registries that are merged. Members match them up by slot.
+_registries: MutableMapping[Slot, CollectorRegistry] = weakref.WeakValueDictionary([(0, REGISTRY)])
+# The registries that were filled while the application loaded, each with the module that did it.
+_loaded_by: MutableMapping[CollectorRegistry, str] = weakref.WeakKeyDictionary()
 _servers: weakref.WeakSet[Any] = weakref.WeakSet()
 # The ports that this process listens on, and those that its parent does.
 ports: set[int] = set()
@@ -72,18 +76,44 @@ def start(directory: str | None = _UNCHANGED) -> None:
             _join(master)
 
 
-def start_if_grouped() -> None:
-    if not _started and (os.environ.get(_VARIABLE) or masters.find()):
-        start()
+def start_if_grouped(registry: CollectorRegistry = REGISTRY) -> None:
+    """``registry`` has a new instrument, which the application's own route may serve."""
+    if registry not in _loaded_by and (module := masters.loading_module()):
+        _loaded_by[registry] = module
+        if process := _process_being_spawned():
+            # multiprocessing drops this object once the child knows whose worker it is.
+            weakref.finalize(process, _join_as_loaded).atexit = False
+    _join_as_loaded()
+
+
+def _join_as_loaded() -> None:
+    """Every worker of a web server loads the same registries. One that a request makes is its own."""
+    with _lock:
+        for registry, module in list(_loaded_by.items()) if masters.find_web() else ():
+            if registry not in _registries.values():
+                names = (f"{module} {number}" for number in count())
+                _registries[next(name for name in names if name not in _registries)] = registry
+                registry._is_pushed_alone = True
+                _point_registries()
+        if not _started and (os.environ.get(_VARIABLE) or masters.find()):
+            start()
+
+
+def _process_being_spawned() -> Any:
+    """A spawned child imports the main module first, and learns of its group after that."""
+    module = sys.modules.get("multiprocessing.process")
+    process = module and module.current_process()
+    return process if getattr(process, "_inheriting", False) else None
 
 
 def share(registry: Any, server: object) -> None:
     """Have ``registry`` show the whole group, with any children started while ``server`` exists."""
     with _lock:
         _servers.add(server)
-        if isinstance(registry, CollectorRegistry) and registry not in _registries.values():
-            slot = next(slot for slot in range(len(_registries) + 1) if slot not in _registries)
-            _registries[slot] = registry
+        if isinstance(registry, CollectorRegistry):
+            registry._is_pushed_alone = False
+            if registry not in _registries.values():
+                _registries[next(slot for slot in count() if slot not in _registries)] = registry
         start()
         _point_registries()
         _invite_children()
@@ -101,11 +131,7 @@ def publish() -> None:
 
 def may_stand_by() -> bool:
     """Whether a port that is in use may be another member's."""
-    process = sys.modules.get("multiprocessing.process")
-    # A spawned child imports the main module first, and learns of its group after that.
-    if process is not None and getattr(process.current_process(), "_inheriting", False):
-        return True
-    return _member is not None and not _is_host()
+    return bool(_process_being_spawned()) or (_member is not None and not _is_host())
 
 
 def others_serve(port: int) -> bool:
@@ -182,9 +208,7 @@ def _snapshot() -> Snapshot:
     def own_part(table: Table) -> Table:
         return hidden.own_part(table) if hidden else table
 
-    if (
-        _helper_gauges is not None and _helper_gauges.is_orphan()
-    ):  # The program has become a daemon, and this is it.
+    if _helper_gauges and _helper_gauges.is_orphan():  # The program has become a daemon, and this is it.
         _show_inherited_gauges()
     hidden, registries = _helper_gauges, list(_registries.items())
     entries = [
@@ -256,6 +280,8 @@ def _forks_to_exec() -> bool:
 def _before_fork() -> None:
     global _forking_pid
     _forking_pid = os.getpid()
+    if _loaded_by and masters.find():  # A program can declare its metrics first, and then become a master.
+        _join_as_loaded()
     if _started and not _forks_to_exec():
         _expect_child()
         publish()

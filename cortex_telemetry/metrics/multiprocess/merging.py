@@ -10,12 +10,12 @@ from typing import Any
 from ... import health
 from ..model import CUMULATIVE, OVERFLOW, Shape, Table
 from ..pacing import chunks
-from .snapshots import Entry, Snapshot
+from .snapshots import Entry, Slot, Snapshot
 
 Key = tuple[str, ...]
 
 
-def merge(own: Snapshot, live: list[Snapshot], dead: list[Snapshot], slot: int) -> list[Table]:
+def merge(own: Snapshot, live: list[Snapshot], dead: list[Snapshot], slot: Slot) -> list[Table]:
     """One registry as a scrape shows it. ``own`` is one of ``live``, and settles which families there are."""
     shapes: dict[Any, Shape] = {}
     taken: set[str] = set()
@@ -28,8 +28,8 @@ def merge(own: Snapshot, live: list[Snapshot], dead: list[Snapshot], slot: int) 
             shape = entry.table.shape
             if entry.slot != slot or entry.retired or shape.identity() in shapes:
                 continue
-            # Slots of other registries are matched by order alone, so names must match too.
-            if (slot and snapshot is not own) or not (alive or _outlives(shape)):
+            # Numbered slots are matched by order alone, so names must match too.
+            if (slot and type(slot) is int and snapshot is not own) or not (alive or _outlives(shape)):
                 continue
             if taken.isdisjoint(shape.names):
                 taken.update(shape.names)
@@ -66,7 +66,7 @@ def archive(dead: list[Snapshot], live: list[Snapshot]) -> list[Entry]:
     return entries
 
 
-def keys_of(snapshots: Iterable[Snapshot], slot: int, identity: Any) -> set[Key]:
+def keys_of(snapshots: Iterable[Snapshot], slot: Slot, identity: Any) -> set[Key]:
     """The series of one family that these snapshots show."""
     return {
         key

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from operator import le, lt
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Union
 
 from ...text import encodable
 from ..model import CUMULATIVE, GAUGE_MODES, Shape, Table
@@ -23,6 +23,8 @@ _FORMAT = "cortex-telemetry snapshot 1"
 _END = b'"end"\n'
 _RESERVED = {"histogram": ("le",), "summary": ("quantile",)}
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+# Which registry: 0 is REGISTRY, another number the order of serving, and a name the module that filled it.
+Slot = Union[int, str]
 
 
 class DamagedSnapshot(ValueError):
@@ -30,8 +32,7 @@ class DamagedSnapshot(ValueError):
 
 
 class Entry(NamedTuple):
-    # Which registry the table is from: 0 is REGISTRY.
-    slot: int
+    slot: Slot
     # The counts of removed series. They add to a series only while some process still has that series.
     retired: bool
     table: Table
@@ -111,9 +112,9 @@ def _is_text(values: Iterable[Any]) -> bool:
     return encodable(joined) == joined
 
 
-def _entry(slot: int, retired: bool, text: str, limit: float, *rest: Any) -> Entry:
+def _entry(slot: Slot, retired: bool, text: str, limit: float, *rest: Any) -> Entry:
     name, kind, labelnames, unit, layout, mode, keys, rows, times, exemplars, *flags = rest
-    _require(_are([slot], int) and limit >= 1 and mode in GAUGE_MODES, "a family's settings are wrong")
+    _require(_are([slot], int, str) and limit >= 1 and mode in GAUGE_MODES, "a family's settings are wrong")
     _require(name and _is_text([name, text, unit]), "a family's name is wrong")
     _require(not unit or (name.endswith(f"_{unit}") and kind in (*CUMULATIVE, "gauge")), "a unit is wrong")
     labelnames = checked_names(labelnames, name, (name,) if kind == "stateset" else _RESERVED.get(kind, ()))

@@ -18,7 +18,7 @@ from ...text import encodable
 from ...transport import basic_auth, client_tls, gzipped, login_of
 from ..formats.escaping import UNDERSCORES, escaped_name
 from ..formats.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from ..registry import REGISTRY
+from ..registry import REGISTRY, as_pushed
 
 Headers = list[tuple[str, str]]
 # Takes url, method, timeout, headers and data by name, and returns the function that sends them.
@@ -137,7 +137,7 @@ def instance_ip_grouping_key() -> dict[str, str]:
 def _body(registry: Any, compression: str | None) -> tuple[bytes, Headers]:
     if compression not in (None, "gzip"):
         raise ValueError(f"Unknown compression {compression!r}. Use 'gzip' or None.")
-    data = generate_latest(REGISTRY if registry is None else registry)
+    data = as_pushed(registry, lambda: generate_latest(REGISTRY if registry is None else registry))
     return (gzipped([data]), [("Content-Encoding", "gzip")]) if compression else (data, [])
 
 
@@ -185,4 +185,5 @@ def write_to_textfile(
 
     node_exporter wants a name that ends in ``.prom``. ``tmpdir`` must be on the same file system.
     """
-    replace_file(Path(path), generate_latest(registry, escaping), None if tmpdir is None else Path(tmpdir))
+    data = as_pushed(registry, lambda: generate_latest(registry, escaping))
+    replace_file(Path(path), data, None if tmpdir is None else Path(tmpdir))
