@@ -20,7 +20,7 @@ from ... import health
 from ...agent.step import AgentSpan
 from ...agent.turns import Turn, memory_retrieval, tool_execution
 from ...calls import budgets
-from ...calls.frames import Frame, outward
+from ...calls.frames import Frame
 from ...context.stacks import Tops, begin, capture, swap, unsettled
 from ...redaction import exceptions
 from ..patching import patch, watched
@@ -29,21 +29,25 @@ from .steps import Method, ModelCall, Node, turn_for
 
 _SUBJECT = "langchain"
 _SESSION_KEYS = ("thread_id", "session_id", "conversation_id")
+_TASK_KEY = "langgraph_checkpoint_ns"
 _MAX_OPEN_RUNS = 100_000
 
 
 class _Run:
     """A run that has a step or a model call of its own. ``tops`` are the stacks for its work."""
 
-    __slots__ = ("run_id", "step", "tops")
+    __slots__ = ("run_id", "step", "task", "tops")
 
-    def __init__(self, run_id: object, step: AgentSpan | ModelCall | None, tops: Tops) -> None:
+    def __init__(self, run_id: object, step: AgentSpan | ModelCall | None, tops: Tops, task: object) -> None:
         self.run_id, self.step, self.tops = run_id, step, tops
+        self.task = task  # LangGraph's name for the one execution of a node that this run is in
 
     def is_current(self) -> bool:
         """If it is, a block that the application opened inside the run stays in force."""
         frame = capture()[2]
-        return frame is self.tops[2] or self.tops[2] in outward(frame)
+        while frame is not None and frame is not self.tops[2]:
+            frame = frame.outer
+        return frame is not None
 
 
 # By run id. A plain chain inside another run has no step, and maps to that run.
@@ -64,8 +68,8 @@ class _Handler:
         if parent is None:
             if run.get("run_type") not in ("prompt", "parser"):
                 _start(run_id, None, lambda: turn_for(name, _session_in(metadata)) or Node("chain", name))
-        elif name == metadata.get("langgraph_node") and _is_node(run.get("tags") or []):
-            _start(run_id, parent, partial(Node, "node", name))
+        elif _is_node(run, parent):
+            _start(run_id, parent, partial(Node, "node", name)).task = metadata.get(_TASK_KEY)
         else:
             _runs[run_id] = parent
 
@@ -120,8 +124,14 @@ class _Handler:
     on_tool_error = on_retriever_error = on_llm_error = on_chain_error
 
 
-def _is_node(tags: list[str]) -> bool:
-    return "langsmith:hidden" not in tags and any(tag.startswith("graph:step:") for tag in tags)
+def _is_node(run: dict[str, Any], parent: _Run) -> bool:
+    """A node's metadata reaches every run inside it, and one of those may have the node's name."""
+    metadata = run.get("metadata") or {}
+    return (
+        metadata.get(_TASK_KEY) != parent.task
+        and run.get("name") == metadata.get("langgraph_node")
+        and "langsmith:hidden" not in (run.get("tags") or ())
+    )
 
 
 def _session_in(values: dict[str, Any]) -> str | None:
@@ -147,7 +157,7 @@ def _start(run_id: object, parent: _Run | None, make: Any) -> _Run:
     if len(_runs) >= _MAX_OPEN_RUNS:
         health.drop("span", "never_ended", detail="LangChain did not report the end of a run.")
         _runs.pop(next(iter(_runs)), None)
-    run = _runs[run_id] = _Run(run_id, step, tops)
+    run = _runs[run_id] = _Run(run_id, step, tops, parent and parent.task)
     return run
 
 
@@ -191,7 +201,8 @@ class _Entering:
         if self.run:
             swap(self.run.tops)
         self._waiting = _entering.get()
-        _entering.set(None if self.run else self)
+        if self._waiting or not self.run:
+            _entering.set(None if self.run else self)
         return self
 
     def receive(self, result: Any) -> Any:
@@ -201,7 +212,8 @@ class _Entering:
         return result
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        _entering.set(self._waiting)
+        if _entering.get() is not self._waiting:
+            _entering.set(self._waiting)
         swap(self._outer)
         if self.run and error is not None and not exceptions.is_failure(error):
             _fail(self.run.run_id, error)  # A retriever does not report that it was cancelled.

@@ -306,3 +306,21 @@ def test_a_completion_model_s_batch_is_one_request(recorder):
     Legacy().batch(["a", "b", "c"])
     assert paths(recorder) == ["llm_call"]
     assert [row.tokens[:2] for row in recorder.usage] == [(30, 3)]
+
+
+def test_tasks_and_subgraphs_are_nodes_once_each(model, recorder):
+    functional = subjects.package("langgraph.func")
+    subgraph = graph_of(
+        runnables.RunnableLambda(lambda state: chat(model).invoke("Hi") and state, name="work")
+    )
+
+    @functional.task
+    def research(state):
+        return subgraph.invoke(state)
+
+    @functional.entrypoint()
+    def flow(state):
+        return research(state).result()
+
+    flow.invoke({})
+    assert paths(recorder) == ["agent_turn > node flow > node research > node work > llm_call"]
