@@ -13,7 +13,7 @@ from ..lens.queries.costs import FIELDS, TIME_FORMATS
 from ..lens.queries.report import CostReport
 from ..lens.queries.spend import Spend
 from ..lens.spreadsheets import Cell
-from ..lens.wording import dollars
+from ..lens.wording import dollars, key_text
 from ..redaction.credentials import printable
 from . import common, selection
 
@@ -77,6 +77,9 @@ def run(args: argparse.Namespace) -> int:
     elif args.csv or args.xlsx:
         if args.csv:
             sys.stdout.writelines(spreadsheets.csv_lines(cells))
+            notes.insert(
+                0, "A spreadsheet may change the ids and accents in a CSV. For one, use --xlsx FILE."
+            )
         else:
             _write_workbook(args.xlsx, cells, notes)
         for footnote in _shortened(notes):
@@ -99,8 +102,7 @@ def _print_report(report: CostReport) -> None:
     columns = [field for field in _TITLES if field not in _OPTIONAL or getattr(report.total, field)]
     titles = [_TITLES[field] for field in columns]
     lines = (
-        [*("(none)" if value is None else value for value in key), *_figures(spend, columns)]
-        for key, spend in (report.rows if report.by else ())
+        [*map(key_text, key), *_figures(spend, columns)] for key, spend in (report.rows if report.by else ())
     )
     label = ["total", *[""] * len(report.by)][: len(report.by)]
     common.print_table([*report.by, *titles], lines, titles, [*label, *_figures(report.total, columns)])
@@ -112,7 +114,7 @@ def _print_calls(calls: Iterator[Call], total: Spend) -> None:
     lines = (
         [
             f"{event.time:%Y-%m-%d %H:%M:%S}",
-            event.context.get("tenant_id", "(none)"),
+            key_text(event.context.get("tenant_id")),
             event.model,
             event.provider_request_id or event.response_id or "",
             *_figures(spend, columns),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ..lens.queries.stats import FIGURES, Figures
-from ..lens.wording import duration
+from ..lens.wording import duration, key_text
 from . import common, selection
 
 EXAMPLE = """
@@ -43,9 +43,7 @@ def run(args: argparse.Namespace) -> int:
     shown = [name for name in FIGURES if any(row.figures.get(name) is not None for row in report.rows)]
     lines = []
     for key, figures, previous in report.rows:
-        lines.append(
-            [*("(none)" if value is None else value for value in key or ["all"]), *_cells(figures, shown)]
-        )
+        lines.append([*map(key_text, key or ["all"]), *_cells(figures, shown)])
         if previous:
             lines.append(["  before", *[""] * (len(key) - 1), *_cells(previous, shown)])
     titles = [_TITLES[name] for name in shown]

@@ -22,6 +22,7 @@ from .errors import QueryError, StoreError
 from .queries import copying, costs, scope, spend
 from .queries.calls import Call
 from .queries.costs import Bill
+from .queries.merging import Stores
 from .queries.price_book import PriceBook
 from .queries.report import CostReport, CostRow
 from .times import When
@@ -74,17 +75,21 @@ class Ledger:
 
     @contextmanager
     def reading(self, tables: Collection[str] = tuple(copying.TABLES)) -> Iterator[sqlite3.Connection]:
-        """A connection that sees the stores as one, at one instant. ``tables`` are the large ones needed."""
+        """One connection that sees all the stores. Of several, it first copies these large ``tables``."""
+        with self.stores() as stores, ExitStack() as stack:
+            yield stores[0] if len(stores) == 1 else stack.enter_context(self._copy.reading(stores, tables))
+
+    @contextmanager
+    def stores(self) -> Iterator[Stores]:
+        """A connection to each store."""
         if self.is_shared:
             raise StoreError(
                 f"{self.paths[0]} holds only the bill. Read traces from a lens.db.", "only_a_ledger"
             )
         with ExitStack() as stack:
-            stores = [stack.enter_context(connections.reading(path)) for path in self.paths]
+            stores = Stores(stack.enter_context(connections.reading(path)) for path in self.paths)
             with connections.using(" or ".join(self.paths)):
-                yield (
-                    stores[0] if len(stores) == 1 else stack.enter_context(self._copy.reading(stores, tables))
-                )
+                yield stores
 
     @contextmanager
     def billing(self, fields: Collection[str] = ()) -> Iterator[Bill]:
@@ -94,10 +99,12 @@ class Ledger:
             raise QueryError(f"A ledger in PostgreSQL has no scores, so {scored[0]} needs a lens.db.")
         # First, since a call moves from a spool to its store.
         waiting = scope.Waiting(() if self.is_shared else self.paths)
-        with self._database(["usage", "scores"] if scored else ["usage"]) as database:
+        with ExitStack() as stack:
+            # A call's score may lie in another store.
+            database = stack.enter_context(self.reading(["usage", "scores"]) if scored else self._database())
             bill = self.stored_bill(database)
-            if isinstance(database, sqlite3.Connection):
-                waiting.add_to(bill, database)
+            if isinstance(database, (sqlite3.Connection, Stores)):
+                waiting.add_to(bill, database if isinstance(database, Stores) else Stores([database]))
             scope.apply_resources(bill, fields, self._overrides)
             for field in fields:
                 bill.require_known(field)
@@ -158,12 +165,12 @@ class Ledger:
         return Bill(database, self._book(database), {"usage": ALWAYS})
 
     def price_version(self, database: Database | None = None) -> str:
-        with self._database(()) if database is None else nullcontext(database) as opened:
+        with self._database() if database is None else nullcontext(database) as opened:
             return self._book(opened).version
 
     def dropped(self, since: When = None, until: When = None, tz: str = "UTC") -> dict[tuple[str, str], int]:
         """The numbers of records that the writers failed to store, by kind and reason."""
-        with self._database(()) as database:
+        with self._database() as database:
             return self.drops_in(database, times.window(since, until, tz))
 
     def drops_in(self, database: Database, period: tuple[int, int]) -> dict[tuple[str, str], int]:
@@ -177,8 +184,8 @@ class Ledger:
 
     def price_files(self) -> list[str]:
         """The paths of the writers' price files whose rows the store lacks, as one of version 1 does."""
-        with self.reading(()) as store:
-            return scope.missing_price_files(store)
+        with self.stores() as stores:
+            return scope.missing_price_files(stores)
 
     def prune(
         self,
@@ -325,13 +332,13 @@ class Ledger:
         return PriceBook(database, self.prices, self._overrides)
 
     @contextmanager
-    def _database(self, tables: Collection[str]) -> Iterator[Database]:
+    def _database(self) -> Iterator[Database]:
         if self.is_shared:
             with self._shared() as ledger, ledger.transaction():
                 yield ledger
         else:
-            with self.reading(tables) as store:
-                yield store
+            with self.stores() as stores:
+                yield stores if len(stores) > 1 else stores[0]
 
     def _shared(self) -> closing[postgres.Postgres]:
         return closing(postgres.Postgres(self._address))

@@ -8,16 +8,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from ..redaction.identifiers import stored_forms
 from . import times
 from .db import appending, conditions, rows, schema
-from .db.conditions import Where
+from .db.conditions import ALWAYS, Where
 from .errors import QueryError, TraceNotFound
 from .ledger import Ledger
 from .queries import costs, excerpts, ranking, sessions, spend, stats, summaries
-from .queries.excerpts import Excerpt
+from .queries.costs import Bill
+from .queries.excerpts import Excerpt, Part
+from .queries.merging import Stores
 from .queries.sessions import Session, SessionSummary
 from .queries.summaries import TraceSummary
 from .queries.tree import Trace
@@ -56,13 +59,26 @@ class Lens(Ledger):
         """
         wanted, limit = ranking.matching(**chosen), ranking.checked_limit(limit)
         place = ranking.place_of(after) if after else None
-        with self._reading_part(lambda part: part.add_page(wanted, limit, place, order)) as db:
-            bill = self.stored_bill(db)
-            if order == "cost":
-                places = ranking.page_by_cost(db, bill, wanted, limit, place)
-            else:
-                places = ranking.page(db, wanted, limit, place, order)
-            return [summaries.summarise(db, bill, each, wanted.calls) for each in places]
+
+        def page_of(parts: Sequence[Part]) -> list[TraceSummary]:
+            book = self.stored_bill(Stores(part.db for part in parts)).book
+            found = []
+            for part in parts:
+                bill, own = Bill(part.db, book, {"usage": ALWAYS}), wanted.narrowed(part.own("traces"))
+                if order == "cost":
+                    places = ranking.page_by_cost(part.db, bill, own, limit, place)
+                else:
+                    places = ranking.page(part.db, own, limit, place, order)
+                found += [(each, part.db, bill) for each in places]
+            found.sort(key=itemgetter(0), reverse=True)
+            return [summaries.summarise(db, bill, each, wanted.calls) for each, db, bill in found[:limit]]
+
+        if len(self.paths) > 1 and order == "newest":
+            with self.stores() as stores, excerpts.of(stores) as newest:
+                if newest.add_page(wanted, limit, place):
+                    return page_of([Part(newest.db)])
+        with self.parts() as parts:
+            return page_of(parts)
 
     def follow(self, backlog: int | None = 0, interval: float = 0.5, **chosen: Any) -> Iterator[TraceSummary]:
         """The last ``backlog`` traces, then each new one as its root ends. It waits for a missing store."""
@@ -74,7 +90,7 @@ class Lens(Ledger):
 
         def fill(part: Excerpt) -> bool:
             if start in _LAST:
-                return part.add_page(ranking.matching(), 1, None, "newest")
+                return part.add_page(ranking.matching(), 1, None)
             part.add(found for store in part.stores for found in _starting_with(store, start))
             return True
 
@@ -88,7 +104,15 @@ class Lens(Ledger):
     ) -> list[SessionSummary]:
         """A page of the sessions that have a trace which passes the filters of ``traces``, latest first."""
         wanted, limit = ranking.matching(**chosen), ranking.checked_limit(limit)
-        with self.reading() as db:
+
+        def fill(excerpt: Excerpt) -> bool:
+            parts = [] if after else excerpt.parts()
+            for part in parts:  # A session on the first page is on the first page of some part.
+                for session, _ in sessions.newest(part.db, wanted.narrowed(part.own("traces")), limit, None):
+                    _add_session(excerpt, session)
+            return bool(parts)
+
+        with self._reading_part(fill) as db:
             return sessions.page(db, self.stored_bill(db), wanted, limit, after)
 
     def session(self, session_id: object, limit: int | None = 1000) -> Session:
@@ -96,13 +120,7 @@ class Lens(Ledger):
         asked = conditions.checked_text(rows.as_text(session_id) or "")
         forms = stored_forms(asked)
 
-        def fill(part: Excerpt) -> bool:
-            for store in part.stores:
-                part.add(chain(*sessions.traces_of(store, forms).values()))
-            part.add_calls(conditions.calls_where({"session_id": asked}))
-            return True
-
-        with self._reading_part(fill) as db:
+        with self._reading_part(lambda excerpt: _add_session(excerpt, asked)) as db:
             found = sessions.traces_of(db, forms)
             stored = next((form for form in found if found[form]), None)
             if stored is None:
@@ -137,18 +155,30 @@ class Lens(Ledger):
             )
         period = times.window(since, until, tz)
         before = stats.period_before(period, time.time_ns()) if compare else None
-        with self.reading() as db:
-            report = stats.measure(db, fields, period, before, wanted, name, ranking.checked_limit(limit))
-            lost = spend.by_kind(self.drops_in(db, ((before or period)[0], period[1]))).get("span")
+        with self.parts() as parts:
+            report = stats.measure(parts, fields, period, before, wanted, name, ranking.checked_limit(limit))
+            whole = (before or period)[0], period[1]
+            lost = spend.by_kind(self.drops_in(Stores(part.db for part in parts), whole)).get("span")
         if lost:
             report.notes.append(spend.describe_drops({"span": lost}))
         return report
 
     @contextmanager
+    def parts(self) -> Iterator[list[Part]]:
+        """Connections that have each trace once and whole. Unlike ``reading``, this seldom copies much."""
+        if len(self.paths) > 1:
+            with self.stores() as stores, excerpts.of(stores) as excerpt:
+                if parts := excerpt.parts():
+                    yield parts
+                    return
+        with self.reading() as db:
+            yield [Part(db)]
+
+    @contextmanager
     def _reading_part(self, fill: Callable[[Excerpt], bool]) -> Iterator[sqlite3.Connection]:
         """As ``reading``, but of several stores only an excerpt, if ``fill`` can make one that suffices."""
         if len(self.paths) > 1:
-            with excerpts.of(self.paths) as part:
+            with self.stores() as stores, excerpts.of(stores) as part:
                 if fill(part):
                     yield part.db
                     return
@@ -196,6 +226,13 @@ class Lens(Ledger):
 
     def _names(self) -> str:
         return " or ".join(self.paths)
+
+
+def _add_session(excerpt: Excerpt, session: str) -> bool:
+    for store in excerpt.stores:
+        excerpt.add(chain(*sessions.traces_of(store, stored_forms(session)).values()))
+    excerpt.add_calls(conditions.calls_where({"session_id": session}))
+    return True
 
 
 def _starting_with(db: sqlite3.Connection, start: str) -> list[str]:

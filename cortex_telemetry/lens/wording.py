@@ -34,6 +34,14 @@ def clipped(text: str, width: int) -> str:
     return text + "..."
 
 
+def key_text(value: object) -> str:
+    """A row's key. Quotes keep it from passing for another key, for no value, or for the total."""
+    text = str(value)
+    if value is None:
+        return "(none)"
+    return f'"{text}"' if text in ("", "(none)", "total") or text != text.strip(' "') else text
+
+
 def padded(text: str, width: int, right: bool = False) -> str:
     spaces = " " * (width - width_of(text))
     return spaces + text if right else text + spaces

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence, Sized
+from itertools import islice
 from typing import Any, NamedTuple, Protocol, Union
 
 from ...context.scopes import ATTRIBUTION_FIELDS
@@ -18,6 +19,7 @@ LEDGER_FIELDS = (*ATTRIBUTION_FIELDS, *TARIFF_FIELDS, "session_id", "trace_id")
 RESOURCE, SCORE = "resource.", "score."
 _ATTRIBUTE_PREFIXES = ("attributes.", "attribute.", "attr.")
 _FILTER = re.compile(r"(.+?)(!=|<=|>=|=|<|>)(.*)", re.DOTALL)
+_MOST_VERSION_PARTS = 6
 _LATEST_SCORE = (
     "(SELECT {} FROM scores WHERE scores.trace_id = usage.trace_id AND name = ? "
     "ORDER BY scores.time_ns DESC, scores.id DESC LIMIT 1)"
@@ -82,7 +84,7 @@ def filters_of(where: Where) -> list[Filter]:
 
 
 def compare(expression: Sql, wanted: Filter) -> Sql:
-    """A condition on a text expression. An order is numeric if the value is a number."""
+    """A condition on a text expression. An order is numeric if the value is a number, and no version."""
     _, operator, value = wanted
     text, parameters = expression
     if operator not in (("=", "!=") if value is None else ("=", "!=", "<", "<=", ">", ">=")):
@@ -94,9 +96,18 @@ def compare(expression: Sql, wanted: Filter) -> Sql:
         forms = stored_forms(checked_text(value))
         equal = f"{text} IN ({marks(forms)})"
         return Sql(equal if operator == "=" else f"coalesce(NOT {equal}, 1 = 1)", (*parameters, *forms))
-    if number(value) is not None:
+    if number(value) is not None and not wanted.field.endswith("version"):
         return Sql(f"number({text}) {operator} ?", (*parameters, float(value)))
-    return Sql(f"{text} {operator} ?", (*parameters, checked_text(value)))
+    # The first run of digits that differs decides, so that 1.10.0 comes after 1.9.0.
+    cases, bound = "", list[Any]()
+    for digits in islice(re.finditer("[0-9]{1,15}", checked_text(value)), _MOST_VERSION_PARTS):
+        rest = f"substr({text}, {digits.start() + 1})"
+        part = f"number(substr({rest}, 1, length({rest}) - length(ltrim({rest}, '0123456789'))))"
+        same_start = f"substr({text}, 1, {digits.start()}) = ?"
+        cases += f"WHEN {same_start} AND {part} != {digits[0]} THEN {part} {operator} {digits[0]} "
+        bound += (*parameters, value[: digits.start()], *parameters * 6)
+    by_letter = f"{text} {operator} ?"
+    return Sql(f"CASE {cases}ELSE {by_letter} END" if cases else by_letter, (*bound, *parameters, value))
 
 
 def attribute_key(field: str) -> str:
@@ -110,7 +121,7 @@ def call_value(field: str) -> Sql:
     if field in LEDGER_FIELDS:
         return Sql(field)
     key = attribute_key(field)
-    own = Sql("attribute(usage.attributes, ?)", (key,))
+    own = Sql("CASE WHEN usage.attributes IS NOT NULL THEN attribute(usage.attributes, ?) END", (key,))
     writers = "(SELECT attribute(resources.attributes, ?) FROM resources WHERE resources.id = usage.resource)"
     if key != field:
         return own
@@ -128,7 +139,24 @@ def call_matches(wanted: Filter) -> Sql:
         compared = f"{value} IS NOT ?" if wanted.operator == "!=" else f"{value} {wanted.operator} ?"
         compare(ALWAYS, wanted)  # Checks the operator.
         return Sql(compared, (name, number(wanted.value)))
-    return compare(call_value(wanted.field), wanted)
+    field = wanted.field
+    if field in LEDGER_FIELDS or field.startswith((SCORE, *_ATTRIBUTE_PREFIXES)):
+        return compare(call_value(field), wanted)
+    # Writers are few, so each is asked once, and not for each of its calls.
+    writers = resources_matching(field.removeprefix(RESOURCE), wanted)
+    by_writer = Sql(f"usage.resource IN ({writers.text})", writers.parameters)
+    if field.startswith(RESOURCE):
+        return by_writer
+    own = call_value(_ATTRIBUTE_PREFIXES[0] + field)
+    passes = compare(own, wanted)
+    text = f"CASE WHEN {own.text} IS NULL THEN {by_writer.text} ELSE {passes.text} END"
+    return Sql(text, own.parameters + by_writer.parameters + passes.parameters)
+
+
+def resources_matching(key: str, wanted: Filter) -> Sql:
+    """A query for the ids of the writers whose attribute ``key`` passes a filter."""
+    passes = compare(Sql("attribute(resources.attributes, ?)", (checked_text(key),)), wanted)
+    return Sql(f"SELECT id FROM resources WHERE {passes.text}", passes.parameters)
 
 
 def calls_where(where: Where) -> Sql:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from ...redaction.identifiers import stored_forms
 from . import conditions
 from .conditions import RESOURCE, SCORE, Filter, Sql, Where, attribute_key, checked_text, compare, joined
 from .rows import caseless, to_json
+from .schema import TRACE_KEY, starting_with
 
 NAME_FIELDS = ("name", "span_name")
 # How the JSON of a value that is no string starts.
 _NOT_TEXT = re.compile(r"[-0-9[{]|true|false")
+_LONGEST_PATTERN = 10_000  # SQLite refuses one of 50,000 bytes.
 
 
 def span_attribute(key: str) -> Sql:
@@ -59,8 +62,7 @@ def resource_key(field: str) -> str | None:
 def resources_matching(wanted: Filter) -> Sql:
     """A query for the ids of the writers that pass a filter."""
     key = resource_key(wanted.field)
-    passes = Sql("0") if key is None else compare(Sql("attribute(resources.attributes, ?)", (key,)), wanted)
-    return Sql(f"SELECT id FROM resources WHERE {passes.text}", passes.parameters)
+    return Sql("SELECT 0 WHERE 0") if key is None else conditions.resources_matching(key, wanted)
 
 
 def traces_where(where: Where) -> Sql:
@@ -91,20 +93,43 @@ def traces_with_span(spans: Sql) -> Sql:
 
 
 def traces_mentioning(fragment: str) -> Sql:
+    starts_id = Sql("instr(trace_id, ?) = 1", (fragment.lower(),))
+    return joined("OR", [starts_id, traces_with_span(_span_mentions(fragment))])
+
+
+def shortlists(wanted: Iterable[Filter], search: str | None) -> list[Sql]:
+    """For each filter that spans can bear, and the search, a query for the ids of the traces that pass."""
+
+    def either(spans: Sql, others: str, condition: Sql) -> Sql:
+        text = f"SELECT trace FROM spans WHERE {spans.text} UNION ALL {others.format(condition.text)}"
+        return Sql(text, spans.parameters + condition.parameters)
+
+    of_calls = f"SELECT id FROM traces WHERE {TRACE_KEY} IN (SELECT {TRACE_KEY} FROM usage WHERE {{}})"
+    found = [
+        either(_span_bears(each), of_calls, calls_bearing(each))
+        for each in wanted
+        if not (asks_for_absence(each) or each.field == "trace_id" or each.field.startswith(SCORE))
+    ]
+    if search:
+        starts_id = Sql(*starting_with(search.lower()))
+        found.append(either(_span_mentions(search), "SELECT id FROM traces WHERE {}", starts_id))
+    return found
+
+
+def contains(column: str, fragment: str) -> Sql:
+    """Ignoring case. LIKE knows only ASCII, so other text needs the function ``caseless``."""
+    if checked_text(fragment).isascii() and fragment.isprintable() and len(fragment) < _LONGEST_PATTERN:
+        return Sql(f"{column} LIKE ? ESCAPE '!'", ("%" + re.sub("(?=[%_!])", "!", fragment) + "%",))
+    return Sql(f"instr(caseless({column}), ?)", (caseless(fragment),))
+
+
+def _span_mentions(fragment: str) -> Sql:
     escaped = to_json(fragment)[1:-1]
     in_span = [contains("name", fragment), contains("attributes", escaped), contains("details", escaped)]
     name, space, subject = escaped.partition(" ")
     if space:  # A waterfall's label, such as "llm_call gpt-4o".
         in_span.append(joined("AND", [contains("name", name), contains("attributes", f'"{subject}')]))
-    starts_id = Sql("instr(trace_id, ?) = 1", (fragment.lower(),))
-    return joined("OR", [starts_id, traces_with_span(joined("OR", in_span))])
-
-
-def contains(column: str, fragment: str) -> Sql:
-    """Ignoring case. SQLite's own lower() knows only ASCII, so other text needs the function ``caseless``."""
-    if checked_text(fragment).isascii():
-        return Sql(f"instr(lower({column}), ?)", (fragment.lower(),))
-    return Sql(f"instr(caseless({column}), ?)", (caseless(fragment),))
+    return joined("OR", in_span)
 
 
 def _trace_matches(wanted: Filter) -> Sql:
@@ -115,13 +140,17 @@ def _trace_matches(wanted: Filter) -> Sql:
     if asks_for_absence(wanted):
         present = _trace_matches(wanted._replace(operator="!=" if wanted.value is None else "="))
         return Sql(f"NOT ({present.text})", present.parameters)
+    return joined("OR", [traces_with_span(_span_bears(wanted)), traces_calling(calls_bearing(wanted))])
+
+
+def _span_bears(wanted: Filter) -> Sql:
     writers = resources_matching(wanted)
     on_span = [Sql(f"spans.resource IN ({writers.text})", writers.parameters)]
     if wanted.field in NAME_FIELDS:
         on_span.append(span_matches(wanted))
     if not wanted.field.startswith(RESOURCE):
         on_span.append(_span_has(attribute_key(wanted.field), wanted))
-    return joined("OR", [traces_with_span(joined("OR", on_span)), traces_calling(calls_bearing(wanted))])
+    return joined("OR", on_span)
 
 
 def _span_has(key: str, wanted: Filter) -> Sql:

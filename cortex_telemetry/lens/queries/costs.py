@@ -13,16 +13,17 @@ from datetime import timezone, tzinfo
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 from ...config.settings import did_you_mean
 from ...records import Tokens, UsageEvent
 from ...usage.prices.rates import EXACT
 from .. import times
-from ..db import conditions, rows, schema
+from ..db import appending, conditions, rows, schema
 from ..db.conditions import ALWAYS, Database, Sql, joined
 from ..errors import QueryError
 from . import periods, sorting, spend
+from .merging import Stores, temporary_table
 from .periods import TIME_FORMATS, period_of
 from .price_book import PriceBook
 from .report import CostRow, Gap, Key
@@ -50,6 +51,16 @@ _IRREGULAR_SHAPE = (
     f"CASE WHEN shape < {rows.PRICED_ALONE} THEN shape WHEN shape IS NOT NULL THEN -id "
     f"WHEN additive = 1 OR input IS NULL THEN {rows.PRICED_ALONE} + {_OLD_SHAPE} ELSE -id END"
 )
+_CALL_ORDER = itemgetter(*map(rows.USAGE_COLUMNS.index, ("time_ns", "event_id")))
+# The first six counts, each without the others that it includes. They are the bits of a shape.
+_PARTS = {
+    "input": "input - cache_read - cache_write",
+    "output": "output - reasoning",
+    "cache_read": "cache_read",
+    "cache_write": "cache_write - cache_write_1h",
+    "cache_write_1h": "cache_write_1h",
+    "reasoning": "reasoning",
+}
 
 
 def checked_fields(by: str | Sequence[str]) -> tuple[str, ...]:
@@ -91,6 +102,7 @@ class Bill:
 
     def __init__(self, database: Database, book: PriceBook, tables: dict[str, Sql]) -> None:
         self.database, self.book, self.tables = database, book, tables
+        self._is_sqlite = isinstance(database, (sqlite3.Connection, Stores))
         self.notes: list[str] = []
         self.waiting = 0  # how many of the calls are in a spool
         self.lost_in_spool: list[tuple[int, int]] = []  # the time and the number of calls
@@ -113,8 +125,8 @@ class Bill:
     def extent(self) -> tuple[int, int] | None:
         """The times of the first call and of the last."""
         ends = [f"(SELECT {end}(time_ns) FROM {table})" for table in self.tables for end in ("min", "max")]
-        [found] = self.database.execute(f"SELECT {', '.join(ends)}")
-        known = [time_ns for time_ns in found if time_ns is not None]
+        found = self.database.execute(f"SELECT {', '.join(ends)}")
+        known = [time_ns for row in found for time_ns in row if time_ns is not None]
         return (min(known), max(known)) if known else None
 
     def require_known(self, field: str) -> None:
@@ -135,7 +147,7 @@ class Bill:
     def calls(self, condition: Sql, columns: Sequence[Sql] = ()) -> Iterable[rows.Row]:
         """The calls in order of time, each as USAGE_COLUMNS and then ``columns``."""
         query = self._union([Sql(", ".join(rows.USAGE_COLUMNS)), *columns], condition)
-        return self.database.execute(f"{query.text} ORDER BY time_ns, event_id", query.parameters)
+        return self._merged(Sql(f"{query.text} ORDER BY time_ns, event_id", query.parameters), _CALL_ORDER)
 
     def priced(self, row: rows.Row) -> tuple[UsageEvent, Spend, tuple[str, ...]]:
         """A row's call, its spend, and the reasons for any part that is unpriced."""
@@ -154,6 +166,8 @@ class Bill:
         stored = [field for field in by if field not in TIME_FORMATS]
         timed = [field for field in by if field in TIME_FORMATS]
         keys = list(map(conditions.call_value, stored))
+        if self._is_sqlite:  # With no +, it would walk a key's index, which reads the rows in random order.
+            keys = [Sql(f"+{key.text}", key.parameters) for key in keys]
         slot = periods.slot_seconds(timed)
         first, last = self.extent() or (0, 0)
         first, last = max(first, period[0]), min(last, period[1])
@@ -171,10 +185,58 @@ class Bill:
             return tuple([values[position] for position in positions])
 
         query = self._sums(keys, *self._band(first, last), joined("AND", [within(period), condition]))
-        groups = self.database.execute(query.text, query.parameters)
+        groups = self._merged(query, lambda group: [(key is not None, key) for key in group[:width]])
         plain_key: Callable[[rows.Row], Key] = itemgetter(slice(width))
         for key, alike in groupby(groups, key_of if timed else plain_key):
             yield CostRow(key, spend.total(self._spend_of(*group[width:]) for group in alike))
+
+    def by_trace(self, condition: Sql) -> Sql:
+        """A query for each ``trace_id`` and its ``cost``, in billionths of a dollar, in one SQLite store.
+
+        Calls that can be priced as one sum have one rate for each count, so SQL can do the multiplying.
+        """
+        store = cast(sqlite3.Connection, self.database)
+        band, _ = self._band(*(self.extent() or (0, 0)))
+        kind, regular = f"({band}) * 64 + shape", joined("AND", [Sql("shape < 64"), condition])
+        kinds = self._union([Sql(f"tariff, {kind}, min(time_ns), min(input)")], regular, "GROUP BY 1, 2")
+        rates = [(*group[:2], *self._rates(*group)) for group in store.execute(*kinds)]
+        names = ["of_tariff", "of_kind", "fee", *(f"per_{count}" for count in _PARTS)]
+        temporary_table(store, "rates", f"{' INTEGER, '.join(names)}, UNIQUE (of_tariff, of_kind)")
+        appending.add_rows(store, "rates", names, rates)
+        temporary_table(store, "priced", "trace_id, cost")
+        irregular = self.spend_by(["trace_id"], condition=joined("AND", [Sql(schema.IRREGULAR), condition]))
+        priced = ((trace_id, _billionths(amount)) for (trace_id,), amount in irregular)
+        appending.add_rows(store, "priced", ("trace_id", "cost"), priced)
+        cost = " + ".join(f"per_{count} * ({part})" for count, part in _PARTS.items())
+        return Sql(
+            "SELECT trace_id, CAST(round(total(cost)) AS INTEGER) AS cost FROM ("
+            f"SELECT trace_id, fee + {cost} AS cost FROM usage CROSS JOIN rates "
+            f"ON of_tariff = tariff AND of_kind = {kind} WHERE {regular.text} "
+            "UNION ALL SELECT * FROM priced) WHERE trace_id NOTNULL GROUP BY 1",
+            regular.parameters,
+        )
+
+    def _rates(self, tariff: int, kind: int, time_ns: int, size: int) -> list[float]:
+        """The fee for a call of this band and shape, and then what a token of each of _PARTS adds."""
+
+        def cost(
+            calls: int, plain: int, output: int, read: int, write: int, hour: int, thought: int
+        ) -> float:
+            counts = plain + read + write + hour, output + thought, read, write + hour, hour, thought
+            group = tariff, kind, 0, None, None, calls, time_ns, size, None, None, 0
+            return _billionths(self._spend_of(*group, *counts, *[0] * (len(rows.COUNTS) - len(counts))))
+
+        # A count that the shape lacks stays at zero, since it may have no price.
+        ones = [kind >> bit & 1 for bit in range(len(_PARTS))]
+        base = cost(2, *ones)
+        doubled = [[*ones[:place], 2 * one, *ones[place + 1 :]] for place, one in enumerate(ones)]
+        return [cost(3, *ones) - base, *(cost(2, *parts) - base for parts in doubled)]
+
+    def _merged(self, query: Sql, order: Callable[[rows.Row], Any]) -> Iterable[rows.Row]:
+        """The rows of an ordered query."""
+        if isinstance(self.database, Stores):
+            return heapq.merge(*(store.execute(*query) for store in self.database), key=order)
+        return self.database.execute(*query)
 
     def _sums(self, keys: list[Sql], band: str, bands: int, chosen: Sql) -> Sql:
         """The keys and then the arguments of ``_spend_of``, for each group, in order of the keys.
@@ -185,7 +247,7 @@ class Bill:
         common = "count(*), min(time_ns), min(input)"
         places = [str(place) for place in range(1, len(keys) + 6)]
         number, grouping = band, places[:-3]
-        if not isinstance(self.database, sqlite3.Connection):
+        if not self._is_sqlite:
             # PostgreSQL expects a group for each time and size in the band's expression, and so adds up in
             # one process. It knows that a bit has two values.
             bits = {2**bit: f"({band}) & {2**bit} > 0" for bit in range((bands - 1).bit_length())}
@@ -285,6 +347,10 @@ class Bill:
         by_band.pop("0", None)
         cases = " ".join(f"WHEN tariff IN ({', '.join(ids)}) THEN {band}" for band, ids in by_band.items())
         return f"CASE {cases} ELSE 0 END" if cases else "0", most
+
+
+def _billionths(amount: Spend) -> float:
+    return float(EXACT.scaleb(amount.cost_usd, 9))
 
 
 def _edges_reached(value: str, edges: Collection[int]) -> str:

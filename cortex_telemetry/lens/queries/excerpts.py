@@ -4,26 +4,43 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from typing import NamedTuple
 
 from ..db import appending, connections, rows
-from ..db.conditions import Sql
-from . import copying, ranking, summaries
+from ..db.conditions import ALWAYS, Sql, marks
+from ..db.schema import TRACE_KEY
+from . import copying, merging, ranking, summaries
+from .merging import Stores
 
 # How many of each store's newest traces to try, in turn, before giving up on an excerpt.
-_WINDOWS = (128, 1024, 4096)
+_WINDOWS = (128, 512)
+# With more traces than this in several stores, a copy of everything is worth making and keeping.
+_MOST_SPLIT = 8192
 _SPAN_ID, _ATTRIBUTES = map(rows.SPAN_COLUMNS.index, ("span_id", "attributes"))
+
+
+class Part(NamedTuple):
+    """One of the stores that, between them, have each trace once and whole."""
+
+    db: sqlite3.Connection
+    has_pieces: bool = False  # of traces that belong to another part
+
+    def own(self, table: str) -> Sql:
+        """A condition on a table that has trace ids."""
+        key = TRACE_KEY.replace("trace_id", f"{table}.trace_id")
+        return Sql(f"{key} NOT IN temp.split") if self.has_pieces else ALWAYS
 
 
 class Excerpt:
     """``db`` is a temporary store. Each trace in it has its spans, calls and scores from all ``stores``."""
 
-    def __init__(self, stores: Sequence[sqlite3.Connection], db: sqlite3.Connection) -> None:
+    def __init__(self, stores: Stores, db: sqlite3.Connection) -> None:
         self.stores, self.db = stores, db
         self._added: set[str] = set()
-        for store in stores:
-            copying.add_small_tables(db, store)
+        copying.add_small_tables(db, stores)
 
     def add(self, trace_ids: Iterable[str]) -> None:
         new = set(trace_ids) - self._added
@@ -38,19 +55,29 @@ class Excerpt:
             }
             if columns := list(zip(*spans.values())):
                 appending.add_spans(self.db, columns, list(map(json.loads, columns[_ATTRIBUTES])))
-            theirs = Sql(f"trace_id IN ({','.join('?' * len(batch))})", tuple(batch))
+            theirs = Sql(f"trace_id IN ({marks(batch)})", tuple(batch))
             self.add_calls(theirs)
             appending.add_rows(self.db, "scores", rows.SCORE_COLUMNS, self._rows("scores", theirs))
 
     def add_calls(self, condition: Sql) -> None:
         appending.add_usage(self.db, self._rows("usage", condition), ())
 
-    def add_page(
-        self, wanted: ranking.Wanted, limit: int | None, after: ranking.Place | None, order: str
-    ) -> bool:
+    def parts(self) -> list[Part]:
+        """The stores, and this excerpt with the traces that several share. Empty if those are many."""
+        keys = list(islice(merging.split_traces(self.stores), _MOST_SPLIT))
+        if len(keys) == _MOST_SPLIT:
+            return []
+        for store in self.stores:
+            merging.temporary_table(store, "split", "key PRIMARY KEY")
+            appending.add_rows(store, "split", ["key"], zip(keys))
+        found = self.stores.execute(f"SELECT trace_id FROM split CROSS JOIN traces ON {TRACE_KEY} = +key")
+        self.add(trace_id for (trace_id,) in found)
+        return [Part(self.db), *(Part(store, bool(keys)) for store in self.stores)]
+
+    def add_page(self, wanted: ranking.Wanted, limit: int | None, after: ranking.Place | None) -> bool:
         """Add the newest traces until they settle the page. Returns False if that would take too many."""
         start, end = wanted.period
-        if after and order == "newest":
+        if after:
             end = min(end, after[0] + 1)
         newest = "SELECT start_ns, trace_id FROM traces WHERE start_ns >= ? AND start_ns < ? ORDER BY 1 DESC"
         for size in _WINDOWS:
@@ -62,7 +89,7 @@ class Excerpt:
             if reached is None:
                 self.add(trace_id for head in heads for _, trace_id in head)
                 return True
-            if order == "newest" and limit is not None:
+            if limit is not None:
                 self.add(trace_id for head in heads for started, trace_id in head if started > reached)
                 settled = wanted.narrowed(Sql("start_ns > ?", (reached,)))
                 if len(ranking.page(self.db, settled, limit, after)) == limit:
@@ -71,13 +98,11 @@ class Excerpt:
 
     def _rows(self, table: str, condition: Sql) -> list[rows.Row]:
         query = f"SELECT {', '.join(copying.TABLES[table])} FROM {table} WHERE {condition.text}"
-        return [row for store in self.stores for row in store.execute(query, condition.parameters)]
+        return list(self.stores.execute(query, condition.parameters))
 
 
 @contextmanager
-def of(paths: Sequence[str]) -> Iterator[Excerpt]:
-    with ExitStack() as stack:
-        stores = [stack.enter_context(connections.reading(path)) for path in paths]
-        with connections.using(" or ".join(paths)), closing(connections.temporary_store()) as db:
-            db.execute("BEGIN")
-            yield Excerpt(stores, db)
+def of(stores: Stores) -> Iterator[Excerpt]:
+    with closing(connections.temporary_store()) as db:
+        db.execute("BEGIN")
+        yield Excerpt(stores, db)

@@ -37,7 +37,10 @@ class PriceBook:
         self._chosen: dict[int, list[PriceTable]] = {}
         self.add(
             list(database.execute(f"SELECT {', '.join(TARIFF_COLUMNS)} FROM tariffs")),
-            dict(database.execute("SELECT id, content FROM price_tables ORDER BY since_ns")),
+            {
+                key: text
+                for _, key, text in sorted(database.execute("SELECT since_ns, id, content FROM price_tables"))
+            },
         )
 
     def add(self, tariffs: Iterable[Row], price_tables: Mapping[int, str]) -> None:

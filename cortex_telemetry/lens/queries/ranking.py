@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import heapq
+import math
 import re
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 from ...config.settings import did_you_mean
 from .. import times
-from ..db import conditions, filters, schema
+from ..db import appending, conditions, filters, schema
 from ..db.conditions import Filter, Sql, Where, joined, marks
 from ..errors import QueryError
 from ..times import EARLIEST_NS, LATEST_NS, When
-from . import candidates, costs
+from . import candidates, costs, merging
 from .candidates import Period, Source, within
 from .costs import Bill
 
@@ -40,6 +40,7 @@ class Wanted(NamedTuple):
     status: str | None
     lengths: Period | None
     calls: Sql | None  # on ``usage``, where the period and the filters choose calls
+    search: str | None
     in_session: bool = False
 
     def narrowed(self, condition: Sql) -> Wanted:
@@ -88,7 +89,7 @@ def matching(
         tests.append(filters.traces_with_span(filters.contains("name", name)))
     if search:
         tests.append(filters.traces_mentioning(search))
-    return Wanted(tests, period, chosen, name, status, lengths, calls)
+    return Wanted(tests, period, chosen, name, status, lengths, calls, search)
 
 
 def page(
@@ -111,9 +112,10 @@ def page(
             start, end = max(start, first - longest), min(end, last)
         if start >= end:
             return []
-        source = _best_source(db, wanted, (start, min(end + longest, LATEST_NS)), order)
+        source = _best_source(db, wanted, (start, min(end + longest, LATEST_NS)), order, limit)
         if source is not None:
             return _from_source(db, wanted, source, limit, order)
+    wanted = _shortlisted(db, wanted, (start, end))
     if order == "newest":
         wanted = wanted.narrowed(within("start_ns", (start, end)))
     return _select(db, "INDEXED BY traces_by_start" if order == "newest" else "", wanted, rank, limit)
@@ -123,22 +125,41 @@ def page_by_cost(
     db: sqlite3.Connection, bill: Bill, wanted: Wanted, limit: int | None, after: Place | None
 ) -> list[Place]:
     """The costliest traces, in billionths of a dollar. Only a trace that could make the page is looked up."""
-    if limit == 0:
+    if limit == 0 or not page(db, wanted, 1):
         return []
     start, end = wanted.period
-    calls = wanted.calls or costs.within((start, min(end + candidates.longest_trace_ns(db), LATEST_NS)))
-    sums = bill.spend_by(["trace_id"], condition=calls)
-    places = ((int(amount.cost_usd.scaleb(9)), trace_id) for (trace_id,), amount in sums if trace_id)
-    best: list[Place] = []
-    for batch in batches(place for place in places if after is None or place < after):
-        hopeful = [place for place in batch if len(best) != limit or place > best[-1]]
-        passed = {trace_id for _, trace_id in among(db, wanted, [trace_id for _, trace_id in hopeful])}
-        best += [place for place in hopeful if place[1] in passed]
-        best = best if limit is None else heapq.nlargest(limit, best)
+    period = start, min(end + candidates.longest_trace_ns(db), LATEST_NS)
+    calls = wanted.calls or costs.within(period)
+    source = _best_source(db, wanted, period, "cost", limit) if schema.is_indexed(db) else None
+    if source is not None:
+        merging.temporary_table(db, "listed", "trace_id PRIMARY KEY")
+        appending.add_rows(db, "listed", ["trace_id"], ((trace_id,) for _, trace_id in source))
+    sums = bill.by_trace(
+        calls if source is None else Sql(f"trace_id IN temp.listed AND +({calls.text})", calls.parameters)
+    )
+    query = (
+        f"SELECT cost, trace_id FROM ({sums.text}) WHERE (cost, trace_id) < (?, ?) ORDER BY 1 DESC, 2 DESC"
+    )
+
+    def dearest_first() -> Iterator[Place]:
+        # Sorting only the head takes half the time, and the head mostly fills the page.
+        head = db.execute(
+            f"{query} LIMIT {_FEW}", (*sums.parameters, *(after or (LATEST_NS, "g")))
+        ).fetchall()
+        yield from head
+        if len(head) == _FEW:
+            yield from db.execute(query, (*sums.parameters, *head[-1]))
+
+    best = _first_that_match(db, wanted, dearest_first(), limit)
     if not wanted.calls and (len(best) != limit or best[-1][0] == 0):
         calling = filters.traces_calling(calls)
         free = wanted.narrowed(Sql(f"NOT {calling.text}", calling.parameters))
-        best += _select(db, "", free.narrowed(Sql("(0, trace_id) < (?, ?)", after or (1, ""))), "0", limit)
+        free = free.narrowed(Sql("(0, trace_id) < (?, ?)", after or (1, "")))
+        if source is None:
+            best += _select(db, "", free, "0", limit)
+        else:
+            listed = [trace_id for (trace_id,) in db.execute("SELECT * FROM listed")]
+            best += [(0, trace_id) for _, trace_id in among(db, free, listed)]
     return sorted(best, reverse=True)[:limit]
 
 
@@ -147,7 +168,7 @@ def among(
 ) -> list[Place]:
     """Those of these traces that match, in order."""
     found = []
-    for batch in batches(set(trace_ids)):
+    for batch in batches(sorted(set(trace_ids))):
         keyed = Sql(f"{schema.TRACE_KEY} IN ({marks(batch)})", tuple(schema.trace_keys(batch)))
         places = _select(db, "INDEXED BY traces_by_key", wanted.narrowed(keyed), ORDERS[order], None)
         found += [place for place in places if place[1] in batch]
@@ -176,7 +197,33 @@ def _when_possible(db: sqlite3.Connection, wanted: Wanted) -> list[Period]:
     return named + [candidates.when_filter_holds(db, each) for each in wanted.filters]
 
 
-def _best_source(db: sqlite3.Connection, wanted: Wanted, period: Period, order: str) -> Source | None:
+def _shortlisted(db: sqlite3.Connection, wanted: Wanted, period: Period) -> Wanted:
+    """If matches are rare, find them in one pass over the spans and calls, not by asking trace by trace."""
+    rare = filters.shortlists(wanted.filters, wanted.search)
+    if not rare:
+        return wanted
+    during = within("start_ns", period)
+    nth_newest = f"SELECT start_ns FROM traces WHERE {during.text} ORDER BY 1 DESC LIMIT 1 OFFSET ?"
+    for (edge,) in db.execute(nth_newest, (*period, _FEW)).fetchall():
+        newest = wanted.narrowed(within("start_ns", (edge, period[1])))
+        if _select(db, "INDEXED BY traces_by_start", newest, "start_ns", 1):
+            return wanted
+        # The pass is five times as fast for each trace, but it reads those of other periods too.
+        if db.execute(nth_newest, (*period, _trace_count(db) // 5)).fetchall():
+            for found in rare:
+                wanted = wanted.narrowed(Sql(f"+id IN ({found.text})", found.parameters))
+    return wanted
+
+
+def _trace_count(db: sqlite3.Connection) -> int:
+    """At most."""
+    [(count,)] = db.execute("SELECT (SELECT max(id) FROM traces) - (SELECT min(id) FROM traces) + 1")
+    return count or 0
+
+
+def _best_source(
+    db: sqlite3.Connection, wanted: Wanted, period: Period, order: str, limit: int | None
+) -> Source | None:
     """A source that has few candidates, or else the one with the fewest for each hour. None means a scan."""
     sources = [candidates.of_filter(db, each, period) for each in wanted.filters]
     if wanted.calls:
@@ -187,10 +234,14 @@ def _best_source(db: sqlite3.Connection, wanted: Wanted, period: Period, order: 
         sources.append(candidates.of_lengths(db, *wanted.lengths))
     if wanted.in_session:
         sources.append(candidates.of_sessions(db, period))
+    few = _FEW
+    if order != "newest":
+        # The rarer the matches are, the more traces a scan passes before the page is full.
+        few = max(few, math.isqrt(16 * min(limit or _FEW, _FEW) * _trace_count(db)))
     best, reached = None, candidates.UNORDERED
     for source in filter(None, sources):
-        head = list(islice(source, _FEW))
-        if len(head) < _FEW:
+        head = list(islice(source, few))
+        if len(head) < few:
             return iter(head)
         if order == "newest" and head[-1][0] < reached:
             best, reached = chain(head, source), head[-1][0]
@@ -200,17 +251,28 @@ def _best_source(db: sqlite3.Connection, wanted: Wanted, period: Period, order: 
 def _from_source(
     db: sqlite3.Connection, wanted: Wanted, source: Source, limit: int | None, order: str
 ) -> list[Place]:
+    if order != "newest":
+        ranked = among(db, wanted._replace(conditions=[]), [trace_id for _, trace_id in source], order)
+        return _first_that_match(db, wanted, ranked, limit)
     found: set[Place] = set()
     for batch in batches(source):
         found.update(among(db, wanted, [trace_id for _, trace_id in batch], order))
         # Every trace that the source has yet to list started at or before the batch's last entry.
-        if (
-            order == "newest"
-            and limit is not None
-            and sum(start > batch[-1][0] for start, _ in found) >= limit
-        ):
+        if limit is not None and sum(start > batch[-1][0] for start, _ in found) >= limit:
             break
     return sorted(found, reverse=True)[:limit]
+
+
+def _first_that_match(
+    db: sqlite3.Connection, wanted: Wanted, places: Iterable[Place], limit: int | None
+) -> list[Place]:
+    found: list[Place] = []
+    for batch in batches(places):
+        passed = {trace_id for _, trace_id in among(db, wanted, [trace_id for _, trace_id in batch])}
+        found += [place for place in batch if place[1] in passed]
+        if limit is not None and len(found) >= limit:
+            break
+    return found[:limit]
 
 
 def _select(db: sqlite3.Connection, index: str, wanted: Wanted, rank: str, limit: int | None) -> list[Place]:

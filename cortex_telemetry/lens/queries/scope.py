@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import shlex
-import sqlite3
 from collections.abc import Collection, Sequence
 
 from ...config import settings
@@ -14,7 +13,9 @@ from ...delivery.spool.reader import Held, SpoolReader
 from ..db import appending, connections, rows
 from ..db.conditions import ALWAYS, RESOURCE, Database, Sql, joined
 from ..db.writers import writer_for
+from . import merging
 from .costs import Bill
+from .merging import Stores
 
 # A filter on this field is the one way to see the demo's calls in a store that has real ones.
 DEMO_FIELD = RESOURCE + rows.DEMO
@@ -51,8 +52,8 @@ class Waiting:
                 )
         return folders
 
-    def add_to(self, bill: Bill, store: sqlite3.Connection) -> None:
-        """Put the calls that the store lacks in a temporary table, as a second table of the bill."""
+    def add_to(self, bill: Bill, stores: Stores) -> None:
+        """Put the calls that the stores lack in a temporary table, as a second table of the bill."""
         bill.notes += self._notes
         calls: list[rows.Row] = []
         resources = {}
@@ -63,19 +64,21 @@ class Waiting:
             resources[writer.resource] = writer.attributes
             bill.book.add(tariffs, {writer.price_table: writer.prices} if writer.price_table else {})
             bill.lost_in_spool += [(held.time_ns, n) for (kind, _), n in held.lost.items() if kind == "usage"]
-        calls, outdated = appending.reconcile(store, calls)
+        calls = merging.reconcile(stores, calls)
+        if any(stores.execute("SELECT 1 FROM hidden LIMIT 1")):
+            bill.tables["usage"] = merging.SHOWN
         if not calls:
             return
-        bill.waiting = len(calls)
-        store.execute("DROP TABLE IF EXISTS temp.waiting")
-        store.execute(f"CREATE TEMP TABLE waiting (id INTEGER PRIMARY KEY, {', '.join(rows.USAGE_COLUMNS)})")
-        appending.add_rows(store, "waiting", rows.USAGE_COLUMNS, calls)
+        bill.waiting, bill.tables["waiting"] = len(calls), ALWAYS
+        resources.update(stores.execute("SELECT * FROM resources"))
+        for store in stores:
+            merging.temporary_table(
+                store, "waiting", f"id INTEGER PRIMARY KEY, {', '.join(rows.USAGE_COLUMNS)}"
+            )
+        appending.add_rows(stores[0], "waiting", rows.USAGE_COLUMNS, calls)
         # The store is read-only, so a temporary table of the same name takes the writers that it lacks.
-        store.execute("CREATE TEMP TABLE IF NOT EXISTS resources (id INTEGER PRIMARY KEY, attributes)")
-        store.execute("INSERT OR IGNORE INTO temp.resources SELECT * FROM main.resources")
-        appending.add_rows(store, "temp.resources", ("id", "attributes"), resources.items())
-        current = Sql(f"id NOT IN ({','.join(map(str, outdated))})") if outdated else ALWAYS
-        bill.tables = {"usage": current, "waiting": ALWAYS}
+        merging.temporary_table(stores[0], "resources", "id INTEGER PRIMARY KEY, attributes")
+        appending.add_rows(stores[0], "temp.resources", ("id", "attributes"), resources.items())
 
 
 def apply_resources(bill: Bill, fields: Collection[str], has_own_prices: bool) -> None:
@@ -91,9 +94,8 @@ def apply_resources(bill: Bill, fields: Collection[str], has_own_prices: bool) -
 
 def missing_price_files(database: Database) -> list[str]:
     query = "SELECT DISTINCT attribute(attributes, ?) FROM resources WHERE attributes LIKE ?"
-    return sorted(
-        path for (path,) in database.execute(query, (rows.PRICE_FILE, f"%{rows.PRICE_FILE}%")) if path
-    )
+    found = database.execute(query, (rows.PRICE_FILE, f"%{rows.PRICE_FILE}%"))
+    return sorted({path for (path,) in found if path})
 
 
 def without_demo(database: Database) -> Sql:

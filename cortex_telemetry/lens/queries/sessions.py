@@ -110,10 +110,17 @@ def page(
     db: sqlite3.Connection, bill: Bill, wanted: ranking.Wanted, limit: int | None, after: str | None
 ) -> list[SessionSummary]:
     """The sessions that have a matching trace, in the order of the newest such trace."""
-    wanted = wanted.narrowed(filters.traces_with_span(Sql(_HAS_SESSION)))._replace(in_session=True)
-    listed = list(islice(_newest_first(db, wanted, after), limit))
+    listed = newest(db, wanted, limit, after)
     traces = traces_of(db, [session for session, _ in listed])
     return [summarise(db, bill, session, traces[session], cursor)[0] for session, cursor in listed]
+
+
+def newest(
+    db: sqlite3.Connection, wanted: ranking.Wanted, limit: int | None, after: str | None
+) -> list[tuple[str, str]]:
+    """The id and the cursor of each session of that page."""
+    wanted = wanted.narrowed(filters.traces_with_span(Sql(_HAS_SESSION)))._replace(in_session=True)
+    return list(islice(_newest_first(db, wanted, after), limit))
 
 
 def traces_of(db: sqlite3.Connection, sessions: Collection[str]) -> dict[str, set[str]]:

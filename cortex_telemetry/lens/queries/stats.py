@@ -21,6 +21,8 @@ from ..errors import QueryError
 from ..times import EARLIEST_NS
 from ..wording import counted
 from .candidates import Period, longest_trace_ns, within
+from .excerpts import Part
+from .merging import Stores
 
 FIGURES = ("count", "errors", "p50_ms", "p95_ms", "p99_ms", "first_token_p50_ms", "first_token_p95_ms")
 # By field, the kind of step that naming it asks about.
@@ -68,7 +70,7 @@ def period_before(period: Period, now_ns: int) -> Period | None:
 
 
 def measure(
-    db: sqlite3.Connection,
+    parts: Sequence[Part],
     by: tuple[str, ...],
     period: Period,
     before: Period | None,
@@ -78,7 +80,12 @@ def measure(
 ) -> Stats:
     named = [*by, *(each.field for each in where)]
     for field in by:
-        _require_known(db, field)
+        if field in (*FIGURES, "previous"):
+            raise QueryError(
+                f"{field!r} is a column of every row. For an attribute, write attributes.{field}."
+            )
+    for field in named:
+        _require_known(Stores(part.db for part in parts), field)
     step = name or next((_STEPS[field] for field in named if field in _STEPS), None)
     tests = [filters.is_step(step)] if step else []
     tests += map(filters.span_matches, where)
@@ -92,8 +99,10 @@ def measure(
     with closing(sqlite3.connect("")) as scratch:
         scratch.execute("CREATE TABLE samples (key, earlier, duration, failed, first_token)")
         whole = (before or period)[0], period[1]
-        samples = _samples(db, keys, joined("AND", tests), whole, outermost, step == "llm_call")
-        scratch.executemany(f"INSERT INTO samples VALUES (?, ? < {period[0]}, ?, ?, ?)", samples)
+        for part in parts:
+            chosen = joined("AND", [part.own("traces"), *tests])
+            samples = _samples(part.db, keys, chosen, whole, outermost, step == "llm_call")
+            scratch.executemany(f"INSERT INTO samples VALUES (?, ? < {period[0]}, ?, ?, ?)", samples)
         scratch.execute("CREATE INDEX in_order ON samples (earlier, key, duration, failed, first_token)")
         current = "SELECT key FROM samples WHERE earlier = 0 GROUP BY key"
         [(groups,)] = scratch.execute(f"SELECT count(*) FROM ({current})")
@@ -104,7 +113,7 @@ def measure(
         for (key,) in top.fetchall():
             now, earlier = (_figures(scratch, key, each, step == "llm_call") for each in (0, 1))
             lines.append(StatsRow(tuple(json.loads(key)), now or {}, earlier))
-    return Stats(by, lines, groups, subject, before, _sampling_notes(db, whole))
+    return Stats(by, lines, groups, subject, before, _sampling_notes(parts, whole))
 
 
 def _samples(
@@ -150,42 +159,43 @@ def _figures(scratch: sqlite3.Connection, key: str, earlier: int, are_calls: boo
     return dict(zip(FIGURES, values))
 
 
-def _require_known(db: sqlite3.Connection, field: str) -> None:
+def _require_known(stores: Stores, field: str) -> None:
     """Refuse a bare name that no span has, since it is likely a slip."""
-    if field in (*FIGURES, "previous"):
-        raise QueryError(f"{field!r} is a column of every row. For an attribute, write attributes.{field}.")
     usual = [*filters.NAME_FIELDS, *_STEPS, *conditions.LEDGER_FIELDS]
     if field in usual or field.startswith(SCORE) or filters.resource_key(field) != field:
         return
-    if schema.is_indexed(db) and (
-        keys := db.execute("SELECT value FROM seen WHERE field = 'key'").fetchall()
+    if all(map(schema.is_indexed, stores)) and (
+        keys := list(stores.execute("SELECT value FROM seen WHERE field = 'key'"))
     ):
-        resources = [json.loads(text) for (text,) in db.execute("SELECT attributes FROM resources")]
+        resources = [json.loads(text) for (text,) in stores.execute("SELECT attributes FROM resources")]
         known = {*usual, *(key for (key,) in keys)}.union(*resources)
         if field not in known:
             raise QueryError(f"No span has an attribute {field!r}.{did_you_mean(field, sorted(known))}")
 
 
-def _sampling_notes(db: sqlite3.Connection, period: Period) -> list[str]:
+def _sampling_notes(parts: Sequence[Part], period: Period) -> list[str]:
     """The ledger has every call, so calls whose traces are absent show that spans are missing."""
-    [(calls, absent)] = db.execute(
-        f"""
-        SELECT count(*), total(NOT EXISTS (
-            SELECT 1 FROM traces WHERE {schema.TRACE_KEY} = key AND traces.trace_id = call.trace_id
-        )) FROM (
-            SELECT trace_id, {schema.TRACE_KEY} AS key FROM usage WHERE time_ns >= ? AND time_ns < ?
-            ORDER BY time_ns LIMIT {_CALLS_PROBED}
-        ) AS call
-        """,
-        period,
-    )
+    calls = absent = 0
+    ratios = set()
     writers = "SELECT id, attribute(attributes, ?) AS ratio FROM resources WHERE ratio NOTNULL"
     active = "SELECT 1 FROM seen WHERE field = 'resource' AND value = ? AND last_ns >= ? AND first_ns < ?"
-    ratios = {
-        ratio
-        for writer, ratio in db.execute(writers, (rows.SAMPLE_RATIO,)).fetchall()
-        if db.execute(active, (str(writer), *period)).fetchall()
-    }
+    for part in parts:
+        [counts] = part.db.execute(
+            f"""
+            SELECT count(*), total(NOT EXISTS (
+                SELECT 1 FROM traces WHERE {schema.TRACE_KEY} = key AND traces.trace_id = call.trace_id
+            )) FROM (
+                SELECT trace_id, {schema.TRACE_KEY} AS key FROM usage
+                WHERE time_ns >= ? AND time_ns < ? AND (trace_id ISNULL OR {part.own("usage").text})
+                ORDER BY time_ns LIMIT {_CALLS_PROBED}
+            ) AS call
+            """,
+            period,
+        )
+        calls, absent = calls + counts[0], absent + counts[1]
+        for writer, ratio in part.db.execute(writers, (rows.SAMPLE_RATIO,)).fetchall():
+            if part.db.execute(active, (str(writer), *period)).fetchall():
+                ratios.add(ratio)
     effect = "Counts fall short, and keeping failed or slow traces raises the errors and percentiles."
     if ratios:
         return [f"Traces were sampled, at a ratio of {' and '.join(sorted(ratios))}. {effect}"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from itertools import chain
 from typing import Any
 
 from ..db.rows import as_text
@@ -16,13 +17,16 @@ MOST_RUNS = 200
 
 _RUNS = """
     SELECT start_ns, trace_id, span_id, end_ns, status, attributes FROM spans
-    WHERE name = 'optimizer_run' AND start_ns >= ? AND start_ns < ? ORDER BY 1 DESC, 2 DESC, 3 DESC LIMIT ?
+    WHERE name = 'optimizer_run' AND start_ns >= ? AND start_ns < ? AND {}
+    ORDER BY 1 DESC, 2 DESC, 3 DESC LIMIT ?
 """
 
 
 def runs(lens: Lens, since: str | None, until: str | None) -> dict[str, Any]:
-    with lens.reading(["spans"]) as db:
-        rows = db.execute(_RUNS, (*window(since, until), MOST_RUNS + 1)).fetchall()
+    parameters = *window(since, until), MOST_RUNS + 1
+    with lens.parts() as parts:
+        found = (part.db.execute(_RUNS.format(part.own("spans").text), parameters) for part in parts)
+        rows = sorted(chain.from_iterable(found), reverse=True)
     listed = [
         _heading(trace_id, span_id, start_ns, end_ns, status, json.loads(attributes))
         for start_ns, trace_id, span_id, end_ns, status, attributes in rows[:MOST_RUNS]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import Counter
 from datetime import datetime, timezone
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from ..db.conditions import Where
@@ -29,7 +29,7 @@ _PERCENTILES = (50, 95, 99)
 # Durations are grouped by the three digits that the page shows, which bounds the rows.
 _ACTIVITY = """
     SELECT start_ns / ?, printf('%.2e', end_ns - start_ns), count(*), sum(error_count > 0), sum(span_count)
-    FROM traces WHERE start_ns >= ? AND start_ns < ? GROUP BY 1, 2
+    FROM traces WHERE start_ns >= ? AND start_ns < ? AND {} GROUP BY 1, 2
 """
 _TRACE_EDGES = "SELECT (SELECT min(start_ns) FROM traces), (SELECT max(start_ns) FROM traces)"
 
@@ -89,8 +89,8 @@ def extent(lens: Lens) -> Period | None:
     """The first and the last moment at which a trace began or a call was made. None for an empty store."""
     known = list(lens.extent() or ())
     if not lens.is_shared:
-        with lens.reading() as db:
-            known += [edge for edge in db.execute(_TRACE_EDGES).fetchall()[0] if edge is not None]
+        with lens.stores() as stores:
+            known += [edge for edges in stores.execute(_TRACE_EDGES) for edge in edges if edge is not None]
     return (min(known), max(known)) if known else None
 
 
@@ -123,8 +123,9 @@ def activity(lens: Lens, since: str | None, until: str | None) -> dict[str, Any]
     line = timeline(lens, since, until)
     total, buckets = _Activity(), [_Activity() for _ in range(line.buckets)]
     parameters = (line.step_ns, *window(since, until))
-    with lens.reading() as db:
-        for steps, duration, *counts in db.execute(_ACTIVITY, parameters):
+    with lens.parts() as parts:
+        found = (part.db.execute(_ACTIVITY.format(part.own("traces").text), parameters) for part in parts)
+        for steps, duration, *counts in chain.from_iterable(found):
             for each in total, buckets[line.bucket_of(steps * line.step_ns)]:
                 each.add(float(duration), *counts)
     return {"total": total.to_dict(), **line.to_dict([each.to_dict() for each in buckets])}

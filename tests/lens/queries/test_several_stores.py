@@ -9,9 +9,10 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry.lens.errors import QueryError
-from cortex_telemetry.lens.queries import copying, excerpts, ranking
+from cortex_telemetry.lens.queries import copying, excerpts, merging, ranking
 from cortex_telemetry.lens.web.api import ENDPOINTS
-from tests.support.stores import call, price_file, span, store, trace_id
+from cortex_telemetry.records import Tokens, frozen
+from tests.support.stores import TIERS, call, price_file, random_call, span, store, trace_id
 
 
 def test_a_trace_that_crosses_hosts_is_one_trace():
@@ -26,10 +27,15 @@ def test_a_trace_that_crosses_hosts_is_one_trace():
     ]
 
 
-@pytest.fixture
-def scattered(monkeypatch):
+@pytest.fixture(params=["in place", "copied"])
+def scattered(monkeypatch, request):
     """Three stores, and one with all their records. Traces lie in one, across several, or twice over."""
     monkeypatch.setattr(excerpts, "_WINDOWS", (8, 16))
+    monkeypatch.setattr(merging, "_KEYS_PER_SLICE", 7)
+    if request.param == "copied":
+        monkeypatch.setattr(excerpts, "_MOST_SPLIT", 3)
+    else:
+        monkeypatch.delattr(copying.Copy, "reading")
     choices = random.Random(2)
     spans, calls, holders = [], [], {}
     for trace in range(1, 61):
@@ -46,15 +52,16 @@ def scattered(monkeypatch):
                 status=choices.choice(["ok"] * 5 + ["error"]),
                 attributes={choices.choice(["plan", "tool_name", "tenant_id"]): choices.choice("xy")},
             )
+            record.attributes.update(session_id=f"s-{trace % 55}")
             spans.append(record._replace(trace_id=whole_id))
-        calls.append(call(trace_id=whole_id))
+        calls.append(call(trace * 37 % 50, trace_id=whole_id, session_id=f"s-{trace % 55}"))
         for record in *spans[-3:], calls[-1]:
             holders[id(record)] = choices.choices(homes, k=choices.choice([1, 1, 2]))
     paths = [
         store(*([each for each in kind if path in holders[id(each)]] for kind in (spans, calls)), path)
         for path in "abc"
     ]
-    return ct.Lens(paths), ct.Lens(store(spans, calls))
+    return ct.Lens(paths, prices=price_file()), ct.Lens(store(spans, calls), prices=price_file())
 
 
 @pytest.mark.parametrize("order", ranking.ORDERS)
@@ -80,9 +87,27 @@ def test_every_page_of_several_stores_is_that_of_one_store_with_all_their_record
 def test_the_browser_shows_of_several_stores_what_it_would_show_of_one(scattered):
     several, one = scattered
     period = {"since": "2026-02-10 12:00:00.005", "until": "2026-02-10 12:01"}
-    for name in "spend", "activity", "tools", "top", "traces", "cost", "optimizers":
+    for name in "spend", "activity", "tools", "top", "traces", "cost", "optimizers", "stats", "sessions":
         assert ENDPOINTS[name](several, period) == ENDPOINTS[name](one, period)
     assert not ENDPOINTS["store"](several, {})["is_empty"]
+
+
+def test_the_bill_of_several_stores_counts_each_call_once_and_needs_no_copy(monkeypatch):
+    monkeypatch.setattr(merging, "_KEYS_PER_SLICE", 16)
+    monkeypatch.delattr(copying.Copy, "reading")
+    choices = random.Random(3)
+    calls = [random_call(choices) for _ in range(300)]
+    held = {path: choices.sample(calls, 150) for path in "abc"}
+    for path in "abc":  # Background requests, and their results, which a process with no tenant fetched.
+        for each in choices.sample(calls, 60):
+            held[path].append(each._replace(incomplete=None, tokens=Tokens(70, 7), context=frozen({})))
+    several = ct.Lens([store(calls=own, path=path) for path, own in held.items()], prices=price_file(*TIERS))
+    for path in "abc":
+        store(calls=[each.record for each in ct.Lens(path).read_usage()])
+    one = ct.Lens("lens.db", prices=price_file(*TIERS))
+    for by in (), "tenant_id,day", "plan,model", "host.name":
+        assert several.cost(by) == one.cost(by)
+    assert list(several.calls()) == list(one.calls())
 
 
 def test_the_last_trace_is_the_one_that_started_last_and_not_one_that_went_on_elsewhere():

@@ -40,9 +40,13 @@ const UNITS = [
   ["µs", 0.001],
 ];
 
+export function timeUnit(milliseconds) {
+  return UNITS.find(([, each]) => milliseconds >= each * 0.9995) ?? UNITS.at(-1);
+}
+
 export function duration(milliseconds) {
   if (milliseconds === 0) return "0";
-  const [unit, size] = UNITS.find(([, each]) => milliseconds >= each * 0.9995) ?? UNITS.at(-1);
+  const [unit, size] = timeUnit(milliseconds);
   return `${threeDigits(milliseconds / size)} ${unit}`;
 }
 

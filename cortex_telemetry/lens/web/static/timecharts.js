@@ -4,7 +4,7 @@
 
 import { filters, go, href, period } from "./address.js";
 import { h } from "./dom.js";
-import { ticks, timestamp } from "./format.js";
+import { duration, ticks, timestamp, timeUnit } from "./format.js";
 import { plot, polyline, reading, svg } from "./plot.js";
 
 const HOUR = 3_600_000;
@@ -48,7 +48,10 @@ function timePlot(label, timeline, series, options, { highest, draw }) {
       open: () => go(hrefOf({ ...filters(), ...period(bucket) })),
     };
   };
-  const marks = ticks(0, highest || 1, height ? 3 : 4).filter((value) => !whole || Number.isInteger(value));
+  const unit = format === duration && highest ? timeUnit(highest)[1] : 1;
+  const marks = ticks(0, highest / unit || 1, height ? 3 : 4)
+    .filter((value) => !whole || Number.isInteger(value))
+    .map((value) => value * unit);
   const up = { ticks: marks, format: axisFormat, range: [0, Math.max(highest, marks.at(-1))] };
   return plot({ label, height, across: timeAxis(timeline), up, draw, stops: timeline.buckets.map(stop) });
 }

@@ -105,8 +105,8 @@ export function costView(given) {
       filterBar(query),
       h(
         "div.toolbar.last",
-        download("cost.csv", "CSV", "Download the bill for a program"),
         download("cost.xlsx", "XLSX", "Download the bill for a spreadsheet, which keeps ids as text"),
+        download("cost.csv", "CSV", "Download the bill for a program"),
         download("calls.csv", "Calls", "Download each call, with the provider's request id, as CSV"),
       ),
     ),
