@@ -6,16 +6,21 @@ a block.
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial, wraps
+from types import BuiltinMethodType, CellType, FunctionType
 from typing import Any
 
 from .stacks import EMPTY, HANDED_OFF, LOAN, Handoff, begin, capture, jobs, swap, thread_id, unsettled
 
 _patched: set[tuple[str, str]] = set()
+_CARRIERS = (tuple, list, dict, partial, CellType, BuiltinMethodType)
+_MAX_ARGUMENTS = 16
+_MAX_GIVEN = 256
 
 
 def install() -> None:
@@ -101,11 +106,27 @@ def _run_in_copy(handoff: Handoff, function: Callable[..., Any], *args: Any) -> 
     return run_job(handoff, function, *args)
 
 
+def _given_to(thread: Any) -> list[Any]:
+    """A thread's attributes, target and arguments, with what its functions close over.
+
+    Other objects stay closed: through an event loop, for one, they lead to the contexts of unrelated tasks.
+    """
+    found = [*vars(thread).values()][:_MAX_GIVEN]
+    for each in found:
+        kind = type(each)
+        if kind is FunctionType:
+            found += each.__closure__, each.__defaults__
+        elif kind in _CARRIERS and (kind not in (tuple, list, dict) or len(each) <= _MAX_ARGUMENTS):
+            found += gc.get_referents(each)
+        del found[_MAX_GIVEN:]
+    return found
+
+
 def _start_thread(start: Callable[[Any], None]) -> Callable[[Any], None]:
     def wrapper(thread: Any) -> None:
         if unsettled:
-            target = getattr(thread, "_target", None)  # It may be the ``run`` of a copied context.
-            _adopt(getattr(target.func if isinstance(target, partial) else target, "__self__", None))
+            for given in _given_to(thread):
+                _adopt(given)
         # Free-threaded Python gives a thread a copy of its starter's context. The thread would keep that
         # tenant for life, whomever it serves later.
         own, loan = swap(EMPTY), LOAN.get()

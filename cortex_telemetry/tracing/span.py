@@ -12,7 +12,7 @@ from contextvars import Token
 from time import time_ns
 
 from .. import health, hooks
-from ..context.stacks import SCOPE, SPAN, leave, nodes, push, settle, unsettled
+from ..context.stacks import LOAN, SCOPE, SPAN, leave, nodes, push, settle, unsettled
 from .remote import Identified, SpanContext, unwrap
 from .sampling import Trace
 from .sizes import ATTRIBUTE_BYTES, SCALARS, SHORT, SPAN_BYTES
@@ -59,7 +59,11 @@ _generator = Random()
 random_bits = _generator.getrandbits
 # Bound once: Python would build a bound method for each call on an imported name.
 _current, _make_current, _restore, _current_scope = SPAN.get, SPAN.set, SPAN.reset, SCOPE.get
+_loan = LOAN.get
 _UNSET = Token.MISSING
+# The number of the latest span that was made outside every generator that holds a block. That span enters
+# with no second search of the call stack.
+_made_outside = -1
 
 
 def _reseed() -> None:
@@ -190,7 +194,7 @@ class Span(Identified):
             _sink(self, size_of(self))
 
     def __enter__(self) -> Span:
-        if unsettled:
+        if unsettled and (self.span_number != _made_outside or _loan()):
             push(SPAN, self)
         else:
             self._token = _make_current(self)
@@ -198,7 +202,7 @@ class Span(Identified):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         token = self._token
-        if unsettled or token is None or _current() is not self or token.old_value is _UNSET:
+        if (unsettled and _loan()) or token is None or _current() is not self or token.old_value is _UNSET:
             leave(SPAN, self)
         else:
             try:  # leave(), spelled out for the span on top
@@ -281,14 +285,12 @@ def span(
 
     ``links`` holds spans, results of ``extract``, or pairs of one and its attributes.
     """
+    global _made_outside
     if kind != "internal" and kind not in KINDS:
         raise ValueError(f"Unknown span kind {kind!r}. Use one of {', '.join(KINDS)}.")
-    if unsettled:
-        settle()
     if parent is None:
         if _off:
             return OFF
-        parent = _current()
     else:
         if type(parent) is not SpanContext:
             parent = unwrap(parent, "parent=")
@@ -300,7 +302,10 @@ def span(
     self.kind = kind
     self.details = self._token = None
     self.span_number = random_bits(64) or 1
-    if parent is None:
+    if unsettled:
+        settle()
+        _made_outside = -1 if _loan() else self.span_number
+    if parent is None and (parent := _current()) is None:
         self.trace_number = number = random_bits(128)
         self.parent_number = 0
         self.trace = trace = _every_root or _sampler.begin(number)

@@ -281,3 +281,41 @@ def test_a_traced_generator_function_is_still_one():
     assert (reply.__name__, reply.__doc__) == ("reply", "Reply.")
     assert pickle.loads(pickle.dumps(reply)) is reply
     assert list(ct.bind(ct.traced(Shop.items))(shop)) == [(shop, 1)]
+
+
+@pytest.mark.parametrize(
+    "thread_for",
+    [
+        lambda context: threading.Thread(target=lambda: context.run(acme_call)),
+        lambda context: threading.Thread(target=lambda given: given.run(acme_call), args=(context,)),
+        lambda context: threading.Thread(target=lambda run=context.run: run(acme_call)),
+        lambda context: threading.Timer(0, context.run, (acme_call,)),
+    ],
+)
+@pytest.mark.parametrize("resume", [next, lambda steps: contextvars.copy_context().run(next, steps)])
+def test_a_thread_that_is_given_a_copied_context_belongs_to_its_starter(seen, thread_for, resume):
+    def call_in_thread():
+        thread = thread_for(contextvars.copy_context())
+        thread.start()
+        thread.join()
+
+    with ct.usage_context(tenant_id="consumer"), contextlib.closing(answer("own", call_in_thread)) as steps:
+        for _ in range(2):
+            resume(steps)
+            call_in_thread()
+    assert tenants(seen) == ["own", "consumer"] * 2
+    assert not doubts(seen)
+
+
+def test_a_span_beside_a_suspended_generator_searches_the_call_stack_once(seen, monkeypatch):
+    searches, search = [], stacks._running_generator
+    with contextlib.closing(answer("own")) as steps:
+        contextvars.Context().run(next, steps)
+        monkeypatch.setattr(stacks, "_running_generator", lambda: searches.append(1) or search())
+
+        def unrelated():
+            with ct.span("outer"), ct.span("inner"):
+                pass
+
+        contextvars.Context().run(unrelated)
+        assert len(searches) <= 3  # The outermost span of a new context leaves by the slow path.
