@@ -11,14 +11,23 @@ from .shapes import is_plain_id, mask_phrases, mask_vendor_keys
 
 # Run on the reversed text, so that the search starts from a literal and the name follows it.
 _NAME_BEFORE = {
-    separator: re.compile(rf"{separator}[ \t]{{0,4}}(?:\]?[\"']\\?)?([\w.-]{{3,64}})") for separator in ":="
+    separator[0]: re.compile(rf"{separator[::-1]}[ \t]{{0,4}}(?:\]?[\"']\\?|\*\*)?([\w.-]{{3,64}})")
+    for separator in (":", "=", "%3D")
 }
+# Words that stand in for an earlier name: {"name": "API_TOKEN", "value": ...} and "API key provided: ...".
+_STAND_INS = ("value", "Value", "provided")
+_NAMED_EARLIER = re.compile(
+    r"(?i)(?:(?:name|key)\W{1,5}([\w.-]{3,64})[\s\\\"',]{1,40}value|(?:key|token) provided)\W{1,6}\Z"
+)
 _ASSIGNED = re.compile(
-    r">?[ \t]{0,8}(?:(?:b|Secret\w{0,5}\()?(?P<quote>\\?[\"'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n]))+)"
-    r"|(?P<bare>(?i:(?:bearer|basic|token|digest|api-?key) +)?[^\s,;&\"'\\(){}\[\]=:][^\s,;&\"'(){}\[\]]*))"
+    # First what may lie before the value: the rest of => or :=, the end of bold type, or a type annotation.
+    r"(?:>|(?<=:)=|\*\*(?= )| (?:Optional\[)?\w{0,6}[Ss]tr(?:ing)?\]?(?: \| None)? =)?"
+    r"[ \t]{0,8}(?:(?:b|Secret\w{0,5}\()?(?P<quote>\\?[\"'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n]))+)"
+    r"|(?P<bare>(?:(?i:bearer|basic|token|digest|api-?key) +|[A-Z][\w-]{1,20} (?=[\w+/.-]{20}))?"
+    r"[^\s,;&\"'\\(){}\[\]=:][^\s,;&\"'(){}\[\]]*(?<!\.)))"
 )
 _REST_OF_LINE = re.compile(r"[ \t]*(?P<bare>[^\s\"'{\[][^\r\n]*)")
-_NOT_A_SECRET = re.compile(r"(?i)none|null|true|false|yes|no|bearer|\[masked\]")
+_NOT_A_SECRET = re.compile(r"(?i)none|null|true|false|yes|no|bearer|\[masked\]|\$|<[a-z_ -]{1,30}>")
 _NUMBER = re.compile(r"\d+(?:\.\d*)?")
 # As in "Unexpected token: end" and "second pass: done".
 _WORDS_OF_PROSE = ("token", "pass", "auth")
@@ -33,6 +42,7 @@ _NAMESPACES = (
     "authorization",
     "jwt",
 )
+_SECRET_ARN = re.compile(r":\d{12}:secret:")  # The name of a secret follows, and not its value.
 _FINGERPRINT = re.compile(r"\[masked:[0-9a-f]{16}\]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -114,7 +124,8 @@ class Redactor:
     def _mask_assignments(self, text: str, name_before: re.Pattern[str]) -> str:
         """Mask the value in ``api_key=value`` and ``"password": "value"``."""
         backwards = text[::-1]
-        suspects = {name for name in set(name_before.findall(backwards)) if self.verdict(name[::-1])}
+        names = set(name_before.findall(backwards))
+        suspects = {name for name in names if self.verdict(word := name[::-1]) or word in _STAND_INS}
         if not suspects:
             return text
         pieces: list[str] = []
@@ -123,6 +134,10 @@ class Redactor:
             name, position = found[1][::-1], len(text) - found.start()
             if position < done:
                 continue
+            if name in _STAND_INS:
+                earlier = _NAMED_EARLIER.search(text, max(position - 120, 0), position)
+                if not earlier or not self.verdict(name := earlier[1] or "api_key"):
+                    continue
             whole_line = name.lower().endswith("cookie") and _REST_OF_LINE.match(text, position)
             assigned = whole_line or _ASSIGNED.match(text, position)
             if assigned:
@@ -131,6 +146,8 @@ class Redactor:
                 after_colon = part == "bare" and found[0][0] == ":"
                 kept = (
                     _NOT_A_SECRET.fullmatch(value)
+                    or (name == "PWD" and value.startswith("/"))
+                    or _SECRET_ARN.match(text, max(position - 21, 0), position)
                     or not self._is_assigned_secret(name, value)
                     or (after_colon and name in _WORDS_OF_PROSE and is_word(value.rstrip(".")))
                     or (after_colon and name in _NAMESPACES and text[position] != " " and is_slug(value))

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from ..config import settings
 from ..context.stacks import SPAN, nodes
-from .literals import interpolated, wording
+from .literals import interpolated, without_tokens, wording
 
 _MAX_FRAMES = 64
 _MAX_CAUSES = 8
@@ -109,7 +109,7 @@ def _without_raw_reply(message: str) -> str:
 
 
 def _without_arguments(error: BaseException, quoted: list[str]) -> str:
-    """A failed command keeps only its program, and a failed request its URL up to the query."""
+    """A failed command keeps only its program, and a failed request its URL without query or tokens."""
     message, command = str(error), getattr(error, "cmd", None)
     if command:
         words = str(command[0] if isinstance(command, (list, tuple)) else command).split()
@@ -120,7 +120,8 @@ def _without_arguments(error: BaseException, quoted: list[str]) -> str:
     for text in quoted:  # A tool puts its arguments in the path as well.
         if "/" not in text:
             message = message.replace(f"/{text}", "/...").replace(f"/{quote(text, errors='replace')}", "/...")
-    return re.sub(r"\?\S+?(?=['\"]?(?:\s|$))", "?...", message)
+    message = re.sub(r"\?\S+?(?=['\"]?(?:\s|$))", "?...", message)
+    return re.sub(r"/[^\s'\"?]+", lambda path: without_tokens(path[0]), message)
 
 
 def _status(error: BaseException) -> object:

@@ -26,7 +26,9 @@ _SECRET = re.compile(
     r"|_(?:auth_headers?|bearer|jwt|dsn)_$|_(?:access|auth|api|refresh|bearer)_?tokens_$"
 )
 _IF_TEXT = re.compile(r"token_(?:(?:value|\d+)_)?$|_(?:pass|auth)_$")
-_IF_RANDOM = re.compile(rf"{_CREDENTIAL}|._(?:key|key_data|pat|pw)_$|_(?:sessionid|phpsessid|jsessionid)_$")
+_IF_RANDOM = re.compile(
+    rf"{_CREDENTIAL}|._(?:key|key_data|pat|pw)_$|_(?:j?sessionid|phpsessid|code_verifier)_$"
+)
 _HARMLESS = re.compile(
     # A fact about a credential.
     r"_(?:count|length|size|ms|seconds|name|type|(?<!secret_)ids?|status|state|consent|policy|rate|score"
@@ -40,7 +42,9 @@ _HARMLESS = re.compile(
     r"|s3|blob|storage|redis|message|lock|lookup|group|flag|feature|issue|project|public|publishable|tenant"
     r"|by|request|trace|org|user|customer|item|entity|record|document|doc|job|task|config|translation)_key_$"
 )
-_SLUG_PART = re.compile(r"[A-Z]?[a-z]{0,20}|[A-Z]{1,20}|\d{1,10}|[A-Za-z\d]{1,4}|[a-z]{4,15}(?:19|20)\d\d")
+_SLUG_PART = re.compile(
+    r"[A-Z]?[a-z]{0,20}|[A-Z]{1,20}|\d{1,10}|[A-Za-z\d]{1,4}|[a-z]{2,3}\d[a-z]|[a-z]{4,15}(?:19|20)\d\d"
+)
 _SLUG_BREAK = re.compile(r"[-_:./]")
 _RANDOM = re.compile(
     r"(?=\D*\d|.*[a-z][A-Z].*[a-z][A-Z])(?=[^A-Za-z]*[A-Za-z])[\w.~+/=%:-]{16,4096}", re.ASCII

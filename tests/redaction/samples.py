@@ -106,7 +106,32 @@ line\\nsk-<a48>
 curl -sSu bob:<a12> https://example.com
 curl -b 'session=<a32>' https://example.com
 twine upload -u __token__ -p <a50>
+SK<h32>:<a40>
+AC<h32>:<h33>
+using {UUID}:<h32>
+AKIA<u16>,<a40>
+<h32>-us14
+pat<a14>.<h64>
+<a14>.atlasv1.<a67>
+MT<a24>.G<a5>.<a38>
+<a3>8Q~<a34>
+sntrys_<a20>+<a60>
+Authorization: DeepL-Auth-Key <a36>:fx
+/login?next=%2Fa%3Faccess_token%3D<a30>
+https://mainnet.infura.io/v3/<h32>
+sqlcmd -S db -U sa -P <a12>
+keytool -storepass <a12>
+http -a bob:<a12> example.com
+vault login s.<a24>
+requirepass X<a12>
+ENV MISTRAL_KEY <a32>
+<add key="ApiKey" value="<a32>"/>
+{{"name": "API_TOKEN", "value": "<a30>"}}
+api_key: str = "<a32>"
+apiKey := "<a32>"
+**Password:** <a12>
 secret:<a20>""".splitlines()
+PHRASES += ["curl https://example.com \\\n  -u bob:<a12>", "- name: DB_PASSWORD\n  value: <a12>"]
 SECRET_KEYS = """
 api_key apiKey x-api-key OPENAI_API_KEY api_key_prod password db.password passwordConfirmation passphrase pwd
 client_secret webhook_secret secret token id_token bot_token X-Auth-Token authorization cookie credentials auth
@@ -141,6 +166,12 @@ idempotency_key={UUID} first_pass=draft cookie_consent=accepted authorization_st
         "Basic internationalization is done",
         "The secret to good prompts is brevity.",
         "exit code=137 after 20 s",
+        "/search?key=colour&page=2",
+        "/issues?key=PROJ-1234&sig=1&x=y",
+        "api_key=${API_KEY} token=<redacted> PWD=/home/app",
+        "arn:aws:secretsmanager:us-east-1:123456789012:secret:prod/db",
+        '{"name": "region", "value": "<a20>"}',
+        "sk-hynix-hbm3e-2025-q4-forecast",
     ]
 )
 ORDINARY_KEYS = f"""

@@ -33,7 +33,7 @@ TEXTS = {
     "authorization: Basic dXNlcjpwdw== next": "authorization: [masked] next",
     "postgres://app:p@ss:w0rd@db/x": "postgres://app:[masked]@db/x",
     "redis://:hunter2@cache": "redis://:[masked]@cache",
-    "GET /v1?key=abc&page=2": "GET /v1?key=[masked]&page=2",
+    "GET /v1?key=abc123&page=2": "GET /v1?key=[masked]&page=2",
     "/cb?access_token=abc&max_tokens=5": "/cb?access_token=[masked]&max_tokens=5",
     "Client(api_key='two words', n=1)": "Client(api_key='[masked]', n=1)",
     '{"x-api-key": "abc", "n": 1}': '{"x-api-key": "[masked]", "n": 1}',

@@ -74,12 +74,12 @@ def of_event(name: str, attributes: Mapping[str, Any], strict: bool, hide_error:
     return chosen(attributes, harmless)
 
 
-def hides_error(error: BaseException | None, in_genai_span: bool) -> bool:
+def hides_error(error: BaseException | None, in_genai_span: bool, attributes: Mapping[str, Any]) -> bool:
     """Whether an error's text counts as content. If so, it does on the spans further out too.
 
-    Frameworks quote the reply that they refused, and tools quote their arguments.
+    Frameworks quote the reply that they refused, tools their arguments, and databases a statement's values.
     """
-    if not (in_genai_span or _is_in_tool()):
+    if not (in_genai_span or _is_in_tool()) and _STATEMENT_KEYS.isdisjoint(attributes):
         return exceptions.is_withheld(error)
     exceptions.withhold(error)
     return True

@@ -175,7 +175,8 @@ class BridgedSpan(ReadableSpan):
         return self.step is not None and self.step.library == content.STRICT_LIBRARY
 
     def _hides(self, error: BaseException | None) -> bool:
-        return content.hides_error(error, self.step is not None)
+        attributes = self.span.attributes if self.span.recording else {}
+        return content.hides_error(error, self.step is not None, attributes)
 
 
 def view_of(span: Any) -> BridgedSpan:

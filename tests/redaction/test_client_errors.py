@@ -1,0 +1,41 @@
+"""With capture off, an error does not bring back what its span's attributes lost."""
+
+import subprocess
+import sys
+
+import pytest
+
+import cortex_telemetry as ct
+from tests.support import subjects
+
+FAILING_STATEMENT = """
+import sqlite3
+from opentelemetry.instrumentation.sqlite3 import SQLite3Instrumentor
+import cortex_telemetry as ct
+
+ct.install_otel_bridge()
+SQLite3Instrumentor().instrument()
+with ct.testing.capture() as seen:
+    try:
+        with ct.span("request"):
+            sqlite3.connect(":memory:").cursor().execute("select 'a' 'b' 'Ann Lee'")
+    except sqlite3.OperationalError as error:
+        assert "Ann Lee" in str(error)
+print(seen.spans)
+"""
+
+
+def test_a_database_error_loses_the_literals_that_it_quotes():
+    subjects.package("opentelemetry.instrumentation.sqlite3")
+    recorded = subprocess.check_output([sys.executable, "-c", FAILING_STATEMENT], text=True)
+    assert "OperationalError: near" in recorded
+    assert "Ann Lee" not in recorded
+
+
+def test_an_http_error_loses_the_tokens_in_its_path():
+    httpx = subjects.package("httpx")
+    request = httpx.Request("GET", f"https://example.com/notify/{'a1B2' * 6}?to=ann")
+    with ct.testing.capture() as seen, pytest.raises(httpx.HTTPStatusError), ct.span("notify"):
+        httpx.Response(404, request=request).raise_for_status()
+    assert "https://example.com/notify/[masked]?..." in str(seen.spans)
+    assert "a1B2" not in str(seen.spans)
