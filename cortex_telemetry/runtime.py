@@ -167,7 +167,7 @@ def _replace(chosen: Settings, backends: list[Backend], deadline: float) -> bool
     redactor = credentials.active = credentials.Redactor(chosen.redact_keys, chosen.redact_patterns)
     attribution.set_defaults(chosen.usage_context)
     propagation.use_propagators(chosen.propagators)
-    by_key = destinations.by_key(backends, chosen)
+    by_key = destinations.by_key(backends)
     pipeline = Pipeline(
         by_key,
         (*_SPOOLED, span_kind(chosen, redactor)),

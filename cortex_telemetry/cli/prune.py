@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from ..delivery.spool.folders import has_files
 from ..lens.db.pruning import Pruned
 from ..lens.store import Lens
 from ..lens.wording import counted
@@ -66,13 +67,10 @@ def run(args: argparse.Namespace) -> int:
                     tz=args.tz,
                     progress=progress.update,
                 )
-        if args.usage or args.anonymize:
-            with lens.billing() as bill:
-                if bill.waiting:
-                    common.note(
-                        f"The spool holds {counted(bill.waiting, 'call')} that the store lacks. Run prune "
-                        "again once the application has run and stored them."
-                    )
+        if (args.usage or args.anonymize) and not args.dry_run and has_files(lens.paths[0]):
+            common.note(
+                "The spool keeps its copy of a call until every backend has it. None returns to this store."
+            )
         if args.vacuum and not args.dry_run:
             lens.vacuum()
         total = total.plus(pruned)

@@ -20,7 +20,7 @@ SpanSink = Optional[Callable[[Any, int], None]]
 _SYNC_SECONDS = 0.5
 _ADOPTION_SECONDS = 5.0
 # A quiet process would otherwise keep its delivered records on disk until a segment had filled.
-_SEAL_SECONDS = 60.0
+_SEAL_SECONDS = 5.0
 _LOSS_ADVICE = {
     "spool_full": "the spool is full. Check that the backend is reachable, or raise maxSpoolBytes.",
     "queue_full": "its usage queue is full. Check that it is reachable, or raise maxUsageQueueSize.",

@@ -15,7 +15,8 @@ from typing import Any, Literal, NamedTuple, Union
 from ..config import settings
 from ..usage.prices.table import PriceTable, load_prices
 from . import times
-from .db import conditions, connections, filters, pending_drops, postgres, pruning, rows
+from .db import conditions, connections, erasures, filters, pending_drops, postgres, pruning, rows
+from .db.backend import LensBackend
 from .db.conditions import ALWAYS, Database, Sql, Where, joined
 from .db.pruning import Pruned
 from .errors import QueryError, StoreError
@@ -227,6 +228,11 @@ class Ledger:
 
         if self.is_shared:
             with self._shared() as ledger:
+                with ledger.transaction():  # A reader's, which refuses a database that has no ledger.
+                    pass
+                if not dry_run:
+                    with ledger.transaction(writing=True):
+                        erasures.note(ledger, cutoff, wanted, anonymize)
                 with ledger.transaction():
                     ids = pruning.find_calls(ledger, calls)
                 due = Pruned(calls=len(ids))
@@ -238,10 +244,18 @@ class Ledger:
         traces = filters.traces_where(where or {})
         if dry_run:
             with connections.reading(path) as store:
-                ids = pruning.find_calls(store, calls) if usage or anonymize else ()
-                return pruning.count_traces(store, cutoff, traces)._replace(calls=len(ids))
+                due = pruning.count_traces(store, cutoff, traces)
+            if not (usage or anonymize):
+                return due
+            with self.billing() as bill:
+                found = [pruning.find_calls(bill.database, calls, table) for table in bill.tables]
+            return due._replace(calls=sum(map(len, found)))
+        with closing(LensBackend(settings.Settings(lens_path=path))) as backend:
+            backend.store_leftovers()
         with connections.changing(path) as writing:
             store = writing.connection
+            if usage or anonymize:
+                erasures.note(store, cutoff, wanted, anonymize)
             # Before the traces go, since a filter may need their scores.
             ids = pruning.find_calls(store, calls) if usage or anonymize else ()
             due = pruning.count_traces(store, cutoff, traces)._replace(calls=len(ids))

@@ -14,16 +14,13 @@ from . import folders
 from .lines import Header
 from .writer import Spool
 
-_PASSWORD = re.compile(r":[^:/@]*(?=@)|password=[^&]*")
 
-
-def by_key(backends: Sequence[Backend], settings: Settings) -> dict[str, Backend]:
+def by_key(backends: Sequence[Backend]) -> dict[str, Backend]:
     """The backends by the names of their cursors. A key holds no secret, and outlasts a new password."""
     keyed: dict[str, Backend] = {}
     for backend in backends:
         name = re.sub(r"\W", "_", backend.name, flags=re.ASCII)
-        address = settings.ledger if name == "ledger" else getattr(backend, "spool_address", None)
-        destination = folders.digest(type(backend).__qualname__, _PASSWORD.sub("", address or ""))
+        destination = folders.digest(type(backend).__qualname__, getattr(backend, "spool_address", ""))
         key = name if name == "lens" else f"{name}-{destination}"  # A folder serves only one store.
         while key in keyed:
             key += "+"

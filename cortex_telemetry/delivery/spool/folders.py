@@ -6,6 +6,7 @@ Adopting a file is renaming it, so of two processes that try at once exactly one
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import sys
@@ -51,6 +52,29 @@ def folder_for(settings: Settings) -> str | None:
     if store:
         return default_folder(store)
     return os.path.join(private_folder(), f"spool-{digest(settings.service_name)}")
+
+
+def put_up_sign(lens_path: str, folder: str) -> None:
+    """Name ``folder`` in a small file beside the store, which may not exist yet, or be locked."""
+    if folder != (default := default_folder(lens_path)):
+        os.makedirs(os.path.dirname(default), exist_ok=True)
+        with open(os.open(f"{default}-{digest(folder)}", os.O_WRONLY | os.O_CREAT, 0o644), "wb") as sign:
+            sign.write(os.fsencode(folder))
+
+
+def folders_of(store: str) -> list[str]:
+    """Each folder that a writer of the store has had as its spool. ``store`` is a real path."""
+    found = [default_folder(store)]
+    for sign in glob.glob(f"{glob.escape(found[0])}-*"):
+        with suppress(OSError), open(sign, "rb") as file:
+            folder = os.fsdecode(file.read())
+            if os.path.basename(folder) == digest(store):  # or the sign was copied along with the store
+                found.append(folder)
+    return found
+
+
+def has_files(store: str) -> bool:
+    return any(listing(folder)[0] for folder in folders_of(store))
 
 
 class SpoolFile(NamedTuple):

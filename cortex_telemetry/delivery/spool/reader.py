@@ -106,12 +106,18 @@ def backlog(folder: str) -> Counter[tuple[str, str, bool]]:
     for file in folders.listing(folder)[0]:
         is_alive = folders.is_alive(folder, file.owner)
         with suppress(FileNotFoundError):
-            contents = folders.read(file.path)
-            backends = contents.header.backends if contents.header else {"any": STREAMS.values()}
-            for stream, found in contents.streams(not is_alive or file.is_adopted).items():
-                for key in [key for key, kinds in backends.items() if STREAMS[stream] in kinds]:
-                    waiting = found[contents.passed.get((key, stream), 0) :]
-                    counts[key.partition("-")[0], STREAMS[stream], is_alive] += len(waiting) - waiting.count(
-                        None
-                    )
+            for (name, kind), count in owed_by(file, not is_alive or file.is_adopted).items():
+                counts[name, kind, is_alive] += count
+    return counts
+
+
+def owed_by(file: folders.SpoolFile, is_abandoned: bool) -> Counter[tuple[str, str]]:
+    """How many records wait in one file, by the backend's name and their kind."""
+    contents = folders.read(file.path)
+    backends = contents.header.backends if contents.header else {"any": STREAMS.values()}
+    counts: Counter[tuple[str, str]] = Counter()
+    for stream, found in contents.streams(is_abandoned).items():
+        for key in [key for key, kinds in backends.items() if STREAMS[stream] in kinds]:
+            waiting = found[contents.passed.get((key, stream), 0) :]
+            counts[key.partition("-")[0], STREAMS[stream]] += len(waiting) - waiting.count(None)
     return +counts

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from os import write as _write
@@ -22,12 +23,15 @@ from ...redaction.identifiers import masked_event
 from . import folders
 from .lines import STREAMS, Header, line
 from .payloads import to_json, usage_to_json
+from .reader import owed_by
 from .segment import Segment
 
 SEGMENT_BYTES = 2**20
 _MAX_MEMORY_BYTES = 256 * 2**20
 _SMALLEST_LINE_BYTES = 100
 _FILES_PER_READ = 32
+_DAY_SECONDS = 86_400
+UNCLAIMED_DAYS = 30
 
 
 class Spool:
@@ -38,6 +42,8 @@ class Spool:
         self._header = header
         self._takers = header.takers()
         self._is_closed = False
+        # The store whose readers have yet to be told of this folder.
+        self._unsigned_store = settings.lens_path if "lens" in settings.backend else None
         self._max_bytes = settings.max_spool_bytes
         self._max_in_memory = settings.max_usage_queue_size
         self._segment_bytes = min(
@@ -145,7 +151,14 @@ class Spool:
     def _owner(self) -> str:
         with self._creating:
             self._claim = self._claim or folders.Claim(self.folder or "")
+            self._put_up_sign()
             return self._claim.owner
+
+    def _put_up_sign(self) -> None:
+        if store := self._unsigned_store:
+            with suppress(OSError):  # recover_folder() tries again.
+                folders.put_up_sign(store, self.folder or "")
+                self._unsigned_store = None
 
     def _complain(self, error: OSError) -> None:
         health.fail(
@@ -208,7 +221,9 @@ class Spool:
         file_id = (segment.path or "").rpartition("-")[2].partition(".")[0]
         self._not_for_us.add(file_id)
         with suppress(OSError):
-            os.rename(segment.path or "", folders.path_of(self.folder or "", folders.NOBODY, file_id))
+            path = folders.path_of(self.folder or "", folders.NOBODY, file_id)
+            os.rename(segment.path or "", path)
+            _expire(folders.SpoolFile(path, folders.NOBODY, file_id))
 
     def _write_late(self) -> None:
         """Write the lines that the disk refused earlier."""
@@ -284,6 +299,8 @@ class Spool:
     def recover_folder(self) -> None:
         """If the folder was moved or deleted, nobody would find our files. Go on in new ones."""
         claim = self._claim
+        if claim:
+            self._put_up_sign()
         if claim and not os.path.exists(claim.path):
             with self._creating:
                 if claim is not self._claim:  # It has just been released.
@@ -308,9 +325,12 @@ class Spool:
                 owner for owner in owners if not folders.is_alive(self.folder, owner, remove_if_dead=True)
             }
             for file in files:
-                if file.owner in dead and file.id not in self._not_for_us and not self._is_closed:
+                if file.owner in dead and not self._is_closed:
                     with suppress(OSError):  # Another process was quicker, or the next scan tries again.
-                        self._adopt(file)
+                        if file.id not in self._not_for_us:
+                            self._adopt(file)
+                        if file.id in self._not_for_us:
+                            _expire(file)
         except OSError as error:
             self._complain(error)
         finally:
@@ -327,6 +347,8 @@ class Spool:
             return
         path = folders.path_of(self.folder or "", self._owner(), file.id)
         os.rename(file.path, path)
+        if header.takers() <= self._takers:
+            os.utime(path)  # All its destinations are still in use, so it must not expire.
         segment = Segment(header, path)
         segment.size = segment.synced_size = os.path.getsize(path)
         self.segments = [*self.segments[:-1], segment, self.segments[-1]]
@@ -364,6 +386,24 @@ class Spool:
                 claim.release()
         if closing and not self._active.writers:
             self._active.close()
+
+
+def _expire(file: folders.SpoolFile) -> None:
+    """Warn of a file for destinations that nobody configures any more, and in the end delete it."""
+    days = (time.time() - os.stat(file.path).st_mtime) / _DAY_SECONDS
+    if days > UNCLAIMED_DAYS and not folders.read(file.path, first_line_only=True).is_newer:
+        owed = owed_by(file, is_abandoned=True)
+        os.unlink(file.path)
+        for (name, kind), count in owed.items():
+            health.drop(
+                kind, "unclaimed", count, f"No process has had that {name} backend for {days:.0f} days."
+            )
+    elif days > 1:
+        health.warn_once(
+            ("spool", "unclaimed"),
+            f"{os.path.dirname(file.path)} holds records for a destination that is no longer configured. Run "
+            f"once with the old settings to deliver them, or they are deleted after {UNCLAIMED_DAYS} days.",
+        )
 
 
 def _count(segment: Segment) -> int:

@@ -13,11 +13,11 @@ from typing import Any
 from ... import health
 from ...config.settings import Settings
 from ...delivery.backend import Backend, Rejected, RetryLater, TooLarge
-from ...delivery.spool.folders import default_folder, folder_for
+from ...delivery.spool import folders, leftovers
 from ...records import Score, SpanRecord, UsageEvent
 from ..errors import StoreError
 from ..times import DAY_NS
-from . import appending, forking, pending_drops, pruning, rows
+from . import appending, erasures, forking, pending_drops, pruning, rows
 from .conditions import ALWAYS
 from .connections import Writing, transaction, using
 from .writers import Writer, own_writer, writer_for
@@ -32,6 +32,8 @@ _IDLE_SECONDS = 1.0
 _RETENTION_INTERVAL_SECONDS = 60.0
 _RETENTION_SLICE_SECONDS = 0.25
 _CHECKPOINT_INTERVAL_SECONDS = 1.0
+_SWEEP_INTERVAL_SECONDS = 60.0
+_SWEEP_SLICE_SECONDS = 1.0
 # Usage and scores wait for as long as a fault lasts. Spans do so for a lock, and this long for a disk.
 SPAN_PATIENCE_SECONDS = 10.0
 _DISK_FAULTS = ("disk_full", "disk_error", "read_only", "cannot_open")
@@ -51,12 +53,8 @@ class LensBackend(Backend):
         self._introduced: Writer | None = None  # the writer that the open store knows
         # A fork closes the connection from another thread, so touch it only inside using().
         self._writing: Writing | None = None
-        # Reports look for a spool beside the store, and in the folders that the store names.
-        folder = folder_for(settings)
-        is_elsewhere = folder not in (None, default_folder(self._path))
-        self._spool_elsewhere = (
-            [(os.fsencode(self._path), os.fsencode(folder))] if folder and is_elsewhere else []
-        )
+        self._own_spool = folders.folder_for(settings)
+        self._next_sweep = 0.0 if self._own_spool else math.inf
         self._next_retention = 0.0
         pending_drops.expect(self._path)  # An earlier process may have left some.
         self.after_fork()
@@ -86,7 +84,8 @@ class LensBackend(Backend):
         batch = rows.from_usage(events, self._writer.resource, self._writer.price_table)
 
         def add(writing: Writing) -> None:
-            appending.add_usage(writing.connection, *batch)
+            with erasures.repeated(writing.connection, batch[0]):
+                appending.add_usage(writing.connection, *batch)
             mark = "UPDATE store SET busy_inode = ? WHERE busy_inode IS NOT ?"
             if writing.connection.execute(mark, (writing.inode, writing.inode)).rowcount:
                 self._last_checkpoint = -math.inf  # The mark has to be in the main file.
@@ -107,6 +106,9 @@ class LensBackend(Backend):
     def tick(self, flushing: bool) -> None:
         if pending_drops.are_waiting(self._path):
             self._store_drops([])
+        if time.monotonic() >= self._next_sweep:  # An earlier process may have had another spoolDir.
+            is_done = self.store_leftovers(_SWEEP_SLICE_SECONDS, but=self._own_spool)
+            self._next_sweep = time.monotonic() + is_done * _SWEEP_INTERVAL_SECONDS
         if not self._failing_since:
             self._drops_noted_ns = time.time_ns()
         if self._retention_days is not None and time.monotonic() >= self._next_retention:
@@ -121,6 +123,12 @@ class LensBackend(Backend):
             self._release()
         if flushing:
             self._last_flush = now
+
+    def store_leftovers(self, seconds: float = math.inf, but: str | None = None) -> bool:
+        """Store what dead processes left in the store's spools. False if some of it must wait."""
+        deadline = time.monotonic() + seconds
+        spools = [folder for folder in folders.folders_of(self._path) if folder != but]
+        return all(leftovers.deliver(folder, self, deadline) for folder in spools)
 
     def close(self) -> None:
         self._complete_main_file()
@@ -182,8 +190,6 @@ class LensBackend(Backend):
             with transaction(writing.connection):
                 if self._introduced != self._writer:
                     appending.add_writer(writing.connection, self._writer)
-                    note = "INSERT OR IGNORE INTO spools VALUES (?, ?)"
-                    writing.connection.executemany(note, self._spool_elsewhere)
                 add(writing)
             self._introduced = self._writer
 

@@ -68,7 +68,7 @@ def using(path: str) -> Iterator[None]:
 def reading(path: str) -> Iterator[sqlite3.Connection]:
     """A read-only connection that sees the store at one instant."""
     with using(path):
-        if not os.path.exists(path) and folders.listing(folders.default_folder(path))[0]:
+        if not os.path.exists(path) and folders.has_files(path):
             with closing(temporary_store()) as empty:  # Its writers have so far reached only their spool.
                 yield empty
             return

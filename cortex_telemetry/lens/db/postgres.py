@@ -36,6 +36,9 @@ CREATE TABLE drops (
     since_ns BIGINT, until_ns BIGINT, pid BIGINT, kind TEXT, reason TEXT, count BIGINT,
     PRIMARY KEY (until_ns, pid, kind, reason)
 );
+CREATE TABLE erasures (
+    before_ns BIGINT, filters TEXT, anonymize INTEGER, PRIMARY KEY (before_ns, filters, anonymize)
+);
 CREATE TABLE usage (
     id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY, resource BIGINT NOT NULL, tariff BIGINT NOT NULL,
     time_ns BIGINT NOT NULL, shape INTEGER, additive SMALLINT, streamed SMALLINT,
@@ -72,6 +75,15 @@ def public_name(address: str) -> str:
     """The address without its user, password and options."""
     rest = re.split("[?&](?:ssl)?password=", _SCHEME.sub("", address))[0]
     return f"postgresql://{rest.rpartition('@')[2].partition('?')[0].strip()}"
+
+
+def destination(address: str) -> str:
+    """What tells one database from another. New credentials or options leave it the same."""
+    place = public_name(address).replace(":5432/", "/")
+    options = re.findall("[?&]((?:host|hostaddr|port|dbname|service)=[^&]*)", address)
+    if not place.split("/", 3)[3:] or place.endswith("/"):  # The database is then named after the user.
+        options += re.findall("//([^:/@]*)[^/]*@|[?&]user=([^&]*)", address)[:1]
+    return " ".join([place, *sorted(map(str, options))])
 
 
 class Postgres:

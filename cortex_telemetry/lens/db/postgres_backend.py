@@ -12,9 +12,9 @@ from ...config.settings import Settings
 from ...delivery.backend import Backend, RetryLater
 from ...records import UsageEvent
 from ..errors import StoreError
-from . import appending, rows
+from . import appending, erasures, rows
 from .pending_drops import QUEUE_TIME_NS
-from .postgres import Postgres
+from .postgres import Postgres, destination
 from .writers import Writer, own_writer, writer_for
 
 # The connections of parent processes. Closing one in a child would end the parent's session.
@@ -30,6 +30,7 @@ class PostgresBackend(Backend):
 
     def __init__(self, settings: Settings) -> None:
         self._address = str(settings.ledger)
+        self.spool_address = destination(self._address)
         self._writer = self._own_writer = own_writer(settings)
         self._ledger: Postgres | None = None
         self.after_fork()
@@ -52,7 +53,8 @@ class PostgresBackend(Backend):
             if self._introduced != self._writer:
                 appending.add_writer(ledger, self._writer)
             ledger.add_rows("tariffs", tariffs)
-            ledger.add_usage(calls)
+            with erasures.repeated(ledger, calls):
+                ledger.add_usage(calls)
         self._introduced = self._writer
 
     def write_drops(self, drops: Mapping[tuple[str, str], int]) -> None:

@@ -116,8 +116,8 @@ def anonymizing(wanted: Sequence[Filter]) -> str:
     return f"UPDATE usage SET {', '.join(f'{column} = NULL' for column in (*_PERSONAL, *tenant))}"
 
 
-def find_calls(database: Database, condition: Sql) -> Sequence[int]:
-    found = database.execute(f"SELECT id FROM usage WHERE {condition.text}", condition.parameters)
+def find_calls(database: Database, condition: Sql, table: str = "usage") -> Sequence[int]:
+    found = database.execute(f"SELECT id FROM {table} AS usage WHERE {condition.text}", condition.parameters)
     return array("q", (number for (number,) in found))
 
 

@@ -68,7 +68,9 @@ LABELLED = (
 IRREGULAR = "(shape IS NULL OR shape >= 64)"
 _NEW_TABLES = """
 CREATE TABLE price_tables (id INTEGER PRIMARY KEY, since_ns INTEGER NOT NULL, content TEXT NOT NULL);
-CREATE TABLE spools (store BLOB, folder BLOB, PRIMARY KEY (store, folder));
+CREATE TABLE erasures (
+    before_ns INTEGER, filters TEXT, anonymize INTEGER, PRIMARY KEY (before_ns, filters, anonymize)
+);
 CREATE TABLE scores (
     id INTEGER PRIMARY KEY AUTOINCREMENT, resource INTEGER NOT NULL, score_id TEXT NOT NULL UNIQUE,
     time_ns INTEGER NOT NULL, trace_id TEXT NOT NULL, span_id TEXT, name TEXT NOT NULL,

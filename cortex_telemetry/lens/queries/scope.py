@@ -7,10 +7,9 @@ import os
 import shlex
 from collections.abc import Collection, Sequence
 
-from ...config import settings
-from ...delivery.spool.folders import default_folder, folder_for
+from ...delivery.spool.folders import folders_of
 from ...delivery.spool.reader import Held, SpoolReader
-from ..db import appending, connections, rows
+from ..db import appending, connections, erasures, rows
 from ..db.conditions import ALWAYS, RESOURCE, Database, Sql, joined
 from ..db.writers import writer_for
 from . import merging
@@ -28,7 +27,8 @@ class Waiting:
         self.held: list[Held] = []
         self._notes: list[str] = []
         for path in paths:
-            for folder in self._spools_of(path):
+            self._note_if_copied(path)
+            for folder in folders_of(path):
                 try:
                     self.held += SpoolReader(folder).read()
                 except OSError as error:
@@ -36,21 +36,15 @@ class Waiting:
                         f"The spool {folder} may hold more calls, and cannot be read: {error.strerror}."
                     )
 
-    def _spools_of(self, path: str) -> set[str]:
-        folders = {default_folder(path)}
-        if path == os.path.realpath(settings.active.lens_path) and "lens" in settings.active.backend:
-            folders.add(folder_for(settings.active) or default_folder(path))
+    def _note_if_copied(self, path: str) -> None:
         if os.path.isfile(path):
             with connections.reading(path) as store:
                 [(busy_inode,)] = store.execute("SELECT busy_inode FROM store")
-                noted = store.execute("SELECT folder FROM spools WHERE store = ?", (os.fsencode(path),))
-                folders.update(os.fsdecode(folder) for (folder,) in noted)
             if busy_inode not in (None, str(os.stat(path).st_ino)):
                 self._notes.append(
                     f"{path} was copied or moved while an application was writing to it, so it may lack the "
                     "latest calls. Copy it again after a flush or an exit, or read the original."
                 )
-        return folders
 
     def add_to(self, bill: Bill, stores: Stores) -> None:
         """Put the calls that the stores lack in a temporary table, as a second table of the bill."""
@@ -75,10 +69,11 @@ class Waiting:
             merging.temporary_table(
                 store, "waiting", f"id INTEGER PRIMARY KEY, {', '.join(rows.USAGE_COLUMNS)}"
             )
-        appending.add_rows(stores[0], "waiting", rows.USAGE_COLUMNS, calls)
         # The store is read-only, so a temporary table of the same name takes the writers that it lacks.
         merging.temporary_table(stores[0], "resources", "id INTEGER PRIMARY KEY, attributes")
         appending.add_rows(stores[0], "temp.resources", ("id", "attributes"), resources.items())
+        with erasures.repeated(stores[0], calls, "waiting"):
+            appending.add_rows(stores[0], "waiting", rows.USAGE_COLUMNS, calls)
 
 
 def apply_resources(bill: Bill, fields: Collection[str], has_own_prices: bool) -> None:
