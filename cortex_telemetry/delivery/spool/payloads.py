@@ -14,16 +14,37 @@ from ...records import Score, SpanEvent, SpanLink, SpanRecord, Tokens, UsageEven
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _NO_PARTS, _NO_RARE_PARTS = Tokens()[2:], Tokens()[6:]
+_LISTED = (
+    *("event_id", "operation", "provider", "model", "requested_model", "service_tier", "streamed"),
+    *("incomplete", "tokens", "context", "trace_id", "span_id", "session_id"),
+    *("response_id", "provider_request_id", "time"),
+)
+ORIGIN = slice(10, 13)  # an event's trace, span and session
 
 
-def usage_to_json(event: UsageEvent) -> str:
-    """The usual event as a list of its fields, and any other as ``to_dict`` gives it.
+def origin_to_json(event: UsageEvent) -> str:
+    """The values of ``event[ORIGIN]`` and its context, which seldom change while a call is open."""
+    members = ""
+    for name, value in event[7].items():
+        members = (
+            f"{members},{_quoted(name)}:{_quoted(value) if type(value) is str else to_json(thawed(value))}"
+        )
+    trace_id, span_id, session_id = event[ORIGIN]
+    return (
+        f"{{{members[1:]}}},{'null' if trace_id is None else _quoted(trace_id)},"
+        f"{'null' if span_id is None else _quoted(span_id)},"
+        f"{'null' if session_id is None else _quoted(session_id)}"
+    )
+
+
+def usage_to_json(event: UsageEvent, origin: str = "") -> str:
+    """The usual event as a list of _LISTED, and any other as ``to_dict`` gives it.
 
     This runs twice in each model call, and joining strings is four times as fast as the encoder.
     """
     (
-        event_id, operation, provider, model, requested_model, tokens, tier, context, streamed, time,
-        trace_id, span_id, session_id, response_id, request_id, incomplete, unknown_counts, charge, endpoint,
+        event_id, operation, provider, model, requested_model, tokens, tier, _, streamed, time,
+        _, _, _, response_id, request_id, incomplete, unknown_counts, charge, endpoint,
     ) = event  # fmt: skip
     if unknown_counts or charge is not None or endpoint is not None:
         return to_json(event.to_dict())
@@ -35,32 +56,22 @@ def usage_to_json(event: UsageEvent) -> str:
         counts = "[%d,%d,%d,%d,%d,%d]" % tokens[:6]  # noqa: UP031
     else:
         return to_json(event.to_dict())
-    members = ""
-    for name, value in context.items():
-        members = (
-            f"{members},{_quoted(name)}:{_quoted(value) if type(value) is str else to_json(thawed(value))}"
-        )
     return (
-        f'["{event_id}",{_names(operation, provider, model, requested_model)},{counts},'
-        f"{'null' if tier is None else _quoted(tier)},{{{members[1:]}}},{'true' if streamed else 'false'},"
-        f"{round(time.timestamp() * 1e6)},"
-        f"{'null' if trace_id is None else _quoted(trace_id)},"
-        f"{'null' if span_id is None else _quoted(span_id)},"
-        f"{'null' if session_id is None else _quoted(session_id)},"
+        f'["{event_id}",{_names(operation, provider, model, requested_model, tier, streamed, incomplete)},'
+        f"{counts},{origin or origin_to_json(event)},"
         f"{'null' if response_id is None else _quoted(response_id)},"
-        f"{'null' if request_id is None else _quoted(request_id)},"
-        f"{'null' if incomplete is None else _quoted(incomplete)}]"
+        f"{'null' if request_id is None else _quoted(request_id)},{round(time.timestamp() * 1e6)}]"
     )
 
 
-@lru_cache(maxsize=256)
-def _names(*names: str) -> str:
-    return ",".join(map(_quoted, names))
+@lru_cache(maxsize=1024)
+def _names(*names: str | bool | None) -> str:
+    return to_json(names)[1:-1]
 
 
 def _usage(fields: Any) -> UsageEvent:
     if type(fields) is list:
-        fields = dict(zip(UsageEvent._fields, fields))
+        fields = dict(zip(_LISTED, fields))
         fields["time"] = _EPOCH + timedelta(microseconds=fields["time"])
         fields["tokens"] = fields["tokens"] and dict(zip(Tokens._fields, fields["tokens"]))
     return UsageEvent.from_dict(fields)

@@ -22,13 +22,15 @@ from ...records import Score, UsageEvent
 from ...redaction.identifiers import masked_event
 from . import folders
 from .lines import STREAMS, Header, line
-from .payloads import to_json, usage_to_json
+from .payloads import ORIGIN, origin_to_json, to_json, usage_to_json
 from .reader import owed_by
 from .segment import Segment
 
 SEGMENT_BYTES = 2**20
 _MAX_MEMORY_BYTES = 256 * 2**20
 _SMALLEST_LINE_BYTES = 100
+# With no folder, a line only measures its record. Only attributes make one much larger than this.
+_USUAL_PAYLOAD = " " * 300
 _FILES_PER_READ = 32
 _DAY_SECONDS = 86_400
 UNCLAIMED_DAYS = 30
@@ -67,7 +69,7 @@ class Spool:
         self._claim: folders.Claim | None = None
         # By event id, the payloads of the open calls. A call changes its entry before it appends its line,
         # and a rotation copies the entries after it has switched files. So the newest file knows them all.
-        self._open: dict[str, str] = {}
+        self._open: dict[str, tuple[str, UsageEvent, str]] = {}  # each with its event and its origin's JSON
         self._order = itertools.count(1).__next__
         self._not_for_us: set[str] = set()  # file ids
 
@@ -81,7 +83,10 @@ class Spool:
 
     def announce(self, event: UsageEvent) -> None:
         if self.folder:
-            self._open[event[0]] = payload = usage_to_json(masked_event(event))
+            event = masked_event(event)
+            origin = origin_to_json(event)
+            payload = usage_to_json(event, origin)
+            self._open[event[0]] = payload, event, origin
             self._add(None, None, f"open {self._order()} {event[0]} {payload}")
 
     def withdraw(self, event_id: str) -> None:
@@ -90,8 +95,12 @@ class Spool:
 
     def add_usage(self, event: UsageEvent) -> None:
         event = masked_event(event)
-        self._open.pop(event[0], None)
-        self._add("usage", event, f"{event[0]} {usage_to_json(event)}")
+        opened = self._open.pop(event[0], None)
+        if opened and opened[1][7] == event[7] and opened[1][ORIGIN] == event[ORIGIN]:
+            payload = usage_to_json(event, opened[2])
+        else:
+            payload = usage_to_json(event) if self.folder or "attributes" in event[7] else _USUAL_PAYLOAD
+        self._add("usage", event, f"{event[0]} {payload}")
 
     def add_score(self, score: Score) -> None:
         self._add("score", score, f"- {to_json(score)}")
@@ -193,7 +202,7 @@ class Spool:
         self._active = new
         if self.folder:
             # Order 0, so that whatever a call itself writes to the new file wins over its copy.
-            for event_id, payload in self._open.copy().items():
+            for event_id, (payload, _, _) in self._open.copy().items():
                 self._write(new, line(f"open 0 {event_id} {payload}"))
             self._write(old, line("sealed 0 - "))
         self._rotate_at = self._segment_bytes + 2 * new.size
