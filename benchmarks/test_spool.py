@@ -24,9 +24,11 @@ def seconds_for_calls(spool_dir):
     ct.configure(backend=(backend := Counting()), spool_dir=spool_dir)
     started = time.process_time()
     for request_id, reply in work:
-        with ct.usage_context(tenant_id="acme", request_id=request_id):
-            with ct.llm_call(provider="openai", model="gpt-4o") as call:
-                call.record(reply)
+        with (
+            ct.usage_context(tenant_id="acme", request_id=request_id),
+            ct.llm_call(provider="openai", model="gpt-4o") as call,
+        ):
+            call.record(reply)
     assert ct.shutdown(60) and backend.count == CALLS
     return time.process_time() - started
 

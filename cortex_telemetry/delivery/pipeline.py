@@ -73,7 +73,8 @@ class Pipeline:
             if now - adopted_at > _ADOPTION_SECONDS:
                 adopted_at = now
                 spool.adopt()
-            if is_old := now - sealed_at > _SEAL_SECONDS:
+            # Not during a backlog, which would gain a small file each time.
+            if is_old := now - sealed_at > _SEAL_SECONDS and len(spool.segments) == 1:
                 sealed_at = now
             spool.recover_folder()
             health.guarded("spool", "tidy", spool.tidy, is_old)

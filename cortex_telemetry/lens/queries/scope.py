@@ -63,7 +63,7 @@ class Waiting:
             bill.tables["usage"] = merging.SHOWN
         if not calls:
             return
-        bill.waiting, bill.tables["waiting"] = len(calls), ALWAYS
+        bill.tables["waiting"] = ALWAYS
         resources.update(stores.execute("SELECT * FROM resources"))
         for store in stores:
             merging.temporary_table(
