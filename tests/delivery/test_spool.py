@@ -378,3 +378,12 @@ def test_the_ledgers_password_is_in_no_log_or_file_and_may_change(caplog):
         ct.configure(backend="none", spool_dir="spool", ledger=f"postgresql://app:corrected@{place}")
         wait_for(lambda: health.gauge_readers["queued"]()["ledger", "usage"] == 1)
         ct.shutdown(0)
+
+
+@pytest.mark.parametrize("changes", [{}, {"context": frozen({"tenant_id": "late"})}, {"span_id": "c" * 16}])
+def test_the_final_row_on_disk_has_what_changed_while_its_call_was_open(changes):
+    start(is_down=True)
+    events.announce(event()._replace(tokens=None, incomplete="interrupted"))
+    events.publish(final := event()._replace(event_id=next(iter(events._open)), **changes))
+    assert held_usage() == [final]
+    ct.shutdown(0)

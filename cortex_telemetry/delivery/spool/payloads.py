@@ -19,17 +19,16 @@ _LISTED = (
     *("incomplete", "tokens", "context", "trace_id", "span_id", "session_id"),
     *("response_id", "provider_request_id", "time"),
 )
-ORIGIN = slice(10, 13)  # an event's trace, span and session
 
 
 def origin_to_json(event: UsageEvent) -> str:
-    """The values of ``event[ORIGIN]`` and its context, which seldom change while a call is open."""
+    """The context, trace, span and session, which seldom change while a call is open."""
     members = ""
     for name, value in event[7].items():
         members = (
             f"{members},{_quoted(name)}:{_quoted(value) if type(value) is str else to_json(thawed(value))}"
         )
-    trace_id, span_id, session_id = event[ORIGIN]
+    trace_id, span_id, session_id = event[10:13]
     return (
         f"{{{members[1:]}}},{'null' if trace_id is None else _quoted(trace_id)},"
         f"{'null' if span_id is None else _quoted(span_id)},"

@@ -22,7 +22,7 @@ from ...records import Score, UsageEvent
 from ...redaction.identifiers import masked_event
 from . import folders
 from .lines import STREAMS, Header, line
-from .payloads import ORIGIN, origin_to_json, to_json, usage_to_json
+from .payloads import origin_to_json, to_json, usage_to_json
 from .reader import owed_by
 from .segment import Segment
 
@@ -96,7 +96,7 @@ class Spool:
     def add_usage(self, event: UsageEvent) -> None:
         event = masked_event(event)
         opened = self._open.pop(event[0], None)
-        if opened and opened[1][7] == event[7] and opened[1][ORIGIN] == event[ORIGIN]:
+        if opened and opened[1][7] == event[7] and opened[1][10:13] == event[10:13]:  # the same origin
             payload = usage_to_json(event, opened[2])
         else:
             payload = usage_to_json(event) if self.folder or "attributes" in event[7] else _USUAL_PAYLOAD

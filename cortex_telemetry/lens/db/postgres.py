@@ -171,6 +171,13 @@ class Postgres:
                     "application, or load a store with: export --to ADDRESS",
                     "missing",
                 )
+            # In any other encoding, one tenant's name could hold up all the calls behind it for ever.
+            [(encoding,)] = self.execute("SHOW server_encoding")
+            if encoding not in ("UTF8", "SQL_ASCII"):
+                raise StoreError(
+                    f"{self.name} has the encoding {encoding}. Create the database with ENCODING 'UTF8'.",
+                    "ledger_error",
+                )
             if not has_schema:  # An administrator may have made it for a user who could not.
                 self._connection.execute(f"CREATE SCHEMA {SCHEMA}")
             for script in MIGRATIONS[version:]:

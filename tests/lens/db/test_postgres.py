@@ -14,7 +14,7 @@ from cortex_telemetry.config.settings import Settings
 from cortex_telemetry.lens.db.postgres_backend import PostgresBackend
 from cortex_telemetry.lens.errors import QueryError, StoreError
 from cortex_telemetry.lens.web.api import ENDPOINTS
-from tests.support import postgres
+from tests.support import postgres, subjects
 from tests.support.processes import run_script, running, write_script
 from tests.support.stores import (
     TIERS,
@@ -194,3 +194,10 @@ def test_the_browsers_cost_view_reads_the_shared_ledger_without_its_password(add
     ]
     assert postgres.PASSWORD not in repr(answers)
     assert next(lens.calls()).spend.calls == 1
+
+
+def test_a_database_that_cannot_hold_every_name_is_refused_before_its_first_call(server):
+    with subjects.package("psycopg").connect(server.address("postgres"), autocommit=True) as connection:
+        connection.execute("CREATE DATABASE latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+    with pytest.raises(ct.RetryLater, match=r"has the encoding LATIN1.*UTF8"):
+        write(server.address("latin"), [random_call(random.Random(0))])
