@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCH := $(BIN)/pytest -q -p no:xdist --timeout=900 --benchmark-quiet --benchmark-columns=rounds
+BENCH := $(BIN)/python -m benchmarks
 
-.PHONY: demo test lint bench bench-wide soak fuzz
+.PHONY: demo test lint bench bench-wide bench-guard bench-baseline bench-scale bench-page soak fuzz
 
 demo:
 	$(PYTHON) -m cortex_telemetry demo
@@ -15,11 +15,24 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/ready
-	$(BENCH) benchmarks --ignore=benchmarks/wide $(ARGS)
+bench: bench-guard
+	$(BENCH) main $(ARGS)
 
-bench-wide: .venv/ready
-	$(BENCH) benchmarks/wide $(ARGS)
+bench-wide: bench-guard
+	$(BENCH) wide $(ARGS)
+
+bench-guard: .venv/ready
+	$(BENCH) guard
+
+bench-baseline: .venv/ready
+	$(BENCH) baseline $(ARGS)
+
+bench-scale: .venv/ready
+	$(BIN)/pytest -q -p no:xdist --timeout=3600 benchmarks/scale $(ARGS)
+
+# ALSO names other interpreters that have the dev extra. Each fills its own column.
+bench-page: .venv/ready
+	for python in $(BIN)/python $(ALSO); do $$python -m benchmarks page $(ARGS) || exit; done
 
 soak: .venv/ready
 	$(BIN)/python -m benchmarks.soak $(ARGS)

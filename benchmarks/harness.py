@@ -67,9 +67,9 @@ def add(name, rounds, *peers, count=1, suite=WIDE, floor=FLOOR, goal=GOAL, limit
     if not peers or floor is None:
         floor, goal = (1 if limit else None), None
     elif suite != HEADLINE:
-        goal = goal if FLOOR <= floor < goal else None
-        if sys.version_info[:2] != (3, 11) and floor > FLOOR:  # The higher floors are for 3.11.
-            floor, goal = FLOOR, GOAL
+        if sys.version_info[:2] != (3, 11):  # The higher floors are for 3.11.
+            floor = min(floor, FLOOR)
+        goal = goal if 1 < floor < goal else None
     measuring = {
         "empty": False,
         "guard": 0,
@@ -77,11 +77,12 @@ def add(name, rounds, *peers, count=1, suite=WIDE, floor=FLOOR, goal=GOAL, limit
         **measuring,
     }
     ROWS[name] = Row(name, rounds, peers, count, suite, floor, goal, limit, unit, **measuring)
+    return ROWS[name]
 
 
 def row(name, *peers, **options):
     """``add``, as a decorator."""
-    return lambda rounds: add(name, rounds, *peers, **options) or rounds
+    return lambda rounds: add(name, rounds, *peers, **options).rounds
 
 
 class SideFailed(Exception):

@@ -135,12 +135,12 @@ class Calls:
         options = {"stream": True, "stream_options": {"include_usage": True}} if self._chunks else {}
         return self.client.chat.completions.create(model=MODEL[1], messages=messages, **options)
 
-    def make(self, count, create):
+    def make(self, count):
         for _ in range(count):
             if self._chunks:
-                assert len(list(create())) == self._chunks
+                assert len(list(self.create())) == self._chunks
             else:
-                assert create().usage
+                assert self.create().usage
 
 
 def _switches(side, tracer, client):
@@ -175,7 +175,18 @@ def _switches(side, tracer, client):
     return partial(put, wrapped), partial(put, bare)
 
 
-def added_by_instrumenting(chunks=0):
+def _switches_by_hand(calls):
+    """The same for ``call.stream``, around a client that is not instrumented."""
+    bare = calls.create
+
+    def wrapped():
+        with ct.llm_call(*MODEL) as call:
+            return call.stream(bare())
+
+    return partial(setattr, calls, "create", wrapped), partial(setattr, calls, "create", bare)
+
+
+def added_by_instrumenting(chunks=0, by_hand=False, as_percent=False):
     """A row: the CPU that a side's instrumentation adds to a call, until the call is stored or exported.
 
     The SDK's own work is many times that, and drifts by more. So short blocks of calls take turns with the
@@ -184,17 +195,17 @@ def added_by_instrumenting(chunks=0):
     """
 
     def rounds(side, count):
-        calls, size, owed = Calls(chunks), min(_BLOCK, count), 0
+        calls, size, owed = Calls(chunks), min(_BLOCK, count) if chunks < 100 else 1, 0
         spans_per_call = 2 if side == LOGFIRE and chunks else 1  # It logs the end of a stream apart.
 
         def block():
-            calls.make(1, calls.create)  # The first call after a switch finds the interpreter's caches cold.
+            calls.make(1)  # The first call after a switch finds the interpreter's caches cold.
             started = clocks.thread()
-            calls.make(size, calls.create)
+            calls.make(size)
             return clocks.thread() - started
 
         with Tracer(side, STORE) as tracer:
-            turn_on, turn_off = _switches(side, tracer, calls.client)
+            turn_on, turn_off = _switches_by_hand(calls) if by_hand else _switches(side, tracer, calls.client)
             while True:
                 differences, others_before = [], clocks.other_threads()
                 for _ in range(count // size):
@@ -209,6 +220,7 @@ def added_by_instrumenting(chunks=0):
                 deferred = clocks.thread() - started + clocks.other_threads() - others_before
                 assert (arrived := tracer.arrived()) == watched * spans_per_call, f"{arrived} of {watched}"
                 assert side != OURS or ct.Lens("lens.db").cost().total.cost_usd == owed
-                yield count * (statistics.median(differences) / size + deferred / watched)
+                added = statistics.median(differences) / size + deferred / watched
+                yield count * added * (100 * size / bare if as_percent else 1)
 
     return rounds

@@ -1,13 +1,4 @@
-"""Replies as providers send them, and the two ways to read and price one."""
-
-from datetime import datetime, timezone
-
-import genai_prices
-
-import cortex_telemetry as ct
-from cortex_telemetry.usage.reading.replies import read_response
-
-AT = datetime(2026, 12, 20, 12, tzinfo=timezone.utc)
+"""Replies as providers send them."""
 
 
 def openai_chat(n):
@@ -78,16 +69,3 @@ SHAPES = {
     "Anthropic": (anthropic, "anthropic", "default"),
     "Gemini": (gemini, "google", "default"),
 }
-
-
-def event_of(body, provider):
-    reading = read_response(body)
-    model = reading.model
-    return ct.UsageEvent(
-        "e", "chat", provider, model, model, reading.tokens, reading.service_tier, {}, False, AT
-    )
-
-
-def peer_cost(body, provider, flavor):
-    usage = genai_prices.extract_usage(body, provider_id=provider, api_flavor=flavor)
-    return usage.calc_price(genai_request_timestamp=AT).total_price

@@ -118,9 +118,17 @@ class Tracer:
         assert (arrived := self.arrived()) == spans, f"{arrived} of {spans} spans arrived"
         return spent
 
-    def rounds(self, work, spans, caller_only=False):
-        while True:
-            yield self.cost(work, spans, caller_only)
+
+def traced(load, to=MEMORY, spans=None, caller_only=False, **settings):
+    """A row that times ``load(tracer, count)()``, which makes ``spans`` spans, or else ``count``."""
+
+    def rounds(side, count):
+        with Tracer(side, to, **settings) as tracer:
+            work = load(tracer, count)
+            while True:
+                yield tracer.cost(work, count if spans is None else spans, caller_only)
+
+    return rounds
 
 
 def spans_with(attributes_of, to=MEMORY, caller_only=False, **settings):

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import cortex_telemetry as ct
-from benchmarks.exporters import remote_receiver
+from benchmarks.receiver import remote_receiver
 from tests.support.otlp import Receiver
 from tests.support.processes import http_get
 

@@ -3,13 +3,13 @@
 import contextlib
 import random
 import sqlite3
-import time
+import tempfile
 from datetime import timedelta
+from pathlib import Path
 
-import cortex_telemetry as ct
 from cortex_telemetry.lens.times import to_ns
 from cortex_telemetry.records import SpanRecord, Tokens, UsageEvent
-from tests.support.stores import NOON, backend, store
+from tests.support.stores import NOON, backend
 
 MODELS = [
     ("openai", "gpt-4o"),
@@ -37,9 +37,9 @@ def build(path, spans, seed=1):
     return path
 
 
-def shared(tmp_path_factory, spans, seed=1):
-    """The path of a store that is built once in a run. Do not write to it."""
-    path = tmp_path_factory.getbasetemp() / f"{spans}-spans-{seed}.db"
+def shared(spans, seed=1):
+    """The path of a store that is built once, in the run's temporary folder. Do not write to it."""
+    path = Path(tempfile.gettempdir()) / f"{spans}-spans-{seed}.db"
     return str(path if path.exists() else build(path, spans, seed))
 
 
@@ -79,34 +79,6 @@ def _turn(choices, at):
     )
 
 
-def storing(path, work, spans):
-    """A side for ``compare``: all the CPU of ``work(start_span)``, until its ``spans`` spans are stored."""
-    ct.configure(lens_path=path)
-    lens = ct.Lens(store(path=path))
-
-    def run():
-        [(last,)] = lens.sql("SELECT coalesce(max(id), 0) FROM spans")
-        started = time.process_time()
-        work(ct.span)
-        assert ct.flush(60)
-        elapsed = time.process_time() - started
-        assert lens.count("spans", after=last) == spans
-        return elapsed
-
-    return run
-
-
 def plain_sql(path, query):
     with contextlib.closing(sqlite3.connect(path)) as connection:
         return connection.execute(query).fetchall()
-
-
-def cpu_ns(work, rounds=3):
-    """The least CPU time that ``work()`` takes."""
-
-    def once():
-        started = time.process_time_ns()
-        work()
-        return time.process_time_ns() - started
-
-    return min(once() for _ in range(rounds))

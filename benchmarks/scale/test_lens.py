@@ -1,20 +1,15 @@
 import os
+import shutil
 import tempfile
 import tracemalloc
 
 import pytest
 
 import cortex_telemetry as ct
-from benchmarks import stores
-from benchmarks.exporters import exporting, spans_with
-from benchmarks.tracers import SDK, SPANS
+from benchmarks import harness, stores
+from benchmarks.sides import SDK, STORE, Tracer, four_attributes
 
 SMALL = "the same on 10,000 spans"
-EXPORT = f"{SDK}, exporting"
-
-
-def attributes(number):
-    return {"user": f"user-{number}", "route": f"/items/{number}", "attempt": number, "score": number / 7}
 
 
 @pytest.fixture(scope="module")
@@ -84,25 +79,26 @@ def test_size(report, lenses):
     report(path, os.path.getsize(lenses[0].paths[0]) / 1_000_000, unit="bytes")
 
 
-def test_stored_span(compare, tmp_path):
-    """Each span is a trace of its own, which is the most work for the indexes."""
-    work = spans_with([attributes(number) for number in range(SPANS)])
-    with exporting(SPANS, work) as (_, peer):
-        ours = stores.storing(tmp_path / "lens.db", work, SPANS)
-        path = "all CPU for a span, from creation to lens.db"
-        compare(path, ours, peer, floor=3, against=EXPORT, operations=SPANS, rounds=15)
+def test_span_stored_in_the_large_store(report, lenses):
+    """In traces of five spans, like those that are there."""
 
+    def load(tracer, count):
+        def work():
+            for first in range(0, count, 5):
+                with tracer.span("turn", attributes=four_attributes(first)):
+                    for number in range(first + 1, first + 5):
+                        with tracer.span("work", attributes=four_attributes(number)):
+                            pass
 
-def test_span_stored_in_the_large_store(compare, lenses):
-    """In traces of five spans, like those that are there. This runs last, because it adds to the store."""
-    traces = [[attributes(first + offset) for offset in range(5)] for first in range(0, SPANS, 5)]
+        return work
 
-    def work(start_span):
-        for root, *children in traces:
-            with start_span("turn", attributes=root):
-                spans_with(children)(start_span)
+    def rounds(side, count):
+        shutil.copy(lenses[0].paths[0], "lens.db")
+        with Tracer(side, STORE) as tracer:
+            tracer.arrived()
+            while True:
+                yield tracer.cost(load(tracer, count), count)
 
-    with exporting(SPANS, work) as (_, peer):
-        ours = stores.storing(lenses[0].paths[0], work, SPANS)
-        path = "the same, into the store of 1,000,000 spans"
-        compare(path, ours, peer, floor=3, against=EXPORT, operations=SPANS, rounds=11)
+    path = "a span, into a store of 1,000,000 spans"
+    result = harness.measure(harness.add(path, rounds, SDK, count=5000, seconds=3))
+    report(path, result.costs[harness.OURS] * 1e9, result.costs[SDK] * 1e9, floor=3, against=SDK)

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 
-from benchmarks.exporters import remote_receiver
+from benchmarks.receiver import remote_receiver
 from tests.support.processes import free_port, http_get, running, write_script
 
 SECONDS = 8

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import cortex_telemetry as ct
-from benchmarks import conversations
+from benchmarks.scale import conversations
 from cortex_telemetry.lens.web.api import ENDPOINTS
 
 TENTH = "the same on a tenth of the data"
