@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,10 +17,10 @@ from .watches import HIDDEN, StreamWatch, Watch
 # Completes a reading with what the request and the reply's headers say.
 Amend = Callable[[Reading], Reading]
 
-# Of a chat stream's skipped pieces, so many of the last are read: the finish reason, the usage and [DONE].
-_TAIL_EVENTS = 4
+# Of a chat stream's skipped pieces, those from the last usage on are read, and so many before them.
+_TAIL_EVENTS = 2
 _MAX_SKIPPED_PIECES = 256
-_NEWS = re.compile(rb'_tokens"|_reason": ?"|"error"|\[DONE\]')
+_NEWS = (b'_tokens"', b'_reason":"', b'_reason": "', b'"error"', b"[DONE]")
 # The events of other streams that hold only content.
 _CONTENT_EVENTS = (b"event: content_block_delta", b"event: response.output_text.delta", b"event: ping")
 
@@ -82,7 +81,11 @@ class EventWatch(StreamWatch):
 
     def see(self, chunk: bytes) -> Any:
         skipped = self._skipped
-        if skipped is not None and chunk.endswith(b"\n\n") and chunk.find(b'_tokens"') < 0:
+        if (
+            skipped is not None
+            and chunk.endswith(b"\n\n")
+            and not (self._hides_usage and chunk.find(b'_tokens"') >= 0)
+        ):
             skipped.append(chunk)
             if len(skipped) > _MAX_SKIPPED_PIECES:
                 self._catch_up()
@@ -116,10 +119,13 @@ class EventWatch(StreamWatch):
 
     def _catch_up(self) -> None:
         if self._skipped:
-            head, *tail = b"".join(self._skipped).rsplit(b"\n\n", _TAIL_EVENTS + 1)
+            passed = b"".join(self._skipped)
             self._skipped.clear()
-            self.chunks += head.count(b"\n\ndata:")
-            for event in (head.rpartition(b"\n\n")[2], *tail[:-1]):
+            events = passed.split(b"\n\n")[:-1]
+            usage_at = passed.rfind(b'_tokens"')
+            kept = _TAIL_EVENTS + (passed.count(b"\n\n", usage_at) if usage_at >= 0 else 0)
+            self.chunks += len(events[:-kept])
+            for event in events[-kept:]:
                 self._see_event(event)
 
     def reading(self) -> Reading:
@@ -184,4 +190,4 @@ class AnyWatch(EventWatch):
 
 def _is_content(event: bytes) -> bool:
     """Whether a chat chunk plainly has no usage, finish reason or error."""
-    return _NEWS.search(event) is None
+    return max(map(event.find, _NEWS)) < 0

@@ -17,21 +17,24 @@ MAX_EVENT_BYTES = 64 * 2**20
 DONE = "[DONE]"
 SSE_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _END_OF_EVENT = re.compile(rb"\r\n\r\n|\n\n|\r\r")
-_END_OF_LINE = re.compile(rb"\n")
 _AWS_EVENT_NAME = re.compile(rb":(?:event|exception)-type\x07\0(.)", re.S)
 _AWS_PRELUDE_BYTES, _AWS_CHECKSUM_BYTES = 12, 4
+_BEFORE_JSON = "\ufeff \t\r\n"
+_decode = json.JSONDecoder().raw_decode
 
 
 def parsed(data: bytes | str) -> Any:
-    """JSON, or None."""
+    """The JSON value that ``data`` begins with, or None."""
     try:
-        return json.loads(data)
+        return _decode(
+            (data if isinstance(data, str) else data.decode("utf-8", "replace")).lstrip(_BEFORE_JSON)
+        )[0]
     except (ValueError, RecursionError):
         return None
 
 
 class ServerSentEvents:
-    _end = _END_OF_EVENT
+    _has_returns = False
 
     def __init__(self) -> None:
         self.unfinished = bytearray()
@@ -41,6 +44,7 @@ class ServerSentEvents:
         unfinished = self.unfinished
         start, searched = 0, max(len(unfinished) - 3, 0)
         unfinished += piece
+        self._has_returns = self._has_returns or piece.find(b"\r") >= 0
         events = []
         while (end := self._end_after(start, searched)) is not None:
             events.append(bytes(unfinished[start:end]))
@@ -59,21 +63,27 @@ class ServerSentEvents:
 
     def decode(self, event: bytes) -> Any:
         """An event's JSON, ``DONE``, or None."""
+        if event.startswith(b"data: [DONE]"):
+            return DONE
         if event.startswith(b"data: {") and (chunk := parsed(event[6:])) is not None:
             return chunk
         data = b"\n".join([line[5:] for line in event.splitlines() if line.startswith(b"data:")])
         return DONE if data.strip() == b"[DONE]" else parsed(data) if data else None
 
     def _end_after(self, start: int, searched: int) -> int | None:
-        found = self._end.search(self.unfinished, searched)
-        return found and found.end()
+        if self._has_returns:  # The pattern is ten times as slow as a search for text.
+            found = _END_OF_EVENT.search(self.unfinished, searched)
+            return found and found.end()
+        at = self.unfinished.find(b"\n\n", searched)
+        return None if at < 0 else at + 2
 
 
 class JsonLines(ServerSentEvents):
-    _end = _END_OF_LINE
-
     def decode(self, event: bytes) -> Any:
         return parsed(event)
+
+    def _end_after(self, start: int, searched: int) -> int | None:
+        return self.unfinished.find(b"\n", searched) + 1 or None
 
 
 class AwsEvents(ServerSentEvents):

@@ -12,6 +12,8 @@ class Layer:
     """The lower ``distance`` is, the nearer the layer is to the wire, and the better its counts."""
 
     __slots__ = ("distance", "name")
+    # Whether any library reports calls. Recent calls are kept only for those, as they slow the collector.
+    has_libraries = False
 
     def __init__(self, name: str, distance: int) -> None:
         self.name, self.distance = name, distance
@@ -26,6 +28,7 @@ BRIDGED, FRAMEWORK = 3, 4
 @lru_cache(maxsize=256)
 def library_layer(name: str, distance: int) -> Layer:
     """The layer of one library's bridged spans (``BRIDGED``) or callbacks (``FRAMEWORK``)."""
+    Layer.has_libraries = True
     return Layer(name, distance)
 
 

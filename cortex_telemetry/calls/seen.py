@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection
+from operator import attrgetter
 from time import perf_counter
 from typing import Any
 from weakref import WeakValueDictionary
@@ -20,6 +21,7 @@ _MAX_COUNTS_PER_ID = 1024
 _MAX_RESULTS = 200_000
 _MAX_RECENT = 4096
 
+_name_of = attrgetter("name")
 Counts = Any  # (input, output), or None for a call that has none or is incomplete
 
 
@@ -39,7 +41,7 @@ class _Rows:
 
     __slots__ = ("event_id", "last_at", "times", "total")
 
-    def __init__(self, layers: Collection[Layer], event_id: str, at: float) -> None:
+    def __init__(self, layers: Collection[str], event_id: str, at: float) -> None:
         self.times = dict.fromkeys(layers, 1)
         self.total, self.event_id, self.last_at = 1, event_id, at
 
@@ -85,7 +87,7 @@ def is_new_result(event_id: str, is_complete: bool) -> bool:
 
 
 def add_recent(sighting: Sighting) -> None:
-    if not sighting.listed_at:
+    if not sighting.listed_at and Layer.has_libraries:
         if _generation != events.generation:
             _forget()
         sighting.listed_at = perf_counter()
@@ -100,18 +102,19 @@ def match_id(own: Sighting, opened: float, event_id: str) -> str | None:
     global _newer, _older
     if _generation != events.generation:
         _forget()
-    response_id, counts, layers = own.response_id or "", own.counts, own.layers
+    # By name, as the garbage collector stops visiting a tuple that holds only text and numbers.
+    response_id, counts, layers = own.response_id or "", own.counts, tuple(map(_name_of, own.layers))
     by_counts = _newer.get(response_id) or _older.get(response_id)
     if by_counts is None or len(by_counts) > _MAX_COUNTS_PER_ID:
         if len(_newer) >= MAX_IDS // 2:
             _newer, _older = {}, _newer
-        _newer[response_id] = counts, tuple(layers), event_id, perf_counter()
+        _newer[response_id] = counts, layers, event_id, perf_counter()
         return event_id
     if type(by_counts) is tuple:
         by_counts = _newer[response_id] = {by_counts[0]: _Rows(*by_counts[1:])}
     rows = by_counts.get(counts) or (by_counts.get(None) if counts else next(reversed(by_counts.values())))
     # An exchange that began after a row was written is another request, whatever id the server gives it.
-    if rows is not None and WIRE in layers and opened > rows.last_at:
+    if rows is not None and WIRE in own.layers and opened > rows.last_at:
         rows = None
     if rows is not None and all(rows.times.get(layer, 0) < rows.total for layer in layers):
         rows.times.update({layer: rows.times.get(layer, 0) + 1 for layer in layers})

@@ -16,6 +16,8 @@ def registry(monkeypatch):
     registry = ct.CollectorRegistry()
     monkeypatch.setattr(metrics, "REGISTRY", registry)
     metrics._history.cache_clear()
+    for histogram in genai_metrics.HISTOGRAMS:
+        histogram.clear()
     return registry
 
 

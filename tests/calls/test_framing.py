@@ -74,3 +74,9 @@ def test_aws_messages_are_cut_by_their_length():
     )
     events = [decoder.decode(event) for byte in body for event in decoder.cut(bytes([byte]))]
     assert events == [{"metadata": {"usage": 1}}, {"type": "message_stop"}]
+
+
+def test_usage_is_found_before_any_number_of_other_events(seen):
+    *events, done = chat_events(Reply(text="word " * 20), "acme-1")
+    record([*map(sse, events), *[b": still here\n\n"] * 9, sse(done)])
+    assert billed(seen) == [(1000, 100)]

@@ -28,6 +28,7 @@ _PARAMETERS = {
     "topP": "top_p",
     "topK": "top_k",
 }
+_FRACTIONS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
 _PLAIN = (int, float, str, list)
 
 
@@ -140,11 +141,13 @@ def sdk_request(frame: Frame | None) -> Request | Fetch | None:
 def _parameters(body: Mapping[str, Any]) -> dict[str, Any]:
     nested = body.get("generationConfig")
     given = nested if type(nested) is dict else body
-    return {
-        _PARAMETERS[name]: given[name]
-        for name in given
-        if name in _PARAMETERS and type(given[name]) in _PLAIN
-    }
+    parameters = {}
+    for name in _PARAMETERS.keys() & given:
+        attribute, value = _PARAMETERS[name], given[name]
+        if type(value) in _PLAIN:  # An SDK marks an argument that was not given with an object of its own.
+            is_whole = type(value) is int and attribute in _FRACTIONS
+            parameters[attribute] = [value] if type(value) is str else float(value) if is_whole else value
+    return parameters
 
 
 def _prompt(body: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -149,8 +149,17 @@ def test_a_request_with_data_sources_is_not_asked_for_usage(mock, seen):
 
 
 def test_a_requests_parameters_and_finish_reason_are_on_its_span(mock, seen):
-    ask("openai", acme_client("openai", mock), True, temperature=0.5, max_completion_tokens=9)
+    ask(
+        "openai",
+        acme_client("openai", mock),
+        True,
+        temperature=0.5,
+        max_completion_tokens=9,
+        stop="x",
+        top_p=1,
+    )
     attributes = seen.span("llm_call").attributes
+    assert repr([attributes["stop_sequences"], attributes["top_p"]]) == "[['x'], 1.0]"
     assert [attributes[name] for name in ("temperature", "max_tokens", "finish_reasons")] == [
         0.5,
         9,
