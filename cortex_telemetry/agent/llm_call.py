@@ -48,10 +48,8 @@ class LlmCall(AgentSpan):
         if not self._takes_records():
             return
         witness = self._witness
-        reading = (
-            NOTHING if type(response) is not dict and seen.is_marked(response) else read_response(response)
-        )
-        if reading is NOTHING or (not reading.response_id and seen.is_marked(None, seen.key_of(reading))):
+        reading = read_response(response)
+        if seen.is_marked(response, reading):
             self._note_covered()
         elif reading.tokens is None and (status := http_status(response) or 0) >= 400:
             self._note_failed_try(ending_of_status(status))
@@ -91,7 +89,7 @@ class LlmCall(AgentSpan):
         wrapper = wrapper_for(chunks)
         self._require_start("stream")
         witness = self._witness
-        if seen.is_marked(chunks):
+        if seen.is_marked(chunks, NOTHING):
             self._note_covered()  # A watched client has this stream.
             return chunks
         if self._watch is not None or witness.closed:

@@ -67,11 +67,14 @@ def mark_reply(reply: object, key: object = None) -> None:
 
 def key_of(reading: Reading) -> object:
     """Stands for a reply that has no id, such as an image, in a copy of it."""
-    return "counts", reading.tokens and reading.tokens[:2]
+    return reading.model, reading.tokens and reading.tokens[:2]
 
 
-def is_marked(reply: object, key: object = None) -> bool:
-    return key in _replies if key else _replies.get(id(reply), _replies) is reply
+def is_marked(reply: object, reading: Reading) -> bool:
+    """Whether ``reply`` is a watched client's, or the plain copy of one that has no id."""
+    if type(reply) is dict:
+        return not reading.response_id and key_of(reading) in _replies
+    return _replies.get(id(reply), _replies) is reply
 
 
 def is_new_result(event_id: str, is_complete: bool) -> bool:

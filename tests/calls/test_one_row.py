@@ -258,3 +258,14 @@ def test_threads_in_one_block_are_each_billed_once(mock, seen):
         for reply in pool.map(lambda _: ask("openai", client).model_dump(), range(64)):
             call.record(reply)
     assert len({event.response_id for event in seen.usage}) == len(billed(seen)) == len(mock.requests)
+
+
+def test_a_copy_of_an_embedding_is_the_same_request_and_another_clients_is_not(mock, seen):
+    watched, other = (
+        make("openai", mock).embeddings.create(model="acme-1", input="a")
+        for make in (acme_client, plain_client)
+    )
+    for reply in (watched.model_dump(), other):
+        with ct.llm_call("acme", "acme-1") as call:
+            call.record(reply)
+    assert billed(seen) == [(1000, 0)] * len(mock.requests)

@@ -174,7 +174,7 @@ class _SdkRequest(Request):
             self.ending = COVERED  # The middleware answered by itself, as a cache does.
         elif wire is None:
             self.report(read_response(result))  # The HTTP client is not one that we can see into.
-        elif self.values["operation"] in ("image", "audio") and wire.reading.tokens:
+        elif self.values["operation"] in ("embeddings", "image", "audio") and wire.reading.tokens:
             seen.mark_reply(result, seen.key_of(wire.reading))
         if self.may_change:
             # Middleware can make a further request while its stream is read, long after this block.
