@@ -97,7 +97,7 @@ def added_to_turns(make_turns, instrumentor, spans, side, count):
 # By row: its turns, the peer's instrumentor, and the spans in a turn from us and from the peer.
 for name, (make_turns, instrumentor, spans) in {
     "a LangGraph turn": (langgraph_turns, "langchain.LangChainInstrumentor", (7, 7)),
-    "an Agents SDK turn": (agents_sdk_turns, "openai_agents.OpenAIAgentsInstrumentor", (5, 5)),
+    "an Agents SDK turn": (agents_sdk_turns, "openai_agents.OpenAIAgentsInstrumentor", (5, 8)),
 }.items():
     load = partial(added_to_turns, make_turns, instrumentor, spans)
     add(f"what instrument adds to {name}", load, OPENINFERENCE, count=25, floor=5, seconds=8)
