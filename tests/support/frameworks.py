@@ -15,7 +15,10 @@ from .metrics import failures
 
 # The libraries read these when they are imported, and would otherwise reach for the network.
 os.environ.update(
-    LITELLM_LOCAL_MODEL_COST_MAP="True", LANGSMITH_TRACING="false", AWS_EC2_METADATA_DISABLED="true"
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
+    LANGSMITH_TRACING="false",
+    AWS_EC2_METADATA_DISABLED="true",
 )
 TENANTS = ("acme", "globex")
 MODEL = "gpt-4o-mini"
