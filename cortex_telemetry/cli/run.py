@@ -43,6 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--replace-prometheus-client", action="store_true", help="have `import prometheus_client` give ours"
     )
+    parser.add_argument(
+        "--trust-attribution",
+        action="append",
+        default=[],
+        metavar="SERVER",
+        help="send attribution to this MCP server; may be repeated. 'all' also bills whom callers name",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
@@ -65,6 +72,7 @@ def run(args: argparse.Namespace) -> int:
         "context": _context(args.context),
         "metrics": args.metrics_port and _free_address(args.metrics_port),
         "replace_prometheus_client": args.replace_prometheus_client,
+        "trust_attribution": "all" in args.trust_attribution or args.trust_attribution,
     }
     paths = filter(None, [str(here.with_name("startup")), os.environ.get("PYTHONPATH")])
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), PLAN_VARIABLE: json.dumps(plan)}

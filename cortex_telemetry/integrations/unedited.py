@@ -46,7 +46,7 @@ def _configure(plan: dict[str, Any]) -> None:
 
 
 def _instrument(plan: dict[str, Any]) -> None:
-    instrument()
+    instrument(trust_attribution=plan["trust_attribution"])
     when_imported("celery", lambda _: import_module(".celery", __package__).instrument_celery())
     for name in _FRAMEWORKS:
         when_imported(name, lambda module: import_module(".web.automatic", __package__).install(module))
