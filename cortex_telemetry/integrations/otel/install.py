@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...calls.layers import Layer
 from .api import api
 from .current import SharedContext
 from .spans import BridgedSpan
@@ -19,6 +20,7 @@ def install_otel_bridge(*, metrics: bool = True) -> Any:
     that is already set stays. Pass ``metrics=False`` to set one later.
     """
     trace = api.trace
+    Layer.has_libraries = True  # A span can turn out to be a model call only as it ends.
     installed = trace.get_tracer_provider()
     if isinstance(installed, trace.ProxyTracerProvider):
         # Registered and not subclassed, so that our modules import without OpenTelemetry.

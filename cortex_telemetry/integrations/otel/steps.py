@@ -6,6 +6,7 @@ and the time of its start, and its role is final only at the end.
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping
 from time import perf_counter
@@ -23,6 +24,7 @@ from ...tracing.span import Span
 from ...usage.reading import genai
 from ...usage.reading.bodies import Reading
 from ..patching import watched
+from ..sessions import running_session
 from .content import STRICT_LIBRARY
 
 _RUNS = ("agent", "workflow")
@@ -30,6 +32,7 @@ _RUNS = ("agent", "workflow")
 _ADAPTERS = {"langchain": "langchain", "openai_agents": "openai-agents"}
 # pydantic-ai's span is for all the tries of a request, and each failed try has a span of its own.
 _EVERY_TRY_FAILED = "FallbackExceptionGroup"
+_OPENINFERENCE_LANGCHAIN = "openinference.instrumentation.langchain"
 
 
 class Step(Frame):
@@ -41,7 +44,9 @@ class Step(Frame):
     error: BaseException | None = None
     failed = False
     end_ns: int | None = None
-    _is_turn = _is_host = False
+    _is_turn = _is_host = _is_cache_hit = False
+    _ended = 0.0  # on the clock of _started
+    _first_session: str | None = None  # Not in ``values``, from which later calls would inherit it.
     _pid = 0  # of the process that opened the witness
     # Whether the span takes the name of our span for the same step. Otherwise that name goes in "step".
     renames = False
@@ -67,6 +72,8 @@ class Step(Frame):
 
     def note(self, attributes: Mapping[str, Any], harmless: dict[str, Any]) -> None:
         self.attributes.update(harmless)
+        if self.library == _OPENINFERENCE_LANGCHAIN and "output.value" in attributes:
+            self._is_cache_hit = _is_cached_reply(attributes["output.value"])
         read = genai.READ_KEYS.intersection(attributes)
         if not read:
             return
@@ -86,7 +93,8 @@ class Step(Frame):
     def end(self, at_ns: int) -> None:
         """Count the step, and end its span once no stream inside is still being read."""
         error, self.error, self.end_ns = self.error, None, at_ns
-        seconds = perf_counter() - self._started
+        self._ended = perf_counter()
+        seconds = self._ended - self._started
         is_cancelled = error is not None and not exceptions.is_failure(error)
         outcome = "success" if not self.failed else "cancelled" if is_cancelled else "error"
         try:
@@ -105,6 +113,10 @@ class Step(Frame):
 
     def _open_call(self) -> None:
         is_try, tops = "earlier_try" in self.facts, (None, self._scope, self.outer)
+        has_session = any(frame.values.get("session_id") for frame in outward(self))
+        # The span that names the session may not be current, or may name it only as it ends.
+        if not has_session and (session := optional_text(running_session())):
+            self.values["session_id"] = session
         layer = library_layer(f"{self.library} try" if is_try else self.library, BRIDGED)
         witness = self.witness = Witness(layer, self.values, None, tops, self._started, joins=not is_try)
         self._pid = os.getpid()
@@ -122,7 +134,8 @@ class Step(Frame):
 
     def _close_call(self, witness: Witness, outcome: str, error: BaseException | None) -> None:
         facts = self.facts
-        if self.role != "call" or facts.get("cache_hit") is True or type(error).__name__ == _EVERY_TRY_FAILED:
+        is_free = self._is_cache_hit or facts.get("cache_hit") is True
+        if self.role != "call" or is_free or type(error).__name__ == _EVERY_TRY_FAILED:
             witness.close(COVERED)
             return
         self._describe_request(witness)
@@ -132,6 +145,7 @@ class Step(Frame):
         for frame in outward(self.outer):
             if type(frame) is Step and frame.role != "call":  # A turn is labelled by its first call.
                 frame.values.setdefault("provider", self.values.get("provider"))
+                frame._first_session = frame._first_session or self.values.get("session_id")
                 frame.values.setdefault("model", self.values.get("model") or reading.model)
         if not self.span.end_ns and "streamed" in self.span.attributes:  # The call is shown on this span.
             self._show("llm_call", session_id=self.values.get("session_id"))
@@ -155,7 +169,7 @@ class Step(Frame):
                 self._is_turn = True
                 self.inner_ledger = self.inner_ledger or []
                 turns.count_turn(label(self.values.get("provider")), label(self.values.get("model")), seconds)
-                self._show("agent_turn", agent=agent, **self.values)
+                self._show("agent_turn", agent=agent, **{"session_id": self._first_session, **self.values})
             elif role == "agent" and type(enclosing) is Step and enclosing.role == "tool":
                 builtin.delegations_total.labels(label(agent), outcome).inc()
                 self._show("delegation", agent=agent)
@@ -167,7 +181,8 @@ class Step(Frame):
         """
         tool = None
         for frame in outward(self.outer):
-            if frame.closed:
+            # The parts of a stream that was left early can end after the run that they began in.
+            if frame.closed and not (type(frame) is Step and frame._ended > self._started):
                 continue
             if frame.inner_ledger is not None:
                 return tool or frame
@@ -214,6 +229,17 @@ class Step(Frame):
         """A library may drop the span of a stream that was not read to its end. So does a forked child."""
         if self.witness is not None and self.end_ns is None and self._pid == os.getpid():
             self.witness.close(COVERED if self.library == STRICT_LIBRARY else "abandoned")
+
+
+def _is_cached_reply(output: object) -> bool:
+    """LangChain gives a reply from its cache a cost of zero. OpenInference shows that only in the output."""
+    if type(output) is not str or '"total_cost"' not in output:
+        return False
+    try:
+        message = json.loads(output)["generations"][0][0]["message"]
+        return bool(message["kwargs"]["usage_metadata"]["total_cost"] == 0)
+    except (LookupError, RecursionError, TypeError, ValueError):
+        return False
 
 
 def _ending(

@@ -13,6 +13,7 @@ from ...context.decorators import Function, wrap
 from ...context.stacks import EXPORTING, FRAME, SPAN, leave, push, settle, unsettled
 from ...redaction.content import chosen
 from ...tracing.span import KINDS, OFF, span
+from ..patching import watched
 from ..web.serving import REQUEST
 from . import content
 from .api import api
@@ -30,6 +31,7 @@ _GENAI_LIBRARY = re.compile(
     "openinference|traceloop|pydantic-ai|gen(?:erative)?_?ai|llm|llama|langchain|openai|anthropic|bedrock"
     "|vertex|mistral|cohere|groq|together|watsonx|crewai|agno|haystack"
 )
+_MCP_LIBRARY = "mcp-python-sdk"
 
 # Later versions of the API may pass more keywords, so each method takes any.
 
@@ -75,6 +77,8 @@ class Tracer:
             if request is not None and request.is_outermost and not request.is_finished:
                 # Our middleware has continued the caller's trace. Reading the headers again would fork it.
                 parent, role = request.span, "internal"
+            if self._library == _MCP_LIBRARY and "mcp" in watched:
+                parent, role = None, "internal"  # Likewise inside our MCP adapter's spans.
         bridged = BridgedSpan()
         bridged.library = self._library
         if self._is_genai or (attributes and not plain_keys.issuperset(attributes)):

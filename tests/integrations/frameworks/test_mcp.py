@@ -9,7 +9,7 @@ from tests.support import subjects
 from tests.support.agent_models import SECRET, paths, prompt
 from tests.support.bridge import installed_bridge
 from tests.support.frameworks import MODEL, TENANTS, failed, named
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, run_python
 from tests.support.recording import dropped
 
 mcp = subjects.package("mcp")
@@ -26,7 +26,6 @@ class Printing(ct.Backend):
             file.writelines(json.dumps(row.to_dict()) + "\\n" for row in rows)
 
 ct.configure(backend=Printing())
-ct.instrument(trust_attribution=True)
 
 import httpx
 from mcp.server import MCPServer
@@ -131,7 +130,8 @@ def test_a_server_believes_its_caller_only_with_trust(model, recorder, trust, cl
 
 def test_a_server_in_another_process_bills_its_callers(model, recorder, tmp_path):
     ct.instrument(trust_attribution=True)
-    arguments = ["-c", SERVER, f"{model.url}/v1/chat/completions"]
+    run = ["-m", "cortex_telemetry", "run", "--trust-attribution", "all", "--", sys.executable]
+    arguments = [*run, "-c", SERVER, f"{model.url}/v1/chat/completions"]
     environment = {"PYTHONPATH": str(ROOT), "XDG_STATE_HOME": str(tmp_path)}
     call_for_both_tenants(mcp.StdioServerParameters(command=sys.executable, args=arguments, env=environment))
     rows = [json.loads(line) for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
@@ -154,3 +154,12 @@ def test_the_sdk_s_own_spans_on_the_bridge_add_no_tool_and_no_trace(model, recor
     turns = {span.attributes["tenant_id"]: span.trace_id for span in named(recorder, "agent_turn")}
     assert {row.context["tenant_id"]: row.trace_id for row in recorder.usage} == turns
     assert sum(span.attributes.get("status") == "success" for span in recorder.spans) == 2
+    calls = [path for path in paths(recorder) if path.endswith("llm_call")]
+    assert ["tool_execution" in path for path in calls] == [True] * 2
+
+
+def test_run_takes_the_names_of_trusted_servers():
+    script = "from cortex_telemetry.integrations.trust import trusted; print(sorted(trusted))"
+    options = ["--trust-attribution", "files", "--trust-attribution", "forecasts"]
+    done = run_python("-m", "cortex_telemetry", "run", *options, "--", sys.executable, "-c", script, cwd=".")
+    assert done.stdout == "['files', 'forecasts']\n"

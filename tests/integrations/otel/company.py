@@ -6,10 +6,12 @@ It prints {group: {set-up: {scenario: its outcome, span tree and bill}}} as JSON
 
 import asyncio
 import contextlib
+import gc
 import io
 import json
 import logging
 import os
+import pkgutil
 import sqlite3
 import sys
 import traceback
@@ -30,6 +32,7 @@ from botocore.config import Config
 from django.core.wsgi import get_wsgi_application
 from django.http import HttpResponse, StreamingHttpResponse
 from django.urls import path
+from langchain_core.caches import InMemoryCache
 from langchain_openai import ChatOpenAI
 from opentelemetry import trace
 from opentelemetry.instrumentation.wsgi import OpenTelemetryMiddleware
@@ -281,12 +284,20 @@ def langgraph_stream(run):
     return asyncio.run(read())
 
 
+def cached(run):
+    options = {"base_url": f"{run.mock.url}/v1", "api_key": "none", "cache": InMemoryCache()}
+    model = ChatOpenAI(model="gpt-4.1", **options)
+    return [model.invoke(SECRET).content for _ in range(2)]
+
+
 def agents_sdk(run):
     async def ask():
         async with async_client_of(run) as client:
             model = agents.OpenAIChatCompletionsModel("gpt-4.1", client)
             agent = agents.Agent("finder", tools=[agents.function_tool(look_up)], model=model)
-            return (await agents.Runner.run(agent, SECRET)).final_output
+            return (
+                await agents.Runner.run(agent, SECRET, run_config=agents.RunConfig(group_id="talk"))
+            ).final_output
 
     ask_for_the_tool(run)
     return asyncio.run(ask())
@@ -319,7 +330,7 @@ GROUPS = {
             langchain="LangChainInstrumentor",
             openai_agents="OpenAIAgentsInstrumentor",
         ),
-        (*OPENAI, langgraph, langgraph_stream, agents_sdk),
+        (*OPENAI, langgraph, langgraph_stream, cached, agents_sdk),
     ),
     "openinference alone": (
         instrumentors("openinference", langchain="LangChainInstrumentor"),
@@ -332,6 +343,7 @@ GROUPS = {
 }
 # Whose tracer provider it is, and when our wrappers and middleware are set up, if at all.
 SET_UPS = ("sdk", "bridge", "bridge first", "bridge last", "sdk first", "sdk last")
+NOT_NEEDED = tuple(f"cortex_telemetry.{name}" for name in ("__main__", "cli", "integrations.prom", "lens"))
 SET_UPS_USED = {"contrib": 4, "openinference alone": 2}
 
 
@@ -449,6 +461,11 @@ def main(groups):
     with MockProvider() as warm.mock:
         for scenario in (*OPENAI, langgraph, agents_sdk):
             scenario(warm)
+    for package in ("cortex_telemetry", "openai.resources", "agents.realtime"):
+        for each in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
+            if not each.name.startswith(NOT_NEEDED):
+                import_module(each.name)
+    gc.freeze()  # A child's collections would copy every page.
     results = {
         group: {each: in_a_child(group, each) for each in SET_UPS[: SET_UPS_USED.get(group)]}
         for group in groups

@@ -15,7 +15,7 @@ OPENAI = ("chat", "chat_stream", "async_stream", "responses")
 SERVERS = tuple(f"serve_{name}" for name in ("fastapi", "starlette", "flask", "django", "wsgi"))
 SCENARIOS = {
     "contrib": (*SERVERS, "call_http", "call_sqlite", "call_redis", "call_bedrock"),
-    "openinference": (*OPENAI, "langgraph", "langgraph_stream", "agents_sdk"),
+    "openinference": (*OPENAI, "langgraph", "langgraph_stream", "cached", "agents_sdk"),
     "openllmetry": (*OPENAI, "langgraph", "langgraph_stream"),
 }
 BRIDGED = ("bridge", "bridge first", "bridge last")
@@ -74,7 +74,7 @@ def test_botocores_input_includes_the_cache(runs, set_up):
         ("openinference alone", "langgraph_stream", "talk"),
         ("openllmetry", "langgraph", "talk"),
         ("openllmetry", "langgraph_stream", "talk"),
-        ("openinference", "agents_sdk", None),
+        ("openinference", "agents_sdk", "talk"),
     ],
 )
 def test_a_run_becomes_one_turn_with_its_calls_and_its_tool(runs, group, scenario, session):
@@ -93,6 +93,11 @@ def test_a_run_becomes_one_turn_with_its_calls_and_its_tool(runs, group, scenari
     assert (tool["tool_name"], tool["status"]) == ("look_up", "success")
     assert [call["tokens_in"] for call in steps["llm_call"]] == [10_000] * 2
     assert ours["sessions"] == [session] * 2
+
+
+@pytest.mark.parametrize("scenario", ["langgraph", "langgraph_stream"])
+def test_a_call_whose_span_is_outside_its_run_s_trace_has_the_session(runs, scenario):
+    assert runs["openinference"]["bridge"][scenario]["sessions"] == ["talk"] * 2
 
 
 def total(runs, group, set_up, name):

@@ -182,3 +182,27 @@ def test_a_span_that_is_not_recorded_can_be_read_too(tracer, settings):
     with tracer.start_as_current_span("work") as span:
         assert (span.start_time, span.end_time, dict(span.attributes), span.events) == (None, None, {}, ())
         assert (span.kind, span.status.is_unset, span.parent) == (trace.SpanKind.INTERNAL, True, None)
+
+
+def test_a_part_that_ends_after_its_run_is_no_second_turn(provider, recorder):
+    tracer = provider.get_tracer("openinference.instrumentation.langchain")
+    run = tracer.start_span("run")
+    part = tracer.start_span("part", trace.set_span_in_context(run))
+    for span in (run, part):
+        span.set_attribute(KIND, "CHAIN")
+        span.end()
+    assert steps(recorder) == {"run": "agent_turn", "part": None}
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        '{"total_cost": 0}',
+        '"total_cost": 0',
+        '{"generations": [[{"message": {"kwargs": {"total_cost": 0}}}]]}',
+    ],
+)
+def test_a_reply_that_only_mentions_a_cost_of_zero_is_billed(provider, recorder, output):
+    tracer = provider.get_tracer("openinference.instrumentation.langchain")
+    tracer.start_span("model", attributes={**OPENINFERENCE, "output.value": output}).end()
+    assert rows(recorder) == [((10_000, 100), None)]
