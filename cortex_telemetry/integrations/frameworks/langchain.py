@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from functools import partial
 from importlib import import_module
-from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
@@ -24,11 +24,11 @@ from ...calls.frames import Frame
 from ...context.stacks import Tops, begin, capture, swap, unsettled
 from ...redaction import exceptions
 from ..patching import patch, watched
+from ..sessions import langchain_session
 from .langchain_usage import read_result
-from .steps import Method, ModelCall, Node, turn_for
+from .steps import Method, ModelCall, Node, turn_for, within_budget
 
 _SUBJECT = "langchain"
-_SESSION_KEYS = ("thread_id", "session_id", "conversation_id")
 _TASK_KEY = "langgraph_checkpoint_ns"
 _MAX_OPEN_RUNS = 100_000
 
@@ -67,7 +67,9 @@ class _Handler:
         parent, name, metadata = _runs.get(parent_run_id), run.get("name"), run.get("metadata") or {}
         if parent is None:
             if run.get("run_type") not in ("prompt", "parser"):
-                _start(run_id, None, lambda: turn_for(name, _session_in(metadata)) or Node("chain", name))
+                _start(
+                    run_id, None, lambda: turn_for(name, langchain_session(metadata)) or Node("chain", name)
+                )
         elif _is_node(run, parent):
             _start(run_id, parent, partial(Node, "node", name)).task = metadata.get(_TASK_KEY)
         else:
@@ -91,7 +93,9 @@ class _Handler:
         metadata = run.get("metadata") or {}
         names = metadata.get("ls_provider"), metadata.get("ls_model_name")
         parent = _runs.get(parent_run_id)
-        make = partial(ModelCall, _SUBJECT, *names, session_id=None if parent else _session_in(metadata))
+        make = partial(
+            ModelCall, _SUBJECT, *names, session_id=None if parent else langchain_session(metadata)
+        )
         _enter(_start(run_id, parent, make))
 
     def on_llm_start(self, serialized: Any, prompts: Any, **run: Any) -> None:
@@ -132,13 +136,6 @@ def _is_node(run: dict[str, Any], parent: _Run) -> bool:
         and run.get("name") == metadata.get("langgraph_node")
         and "langsmith:hidden" not in (run.get("tags") or ())
     )
-
-
-def _session_in(values: dict[str, Any]) -> str | None:
-    for key in _SESSION_KEYS:
-        if values.get(key) is not None:
-            return str(values[key])
-    return None
 
 
 def _start(run_id: object, parent: _Run | None, make: Any) -> _Run:
@@ -190,26 +187,19 @@ def _enter(run: _Run) -> None:
 class _Entering:
     """A ``with`` block around a method's work. Its run is that of ``run_manager``, or the next to start."""
 
-    def __init__(self, is_request: bool, run_manager: Any = None) -> None:
-        self._is_request = is_request and _SUBJECT in watched
+    def __init__(self, run_manager: Any, checks_budget: bool = False) -> None:
+        self._checks_budget = checks_budget and _SUBJECT in watched
         self.run = run_manager and _runs.get(run_manager.run_id)
 
-    def __enter__(self) -> _Entering:
+    def __enter__(self) -> None:
         self._outer = capture()
-        if self._is_request:
+        if self._checks_budget:
             budgets.check((self.run.tops if self.run else self._outer)[2])
         if self.run:
             swap(self.run.tops)
         self._waiting = _entering.get()
         if self._waiting or not self.run:
             _entering.set(None if self.run else self)
-        return self
-
-    def receive(self, result: Any) -> Any:
-        """Settle a chat's call now, or another tracer's ``on_llm_end`` could bill a cache hit first."""
-        if type(result).__name__ == "ChatResult" and self.run and (call := _take(self.run.run_id)):
-            call.answered(partial(read_result, result.generations, result.llm_output, call.values))
-        return result
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if _entering.get() is not self._waiting:
@@ -219,18 +209,62 @@ class _Entering:
             _fail(self.run.run_id, error)  # A retriever does not report that it was cancelled.
 
 
-def _calling(is_request: bool, original: Method) -> Method:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        with _Entering(is_request, kwargs.get("run_manager")) as block:
+class _Generating:
+    """A chat model's request, which ends with this block.
+
+    Another tracer's ``on_llm_end`` could bill a cache hit before ours ran. So our handler has no more to do
+    in this run, and leaving it spares LangChain a callback for each token and its slow checks on handlers.
+    """
+
+    def __init__(self, run_manager: Any) -> None:
+        self.run = None
+        if run_manager is not None and _handler in run_manager.handlers:
+            self.run = _runs.get(run_manager.run_id)
+            run_manager.handlers = [each for each in run_manager.handlers if each is not _handler]
+
+    def receive(self, result: Any) -> Any:
+        if self.run and (call := _take(self.run.run_id)):
+            call.answered(lambda: read_result(result.generations, result.llm_output, call.values))
+        return result
+
+    def __enter__(self) -> _Generating:
+        self._outer = swap(self.run.tops) if self.run else capture()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        swap(self._outer)
+        if self.run and error is not None:
+            _fail(self.run.run_id, error)
+
+
+def _generating(original: Method) -> Method:
+    def generate(*args: Any, **kwargs: Any) -> Any:
+        with _Generating(kwargs.get("run_manager")) as block:
             return block.receive(original(*args, **kwargs))
+
+    return generate
+
+
+def _async_generating(original: Method) -> Method:
+    async def generate(*args: Any, **kwargs: Any) -> Any:
+        with _Generating(kwargs.get("run_manager")) as block:
+            return block.receive(await original(*args, **kwargs))
+
+    return generate
+
+
+def _calling(original: Method) -> Method:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with _Entering(None):
+            return original(*args, **kwargs)
 
     return call
 
 
-def _async_calling(is_request: bool, original: Method) -> Method:
+def _async_calling(original: Method) -> Method:
     async def call(*args: Any, **kwargs: Any) -> Any:
-        with _Entering(is_request, kwargs.get("run_manager")) as block:
-            return block.receive(await original(*args, **kwargs))
+        with _Entering(None):
+            return await original(*args, **kwargs)
 
     return call
 
@@ -238,7 +272,7 @@ def _async_calling(is_request: bool, original: Method) -> Method:
 def _streaming(original: Method) -> Method:
     def stream(*args: Any, **kwargs: Any) -> Iterator[Any]:
         chunks = original(*args, **kwargs)
-        with _Entering(True, kwargs.get("run_manager")):  # The request is made for the first chunk.
+        with _Entering(kwargs.get("run_manager"), True):  # The request is made for the first chunk.
             first = next(chunks, None)
         try:
             if first is not None:
@@ -254,7 +288,7 @@ def _async_streaming(original: Method) -> Method:
     async def stream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         chunks = original(*args, **kwargs)
         try:
-            with _Entering(True, kwargs.get("run_manager")):
+            with _Entering(kwargs.get("run_manager"), True):
                 first = await chunks.__anext__()
             yield first
             async for chunk in chunks:
@@ -276,11 +310,30 @@ def _making_the_run_current(original: Method) -> Method:
             # A coroutine gives the copy to a new task, which leaves any generator around it behind.
             is_for_task = unsettled and sys._getframe(3).f_code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR)
             begin(run.tops) if is_for_task else swap(run.tops)
-            if type(run.step) is Turn and (session := _session_in(config.get("configurable") or {})):
+            if type(run.step) is Turn and (session := langchain_session(config.get("configurable"))):
                 run.step.set("session_id", session)  # as RunnableWithMessageHistory is given it
         return original(config, *args, **kwargs)
 
     return set_config
+
+
+def _checking_misses(look_up: Method) -> Method:
+    """A completion model looks its prompts up in the cache, if it has one, and then sends the others."""
+
+    def check(found: Any) -> Any:
+        cached, *_, missed = found
+        if (missed or not cached) and _SUBJECT in watched:
+            budgets.check(capture()[2])
+        return found
+
+    async def async_look_up(*args: Any, **kwargs: Any) -> Any:
+        return check(await look_up(*args, **kwargs))
+
+    return (
+        async_look_up
+        if iscoroutinefunction(look_up)
+        else lambda *args, **kwargs: check(look_up(*args, **kwargs))
+    )
 
 
 def _never_for_a_budget(should_retry: Method) -> Method:
@@ -299,7 +352,6 @@ def _retrying_within_budget(original: Method) -> Method:
     return retrying
 
 
-_CALLS = {"call": partial(_calling, True), "acall": partial(_async_calling, True)}
 _STREAMS = {"stream": _streaming, "astream": _async_streaming}
 # By module: the class in it, if any, and the wrapper for each function.
 _HOOKS: dict[str, tuple[str | None, dict[str, Any]]] = {
@@ -309,19 +361,20 @@ _HOOKS: dict[str, tuple[str | None, dict[str, Any]]] = {
         "BaseChatModel",
         {
             **_STREAMS,
-            "_generate_with_cache": _CALLS["call"],
-            "_agenerate_with_cache": _CALLS["acall"],
+            "_generate_with_cache": _generating,
+            "_agenerate_with_cache": _async_generating,
+            "_should_stream": partial(within_budget, _SUBJECT),  # A model asks once its cache has missed.
             "_iter_v2_events": _streaming,
             "_aiter_v2_events": _async_streaming,
         },
     ),
     "langchain_core.language_models.llms": (
         "BaseLLM",
-        {**_STREAMS, "generate": _CALLS["call"], "agenerate": _CALLS["acall"]},
+        {**_STREAMS, "generate": _calling, "agenerate": _async_calling},
     ),
     "langchain_core.retrievers": (
         "BaseRetriever",
-        {"invoke": partial(_calling, False), "ainvoke": partial(_async_calling, False)},
+        {"invoke": _calling, "ainvoke": _async_calling},
     ),
     "langchain_core.runnables.retry": (
         "RunnableRetry",
@@ -339,6 +392,9 @@ def install(module: ModuleType) -> None:
         owner, wrappers = _HOOKS[module.__name__]
         for name, wrap in wrappers.items():
             patch(_SUBJECT, getattr(module, owner) if owner else module, name, wrap)
+        if owner == "BaseLLM":
+            for name in ("get_prompts", "aget_prompts"):
+                patch(_SUBJECT, module, name, _checking_misses)
         return
     global _handler
     _handler = _handler or type("CortexTelemetryHandler", (_Handler, module.BaseCallbackHandler), {})()

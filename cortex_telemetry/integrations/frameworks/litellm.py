@@ -13,15 +13,15 @@ from inspect import isawaitable
 from types import ModuleType
 from typing import Any
 
-from ...calls import budgets, seen
+from ...calls import seen
 from ...calls.bodies import AnyWatch
 from ...calls.layers import COVERED
 from ...calls.streams import Lease, wrapper_for
-from ...context.stacks import capture, swap
+from ...context.stacks import swap
 from ...usage.reading.bodies import Reading
 from ...usage.reading.replies import read_response
 from ..patching import patch, watched
-from .steps import Method, ModelCall, spent_budget
+from .steps import Method, ModelCall, spent_budget, within_budget
 
 _SUBJECT = "litellm"
 _INVENTED_ID = re.compile(r"chatcmpl-[0-9a-f]{8}-").match
@@ -29,6 +29,7 @@ _INVENTED_ID = re.compile(r"chatcmpl-[0-9a-f]{8}-").match
 _ESTIMATED = frozenset(
     "a2a huggingface langflow langgraph petals predibase replicate sagemaker triton".split()
 )
+_within_budget = partial(within_budget, _SUBJECT)
 
 
 def install(module: ModuleType) -> None:
@@ -36,25 +37,18 @@ def install(module: ModuleType) -> None:
         dispatcher = module.rust_bridge.dispatch.PublicDispatch
         patch(_SUBJECT, dispatcher, "run", _dispatching)
         patch(_SUBJECT, dispatcher, "arun", _async_dispatching)
-    else:
-        patch(_SUBJECT, module.RustCore, "_call_sync", _routing)
-        patch(_SUBJECT, module.RustCore, "_drive", _routing)
-
-
-def _routing(original: Method) -> Method:
-    """A router would try each deployment in turn, and cool it down for every tenant."""
-
-    def route(*args: Any, **kwargs: Any) -> Any:
-        budgets.check(capture()[2])
-        return original(*args, **kwargs)
-
-    return route
+        # Every function calls this after its cache has missed, and outside the code that wraps errors.
+        patch(_SUBJECT, module.utils, "clamp_max_tokens", _within_budget)
+    else:  # A router would try each deployment in turn, and cool it down for every tenant.
+        patch(_SUBJECT, module.RustCore, "_call_sync", _within_budget)
+        patch(_SUBJECT, module.RustCore, "_drive", _within_budget)
 
 
 def _dispatching(original: Method) -> Method:
     def run(self: Any, args: Any, kwargs: Any, **options: Any) -> Any:
         if _SUBJECT not in watched:
             return original(self, args, kwargs, **options)
+        options["native"] = _within_budget(options["native"])
         with _Request(self, args, kwargs) as request:
             return request.receive(original(self, args, kwargs, **options))
 
@@ -65,6 +59,7 @@ def _async_dispatching(original: Method) -> Method:
     async def arun(self: Any, args: Any, kwargs: Any, **options: Any) -> Any:
         if _SUBJECT not in watched:
             return await original(self, args, kwargs, **options)
+        options["native"] = _within_budget(options["native"])
         with _Request(self, args, kwargs) as request:
             return request.receive(await original(self, args, kwargs, **options))
 
@@ -75,7 +70,6 @@ class _Request:
     """A ``with`` block around one of LiteLLM's functions, with its retries and fallbacks."""
 
     def __init__(self, dispatcher: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        budgets.check(capture()[2])
         model = kwargs.get("model") or (args[0] if args else None)
         provider, _, name = model.partition("/") if isinstance(model, str) else ("", "", "")
         self._call = ModelCall(

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...agent.step import Summing, given, nearest
 from ...agent.turns import Turn
-from ...calls import seen
+from ...calls import budgets, seen
 from ...calls.budgets import BudgetExceeded
 from ...calls.call import NOTHING, OPEN, Witness, lock
 from ...calls.frames import outward
@@ -16,7 +16,7 @@ from ...calls.watches import wall_ns
 from ...context.stacks import Tops, capture, swap
 from ...tracing.span import span
 from ...usage.reading.bodies import Reading
-from ..patching import report_unknown_version
+from ..patching import report_unknown_version, watched
 
 Method = Callable[..., Any]
 _MAX_CAUSES = 8
@@ -40,6 +40,17 @@ def turn_for(agent: object, session_id: object) -> Turn | None:
     if session_id is not None and "session_id" not in around._values:
         around.set("session_id", session_id)
     return None
+
+
+def within_budget(subject: str, original: Method) -> Method:
+    """Have a spent budget raise in ``original``, which a framework calls on its way to a request."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if subject in watched:
+            budgets.check(capture()[2])
+        return original(*args, **kwargs)
+
+    return checked
 
 
 def spent_budget(error: BaseException | None) -> BudgetExceeded | None:

@@ -324,3 +324,31 @@ def test_tasks_and_subgraphs_are_nodes_once_each(model, recorder):
 
     flow.invoke({})
     assert paths(recorder) == ["agent_turn > node flow > node research > node work > llm_call"]
+
+
+@pytest.mark.parametrize("kind", ["chat", "completion"])
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+def test_a_spent_budget_stops_only_what_the_cache_cannot_answer(model, kind, way):
+    fakes = subjects.package("langchain_core.language_models")
+    fake = fakes.FakeListChatModel if kind == "chat" else fakes.FakeListLLM
+    cached = fake(responses=["Yes"], cache=subjects.package("langchain_core.caches").InMemoryCache())
+
+    def ask(subject, text):
+        return subject.invoke(text) if way == "invoke" else asyncio.run(subject.ainvoke(text))
+
+    ask(cached, "old")
+    with ct.budget(usd=0):
+        assert "Yes" in str(ask(cached, "old"))
+        for subject in (cached, fake(responses=["Yes"])):
+            with pytest.raises(ct.BudgetExceeded):
+                ask(subject, "new")
+
+
+@pytest.mark.parametrize("way", ["invoke", "astream"])
+def test_a_model_that_no_other_layer_sees_shows_its_refusal(model, recorder, way):
+    ct.uninstrument()
+    ct.instrument(only=["langchain"])
+    model.reply = Reply(status=400)
+    with pytest.raises(subjects.package("openai").BadRequestError):
+        for_both_tenants(ways_to_run(agent_on(model))[way])
+    assert (failed(recorder).count("llm_call"), recorder.usage) == (2, [])

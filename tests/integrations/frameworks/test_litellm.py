@@ -182,3 +182,44 @@ def test_a_router_neither_retries_a_spent_budget_nor_cools_down_for_it(model, re
         router.completion("main", messages)
     model.assert_billed(recorder)
     assert (len(model.served), len(raised)) == (3, 2)
+
+
+@pytest.mark.parametrize("way", ["whole", "async_whole"])
+def test_a_spent_budget_stops_only_what_the_cache_cannot_answer(model, monkeypatch, way):
+    monkeypatch.setattr(litellm, "cache", litellm.Cache())
+    litellm.completion(**request(model))
+    wait_for(lambda: litellm.cache.cache.cache_dict)
+
+    def ask(tenant):
+        done = ways_to_call(lambda _: request(model, tenant=tenant))[way](tenant)
+        return done and asyncio.run(done)
+
+    with ct.budget(usd=0):
+        ask("acme")
+        with pytest.raises(ct.BudgetExceeded):
+            ask("globex")
+    assert len(model.served) == 1
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        ("image_generation", {"model": "gpt-image-1", "prompt": "An otter"}),
+        ("speech", {"model": "openai/tts-1", "input": "Hello", "voice": "alloy"}),
+        ("transcription", {"model": "whisper-1", "file": ("a.wav", b"RIFF")}),
+        ("rerank", {"model": "cohere/rerank-v3.5", "query": "otters", "documents": ["An otter"]}),
+        ("embedding", {"model": "text-embedding-3-small", "input": ["An otter"]}),
+    ],
+)
+def test_every_function_raises_a_budget_as_itself(model, function, arguments, is_async):
+    with ct.budget(usd=0), pytest.raises(ct.BudgetExceeded):
+        done = getattr(litellm, "a" * is_async + function)(**arguments, api_base=model.url, api_key="test")
+        asyncio.run(done)
+    assert model.requests == []
+
+
+def test_a_spent_budget_stops_a_request_from_native_code(model):
+    with ct.budget(usd=0), pytest.raises(ct.BudgetExceeded):
+        asyncio.run(litellm.anthropic_messages(**request(model, "anthropic", max_tokens=9)))
+    assert model.requests == []
