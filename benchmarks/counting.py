@@ -8,10 +8,9 @@ import sys
 from pathlib import Path
 
 import cortex_telemetry as ct
-from benchmarks import clocks, harness, rows
+from benchmarks import clocks, harness, references, rows
 
 ROUNDS = 3
-REFERENCE_STEPS = 2000
 _libc = ctypes.PyDLL(None)
 
 
@@ -30,31 +29,6 @@ def instructions():
         return int(counts.read().split()[-1])
 
 
-class _Step:
-    def __init__(self, name, attributes):
-        self.name, self.attributes = name, dict(attributes)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.attributes["done"] = True
-
-
-def reference(_, count):
-    """Ordinary Python work. A build that runs the rows in more instructions runs this in more too."""
-
-    def work():
-        done = []
-        for number in range(count):
-            with _Step("work", {"number": number, "share": number / 7}) as step:
-                if isinstance(step.attributes.get("number"), int):
-                    done.append(f"{step.name}-{number:x}".upper())
-        return len(",".join(sorted(done)))
-
-    return clocks.repeat(work)
-
-
 def count_of(rounds, count):
     with harness.own_process(rounds, harness.OURS, count) as next_round:
         next_round()
@@ -69,7 +43,7 @@ if __name__ == "__main__":
     sys.setswitchinterval(3600)
     for name in ct.__all__:  # Imports are slow here, so the rows share them.
         getattr(ct, name)
-    known, unit = rows.load(), count_of(reference, REFERENCE_STEPS)
-    for name in sys.argv[2:]:
-        count = count_of(known[name].rounds, known[name].guard)
-        print(json.dumps([name, count, count / unit]), flush=True)
+    units = {loop: count_of(lambda *_, loop=loop: clocks.repeat(loop), 1000) for loop in references.LOOPS}
+    for row in map(rows.load().get, sys.argv[2:]):
+        count = count_of(row.rounds, row.guard)
+        print(json.dumps([row.name, count, count / units[row.like]]), flush=True)

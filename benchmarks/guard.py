@@ -7,6 +7,7 @@ divided by that of a reference loop, so that a baseline holds for other builds o
 import json
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +16,8 @@ from benchmarks import table
 from tests.support.processes import ROOT
 
 BASELINE = Path(__file__).with_name("baseline.json")
-VERSION = "{}.{}".format(*sys.version_info)
+# Such as cpython-311-x86_64-linux-gnu.
+PLATFORM = sysconfig.get_config_var("SOABI")
 TOLERANCE = 0.15
 LANES = 2
 
@@ -29,7 +31,7 @@ def _count(names):
 
 
 def count(rows):
-    """By name, a row's instructions for one operation, and the same in steps of the reference loop."""
+    """By name, a row's instructions for one operation, and the same in thousandths of its reference loop."""
     names = [row.name for row in rows]
     with ThreadPoolExecutor(LANES) as pool:
         lanes = pool.map(_count, filter(None, (names[lane::LANES] for lane in range(LANES))))
@@ -40,20 +42,20 @@ def count(rows):
 def rewrite(rows, replace):
     """Store today's counts for this Python version. Without ``replace``, other rows keep theirs."""
     baseline = json.loads(BASELINE.read_text())
-    counted = {name: float(f"{steps:.4g}") for name, (_, steps) in count(rows).items()}
-    baseline[VERSION] = counted if replace else {**baseline.get(VERSION, {}), **counted}
+    counted = {name: float(f"{share:.4g}") for name, (_, share) in count(rows).items()}
+    baseline[PLATFORM] = counted if replace else {**baseline.get(PLATFORM, {}), **counted}
     BASELINE.write_text(json.dumps(baseline, indent=2) + "\n")
 
 
 def check(rows):
     """Print each row's change since the baseline, and return whether none is a regression."""
-    baseline = json.loads(BASELINE.read_text()).get(VERSION, {})
+    baseline = json.loads(BASELINE.read_text()).get(PLATFORM, {})
     if unknown := [row.name for row in rows if row.name not in baseline]:
-        sys.exit(f"Python {VERSION} has no baseline for {unknown[0]!r}. Run `make bench-baseline`.")
+        sys.exit(f"{PLATFORM} has no baseline for {unknown[0]!r}. Run `make bench-baseline`.")
     print(table.heading(["guarded path", "instructions", "since the baseline", ""]))
     verdicts = []
-    for name, (instructions, steps) in count(rows).items():
-        change = steps / baseline[name] - 1
+    for name, (instructions, share) in count(rows).items():
+        change = share / baseline[name] - 1
         verdicts.append("SLOWER" if change > TOLERANCE else "faster" if change < -TOLERANCE else "")
         print(table.line([name, f"{instructions:,.0f}", f"{change:+.1%}", verdicts[-1]]))
     if any(verdicts):

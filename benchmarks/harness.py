@@ -15,6 +15,8 @@ import time
 import traceback
 from typing import Callable, NamedTuple, Optional
 
+from benchmarks import references
+
 OURS = "ours"
 EMPTY = "empty calls"  # Our side's calls, on methods that do nothing.
 HEADLINE, MAIN, WIDE = "headline", "main", "wide"
@@ -34,6 +36,7 @@ class Row(NamedTuple):
     unit: str
     empty: bool
     guard: int
+    like: Callable
     seconds: float
 
 
@@ -61,7 +64,8 @@ def add(name, rounds, *peers, count=1, suite=WIDE, floor=FLOOR, goal=GOAL, limit
     """Add a row. With no peer its cost is only shown, or is held to ``limit``.
 
     ``empty=True`` also measures the side EMPTY. ``guard`` is the ``count`` at which the guard counts our
-    side's instructions. ``seconds`` is how long the rounds go on; with 0, the first round is the only one.
+    side's instructions, and ``like`` is its reference loop. ``seconds`` is how long the rounds go on; with 0,
+    the first round is the only one.
     """
     assert name not in ROWS, f"two rows are named {name!r}"
     if not peers or floor is None:
@@ -73,6 +77,7 @@ def add(name, rounds, *peers, count=1, suite=WIDE, floor=FLOOR, goal=GOAL, limit
     measuring = {
         "empty": False,
         "guard": 0,
+        "like": references.calls,
         "seconds": {HEADLINE: 3, MAIN: 0.7, WIDE: 0.2}[suite],
         **measuring,
     }

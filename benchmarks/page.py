@@ -1,11 +1,13 @@
 """The figures in docs/performance.md. A table line there that starts with a row's name shows that row."""
 
+import sys
+
 from benchmarks import table
-from benchmarks.guard import VERSION
 from benchmarks.harness import OURS
 from tests.support.processes import ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
+VERSION = "{}.{}".format(*sys.version_info)
 # The version whose costs the page gives. Each version also has a column for its ratios.
 MAIN_VERSION = "3.11"
 

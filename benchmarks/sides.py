@@ -31,10 +31,13 @@ def four_attributes(number):
 class _Counting:
     """Our backend and the SDK's exporter for MEMORY."""
 
-    count = 0
+    count = calls = 0
 
     def write_spans(self, spans):
         self.count += len(spans)
+
+    def write_usage(self, events):
+        self.calls += sum(event.incomplete is None for event in events)
 
     def take(self):
         count, self.count = self.count, 0
@@ -59,7 +62,7 @@ class Tracer:
         if to == COLLECTOR:
             settings = {"backend": "otlp", "otlp_endpoint": self.receiver.url, **settings}
         elif to == MEMORY:
-            backend = type("Counting", (_Counting, ct.Backend), {})()
+            self.backend = backend = type("Counting", (_Counting, ct.Backend), {})()
             settings, self.arrived = {"backend": backend, **settings}, backend.take
         else:
             self._stored, self.arrived = 0, self._newly_stored

@@ -7,7 +7,7 @@ from functools import partial
 
 import cortex_telemetry as ct
 from benchmarks import clocks
-from benchmarks.harness import OURS, add, row
+from benchmarks.harness import MAIN, OURS, add, row
 from benchmarks.receiver import remote_receiver
 from benchmarks.sides import COLLECTOR, SDK, STORE, Tracer, four_attributes, prose, spans_with, traced
 
@@ -171,3 +171,29 @@ def export_command(side, count):
 
 for spans in 5000, 50_000:
     add(f"export: a span of {spans:,}", export_command, count=spans, seconds=0)
+
+
+@row("what the spool adds to a model call", count=2000, suite=MAIN, limit=10e-6, seconds=3)
+def spooled_calls(side, count):
+    """All CPU with the spool, less the same without. Masking has seen none of the ids."""
+    numbers, usage = itertools.count(), {"prompt_tokens": 1200, "completion_tokens": 80}
+
+    def cost(spool_dir):
+        ids = [f"{number:029d}" for number in itertools.islice(numbers, count)]
+        calls = [(f"req-{name}", {"id": f"chatcmpl-{name}", "usage": usage}) for name in ids]
+
+        def work():
+            for request_id, reply in calls:
+                with (
+                    ct.usage_context(tenant_id="acme", request_id=request_id),
+                    ct.llm_call("openai", "gpt-4o") as call,
+                ):
+                    call.record(reply)
+
+        with Tracer(side, spool_dir=spool_dir) as tracer:
+            spent = tracer.cost(work, count)
+            assert tracer.backend.calls == count
+        return spent
+
+    while True:
+        yield cost("spool") - cost(False)

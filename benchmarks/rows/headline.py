@@ -10,6 +10,7 @@ from benchmarks import harness
 from benchmarks.metric_sides import LABELS, PROMETHEUS, declare, rendering, writes
 from benchmarks.openai_calls import INSTRUMENTATIONS, MODEL, added_by_instrumenting, chat_body, price
 from benchmarks.peer_stack import STACK, PeerStack
+from benchmarks.references import numbers, text
 from benchmarks.sides import COLLECTOR, SDK, STORE, Tracer, four_attributes, prose, spans_with
 
 TOOLS = ("web_search", "calculator")
@@ -135,7 +136,18 @@ for name, load in {
     "counter.inc()": writes(declare("Counter"), "metric.inc()", "m_total", counts=True),
     "histogram.observe(v)": writes(declare("Histogram"), "metric.observe(VALUE)", "m_count", counts=True),
 }.items():
-    add(name, load, PROMETHEUS, count=50_000, floor=3.5, goal=6, empty=True, guard=10_000, seconds=1)
+    add(
+        name,
+        load,
+        PROMETHEUS,
+        count=50_000,
+        floor=3.5,
+        goal=6,
+        empty=True,
+        guard=10_000,
+        like=numbers,
+        seconds=1,
+    )
 add(
     "rendering 10,000 samples",
     rendering(lambda library, registry: library.generate_latest(registry)),
@@ -143,5 +155,6 @@ add(
     floor=15,
     goal=25,
     guard=1,
+    like=text,
     seconds=2,
 )

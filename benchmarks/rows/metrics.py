@@ -28,6 +28,7 @@ from benchmarks.metric_sides import (
     rendering,
     writes,
 )
+from benchmarks.references import calls, numbers
 from benchmarks.sides import SDK
 
 COUNT = 10_000
@@ -77,7 +78,8 @@ for name, (load, floor) in {
     "counter.labels(a, b).inc()": (labelled(LABELS.values()), 5.3),
     "counter.labels(a=, b=).inc()": (labelled(LABELS.values(), by_name=True), 5.3),
 }.items():
-    add(name, load, PROMETHEUS, count=50_000, suite=MAIN, floor=floor, empty=True, guard=COUNT)
+    like = calls if "labels" in name or "time" in name else numbers
+    add(name, load, PROMETHEUS, count=50_000, suite=MAIN, floor=floor, empty=True, guard=COUNT, like=like)
 
 OBSERVE = ("Histogram", "metric.observe(VALUE)", "m_count", True)
 for name, load in {
@@ -266,7 +268,16 @@ def native(metrics, registry):
 
 
 native_observations = writes(native, *OBSERVE[1:3], counts=True)
-add("native observe(v)", native_observations, PROMETHEUS, count=50_000, suite=MAIN, floor=2.5, guard=COUNT)
+add(
+    "native observe(v)",
+    native_observations,
+    PROMETHEUS,
+    count=50_000,
+    suite=MAIN,
+    floor=2.5,
+    guard=COUNT,
+    like=numbers,
+)
 
 
 @row("native observe(v), beside an exponential histogram", SDK, count=20_000, suite=MAIN, floor=10)

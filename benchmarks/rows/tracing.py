@@ -14,6 +14,7 @@ import cortex_telemetry as ct
 from benchmarks import clocks
 from benchmarks.harness import MAIN, OURS, add, row
 from benchmarks.metric_sides import PROMETHEUS
+from benchmarks.references import text
 from benchmarks.sides import SDK, Tracer, four_attributes, spans_with, traced
 from tests.support.processes import run_python
 
@@ -90,7 +91,7 @@ def injections(tracer, count):
 add("inject", traced(injections, spans=1), SDK, count=5000, suite=MAIN, floor=4, guard=2000)
 
 
-@row("extract", SDK, count=2000, suite=MAIN, floor=3, guard=1000)
+@row("extract", SDK, count=2000, suite=MAIN, floor=3, guard=1000, like=text)
 def extractions(side, count):
     others = {"host": "api.example.com", "accept": "*/*", "user-agent": "client/1.0"}
     requests = [{**others, "traceparent": f"00-{n:032x}-{n:016x}-01"} for n in range(1, count + 1)]
