@@ -5,12 +5,15 @@ import json
 import os
 import statistics
 import sys
+import time
 from pathlib import Path
 
 import cortex_telemetry as ct
 from benchmarks import clocks, harness, references, rows
 
 ROUNDS = 3
+# A worker looks at its queues once more 0.1 s after a flush, which would cut the next round's batch in two.
+PAUSE_SECONDS = 0.12
 _libc = ctypes.PyDLL(None)
 
 
@@ -31,8 +34,11 @@ def instructions():
 
 def count_of(rounds, count):
     with harness.own_process(rounds, harness.OURS, count) as next_round:
-        next_round()
-        return statistics.median(next_round() for _ in range(ROUNDS)) / count
+        counts = []
+        for _ in range(1 + ROUNDS):
+            time.sleep(PAUSE_SECONDS)
+            counts.append(next_round())
+    return statistics.median(counts[1:]) / count
 
 
 if __name__ == "__main__":

@@ -111,13 +111,13 @@ class Tracer:
 
     def cost(self, work, spans, caller_only=False):
         """The CPU of ``work()`` and a flush, after which ``spans`` new spans must have arrived."""
-        clock = clocks.thread if caller_only else clocks.process
-        started = clock()
-        work()
-        spent = clock() - started
-        started = clocks.process()
-        self.flush()
-        spent += 0 if caller_only else clocks.process() - started
+        if caller_only:
+            started = clocks.thread()
+            work()
+            spent = clocks.thread() - started
+            self.flush()
+        else:
+            spent = clocks.cpu(lambda: (work(), self.flush()))
         assert (arrived := self.arrived()) == spans, f"{arrived} of {spans} spans arrived"
         return spent
 
