@@ -9,11 +9,11 @@ from typing import Any
 
 from . import runtime
 from .config import settings
-from .config.settings import Settings, did_you_mean
+from .config.settings import Settings
 from .delivery.spool.folders import folder_for
 from .delivery.spool.reader import SpoolReader
 from .lens import times
-from .lens.db.conditions import LEDGER_FIELDS, SCORE, Where, filters_of
+from .lens.db.conditions import SCORE, Where, filters_by_keyword, filters_of
 from .lens.db.writers import Writer, own_writer, writer_for
 from .lens.errors import QueryError, StoreError
 from .lens.queries.running_totals import RunningTotals, Unstored
@@ -33,13 +33,7 @@ def spent(
     It takes the filters of ``Lens.cost``, and each field by name: ``spent("this month", tenant_id="acme")``.
     It reads the shared ledger if one is configured, and raises StoreError if that cannot be read.
     """
-    for field in fields:
-        if field not in LEDGER_FIELDS:
-            raise QueryError(
-                f"There is no filter {field!r}.{did_you_mean(field, LEDGER_FIELDS)} "
-                f"For an attribute, use where={{{field!r}: ...}}."
-            )
-    wanted = filters_of(where) + filters_of(fields)
+    wanted = filters_of(where) + filters_by_keyword(fields)
     if any(each.field.startswith(SCORE) for each in wanted):
         raise QueryError("spent() cannot filter by a score, which may change later. Use Lens.cost().")
     usd = _totals().usd(wanted, times.window(since, until, tz), (since, until, tz))

@@ -47,6 +47,7 @@ COMMANDS = [
     "traces --order cost",
     "traces --search absent",
     "traces --tenant-id tenant-7 --order slowest",
+    "traces --tenant-id tenant-7 --order cost",
     "sessions",
     "trace --session-id s-7",
     "stats --by model",

@@ -150,7 +150,8 @@ class Ledger:
         """Each call with its cost, in order of time. The store stays open until the last has been read."""
         wanted = conditions.filters_of(where)
         condition = joined(
-            "AND", [costs.within(times.window(since, until, tz)), conditions.calls_where(wanted)]
+            "AND",
+            [conditions.within("time_ns", times.window(since, until, tz)), conditions.calls_where(wanted)],
         )
         with self.billing([each.field for each in wanted]) as bill:
             for row in bill.calls(condition):

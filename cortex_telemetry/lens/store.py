@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from operator import itemgetter
@@ -14,7 +14,7 @@ from typing import Any
 from ..redaction.identifiers import stored_forms
 from . import times
 from .db import appending, conditions, rows, schema
-from .db.conditions import ALWAYS, Where
+from .db.conditions import ALWAYS, Sql, Where, marks
 from .errors import QueryError, TraceNotFound
 from .ledger import Ledger
 from .queries import costs, excerpts, ranking, sessions, spend, stats, summaries
@@ -107,9 +107,11 @@ class Lens(Ledger):
 
         def fill(excerpt: Excerpt) -> bool:
             parts = [] if after else excerpt.parts()
-            for part in parts:  # A session on the first page is on the first page of some part.
-                for session, _ in sessions.newest(part.db, wanted.narrowed(part.own("traces")), limit, None):
-                    _add_session(excerpt, session)
+            # A session on the first page is on the first page of some part.
+            pages = [
+                sessions.newest(part.db, wanted.narrowed(part.own("traces")), limit, None) for part in parts
+            ]
+            _add_sessions(excerpt, {session for session, _ in chain(*pages)})
             return bool(parts)
 
         with self._reading_part(fill) as db:
@@ -120,7 +122,7 @@ class Lens(Ledger):
         asked = conditions.checked_text(rows.as_text(session_id) or "")
         forms = stored_forms(asked)
 
-        with self._reading_part(lambda excerpt: _add_session(excerpt, asked)) as db:
+        with self._reading_part(lambda excerpt: _add_sessions(excerpt, forms)) as db:
             found = sessions.traces_of(db, forms)
             stored = next((form for form in found if found[form]), None)
             if stored is None:
@@ -228,10 +230,11 @@ class Lens(Ledger):
         return " or ".join(self.paths)
 
 
-def _add_session(excerpt: Excerpt, session: str) -> bool:
+def _add_sessions(excerpt: Excerpt, ids: Collection[str]) -> bool:
     for store in excerpt.stores:
-        excerpt.add(chain(*sessions.traces_of(store, stored_forms(session)).values()))
-    excerpt.add_calls(conditions.calls_where({"session_id": session}))
+        excerpt.add(chain(*sessions.traces_of(store, ids).values()))
+    for batch in ranking.batches(ids):
+        excerpt.add_calls(Sql(f"session_id IN ({marks(batch)})", tuple(batch)))
     return True
 
 

@@ -10,15 +10,23 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, Union
 
+from ...config.settings import did_you_mean
 from ...context.scopes import ATTRIBUTION_FIELDS
 from ...redaction.identifiers import stored_forms
 from ..errors import QueryError
+from ..times import EARLIEST_NS, LATEST_NS
 from .rows import TARIFF_FIELDS, as_text, number
 
 LEDGER_FIELDS = (*ATTRIBUTION_FIELDS, *TARIFF_FIELDS, "session_id", "trace_id")
 RESOURCE, SCORE = "resource.", "score."
 _ATTRIBUTE_PREFIXES = ("attributes.", "attribute.", "attr.")
-_FILTER = re.compile(r"(.+?)(!=|<=|>=|=|<|>)(.*)", re.DOTALL)
+_FILTER = re.compile(r"(.+?)(<>|!=|<=|>=|=|<|>)(.*)", re.DOTALL)
+# By column of a report, the count of a call that it adds up.
+_COUNTS = {
+    "tokens_in": "input",
+    "tokens_out": "output",
+    **{f"tokens_{count}": count for count in ("cache_read", "cache_write", "reasoning")},
+}
 _MOST_VERSION_PARTS = 6
 _LATEST_SCORE = (
     "(SELECT {} FROM scores WHERE scores.trace_id = usage.trace_id AND name = ? "
@@ -57,6 +65,12 @@ def marks(values: Sized) -> str:
     return ",".join("?" * len(values))
 
 
+def within(column: str, period: tuple[int, int]) -> Sql:
+    if period == (EARLIEST_NS, LATEST_NS):
+        return ALWAYS
+    return Sql(f"{column} >= ? AND {column} < ?", period)
+
+
 def checked_text(text: str) -> str:
     try:
         text.encode()
@@ -72,6 +86,7 @@ def parse(text: str) -> Filter:
             f"A filter is KEY=VALUE, or has != < <= > or >=, such as tenant_id=acme, not {text!r}."
         )
     field, operator, value = parts.groups()
+    operator = operator.replace("<>", "!=")
     return Filter(field.strip(), operator, value.strip() if field[-1].isspace() else value)
 
 
@@ -83,8 +98,25 @@ def filters_of(where: Where) -> list[Filter]:
     return [parse(each) if isinstance(each, str) else each for each in given]
 
 
+def filters_by_keyword(fields: Mapping[str, Any], options: Iterable[str] = ()) -> list[Filter]:
+    """The filters of arguments such as ``tenant_id="acme"``. ``options`` are the caller's other arguments."""
+    for field in fields:
+        if field not in LEDGER_FIELDS:
+            raise QueryError(
+                f"There is no filter {field!r}.{did_you_mean(field, [*options, *LEDGER_FIELDS])} "
+                f"For an attribute, use where={{{field!r}: ...}}."
+            )
+    return filters_of(fields)
+
+
+def amount_of(wanted: Filter) -> float | None:
+    """The number that a filter orders by. A version is none, since 1.10 is not 1.1."""
+    is_text = wanted.operator in ("=", "!=") or wanted.field.endswith("version")
+    return None if is_text else number(wanted.value)
+
+
 def compare(expression: Sql, wanted: Filter) -> Sql:
-    """A condition on a text expression. An order is numeric if the value is a number, and no version."""
+    """A condition on a text expression."""
     _, operator, value = wanted
     text, parameters = expression
     if operator not in (("=", "!=") if value is None else ("=", "!=", "<", "<=", ">", ">=")):
@@ -96,7 +128,7 @@ def compare(expression: Sql, wanted: Filter) -> Sql:
         forms = stored_forms(checked_text(value))
         equal = f"{text} IN ({marks(forms)})"
         return Sql(equal if operator == "=" else f"coalesce(NOT {equal}, 1 = 1)", (*parameters, *forms))
-    if number(value) is not None and not wanted.field.endswith("version"):
+    if amount_of(wanted) is not None:
         return Sql(f"number({text}) {operator} ?", (*parameters, float(value)))
     # The first run of digits that differs decides, so that 1.10.0 comes after 1.9.0.
     cases, bound = "", list[Any]()
@@ -120,6 +152,8 @@ def call_value(field: str) -> Sql:
     """A field's value in a row of ``usage``. A bare name is the call's attribute, or else its writer's."""
     if field in LEDGER_FIELDS:
         return Sql(field)
+    if field in _COUNTS:
+        return Sql(f"CAST(usage.{_COUNTS[field]} AS TEXT)")
     key = attribute_key(field)
     own = Sql("CASE WHEN usage.attributes IS NOT NULL THEN attribute(usage.attributes, ?) END", (key,))
     writers = "(SELECT attribute(resources.attributes, ?) FROM resources WHERE resources.id = usage.resource)"
@@ -140,7 +174,7 @@ def call_matches(wanted: Filter) -> Sql:
         compare(ALWAYS, wanted)  # Checks the operator.
         return Sql(compared, (name, number(wanted.value)))
     field = wanted.field
-    if field in LEDGER_FIELDS or field.startswith((SCORE, *_ATTRIBUTE_PREFIXES)):
+    if field in (*LEDGER_FIELDS, *_COUNTS) or field.startswith((SCORE, *_ATTRIBUTE_PREFIXES)):
         return compare(call_value(field), wanted)
     # Writers are few, so each is asked once, and not for each of its calls.
     writers = resources_matching(field.removeprefix(RESOURCE), wanted)

@@ -120,7 +120,10 @@ def contains(column: str, fragment: str) -> Sql:
     """Ignoring case. LIKE knows only ASCII, so other text needs the function ``caseless``."""
     if checked_text(fragment).isascii() and fragment.isprintable() and len(fragment) < _LONGEST_PATTERN:
         return Sql(f"{column} LIKE ? ESCAPE '!'", ("%" + re.sub("(?=[%_!])", "!", fragment) + "%",))
-    return Sql(f"instr(caseless({column}), ?)", (caseless(fragment),))
+    folded = caseless(fragment) or ""
+    # Most rows are ASCII, and are spared the call into Python.
+    could_match = "1" if folded.isascii() else f"length(CAST({column} AS BLOB)) > length({column})"
+    return Sql(f"{could_match} AND instr(caseless({column}), ?)", (folded,))
 
 
 def _span_mentions(fragment: str) -> Sql:
@@ -155,6 +158,15 @@ def _span_bears(wanted: Filter) -> Sql:
 
 def _span_has(key: str, wanted: Filter) -> Sql:
     passes = compare(span_attribute(key), wanted)
+    amount = conditions.amount_of(wanted)
+    if amount is not None:
+        # A rough reading of the number spares most rows the call into Python, if the key occurs only once.
+        name = f"{to_json(key)}:"
+        rest = f"substr(spans.attributes, instr(spans.attributes, ?) + {len(name)})"
+        side, margin = ("<=", 1e-9) if "<" in wanted.operator else (">=", -1e-9)
+        rough = f"CAST(ltrim({rest}, '\"') AS REAL) {side} ? OR instr({rest}, ?)"
+        is_near = Sql(rough, (name, amount + abs(amount) * margin, name, name))
+        return joined("AND", [Sql("instr(spans.attributes, ?)", (name,)), is_near, passes])
     if wanted.operator != "=" or wanted.value is None:
         return passes
     spellings = [*map(to_json, stored_forms(wanted.value))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -69,6 +70,8 @@ _DETAILS = (
 _TEXT_OR_NONE = frozenset((str, type(None)))
 _NO_COUNTS = (None,) * len(COUNTS)
 to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_VALUES_PER_RUN = 128
+_DIVIDER = os.urandom(12).hex()  # Random, so that no value holds it.
 # A query asks for several keys of one row in turn, and neighbouring rows often repeat.
 _decoded = lru_cache(maxsize=16)(json.loads)
 NUMBER_PATTERN = "-?[0-9]{1,99}([.][0-9]{1,99})?([eE][-+]?[0-9]{1,2})?"
@@ -120,8 +123,19 @@ def from_spans(spans: Sequence[SpanRecord], resource: int) -> list[Row]:
             details[position] = details[position] or _details_to_json(spans[position])
     return [
         [resource] * len(spans), names, trace_ids, span_ids, [parent or "" for parent in parents],
-        starts, ends, list(map(to_json, attributes)), kinds, statuses, flags, details,
+        starts, ends, _each_to_json(attributes), kinds, statuses, flags, details,
     ]  # fmt: skip
+
+
+def _each_to_json(values: Sequence[Any]) -> list[str]:
+    """Starting the encoder costs as much as encoding a span's attributes, so one run encodes many."""
+    texts: list[str] = []
+    for start in range(0, len(values), _VALUES_PER_RUN):
+        run = values[start : start + _VALUES_PER_RUN]
+        parted: list[Any] = [_DIVIDER] * (2 * len(run) - 1)
+        parted[::2] = run
+        texts += to_json(parted)[1:-1].split(f',"{_DIVIDER}",')
+    return texts
 
 
 def _details_to_json(span: SpanRecord) -> str:

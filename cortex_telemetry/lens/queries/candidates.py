@@ -13,7 +13,17 @@ from collections.abc import Iterator
 
 from ...redaction.identifiers import stored_forms
 from ..db import filters, schema
-from ..db.conditions import LEDGER_FIELDS, RESOURCE, SCORE, Filter, Sql, attribute_key, compare, joined
+from ..db.conditions import (
+    LEDGER_FIELDS,
+    RESOURCE,
+    SCORE,
+    Filter,
+    Sql,
+    attribute_key,
+    compare,
+    joined,
+    within,
+)
 from ..db.rows import number
 from ..times import EARLIEST_NS, LATEST_NS
 
@@ -91,10 +101,6 @@ def when_filter_holds(db: sqlite3.Connection, wanted: Filter) -> Period:
 
 def when_named(db: sqlite3.Connection, fragment: str) -> Period:
     return _when_seen(db, joined("AND", [Sql("field = 'name'"), filters.contains("value", fragment)]))
-
-
-def within(column: str, period: Period) -> Sql:
-    return Sql(f"{column} >= ? AND {column} < ?", period)
 
 
 def _when_seen(db: sqlite3.Connection, condition: Sql) -> Period:

@@ -20,7 +20,7 @@ from ...records import Tokens, UsageEvent
 from ...usage.prices.rates import EXACT
 from .. import times
 from ..db import appending, conditions, rows, schema
-from ..db.conditions import ALWAYS, Database, Sql, joined
+from ..db.conditions import ALWAYS, Database, Sql, joined, within
 from ..errors import QueryError
 from . import periods, sorting, spend
 from .merging import Stores, temporary_table
@@ -76,10 +76,6 @@ def checked_fields(by: str | Sequence[str]) -> tuple[str, ...]:
     return fields
 
 
-def within(period: tuple[int, int]) -> Sql:
-    return ALWAYS if period == ALL_TIME else Sql("time_ns >= ? AND time_ns < ?", period)
-
-
 def ranked(
     found: Iterable[CostRow], by: Sequence[str], sort: str | None, limit: int | None
 ) -> Sequence[CostRow]:
@@ -104,7 +100,6 @@ class Bill:
         self.database, self.book, self.tables = database, book, tables
         self._is_sqlite = isinstance(database, (sqlite3.Connection, Stores))
         self.notes: list[str] = []
-        self.waiting = 0  # how many of the calls are in a spool
         self.lost_in_spool: list[tuple[int, int]] = []  # the time and the number of calls
         self._gaps: Counter[tuple[Any, ...]] = Counter()
         self._examples: dict[tuple[int, int], UsageEvent] = {}
@@ -184,7 +179,9 @@ class Bill:
             values = (*group[: width - 1], *labels(group[width - 1]))
             return tuple([values[position] for position in positions])
 
-        query = self._sums(keys, *self._band(first, last), joined("AND", [within(period), condition]))
+        query = self._sums(
+            keys, *self._band(first, last), joined("AND", [within("time_ns", period), condition])
+        )
         groups = self._merged(query, lambda group: [(key is not None, key) for key in group[:width]])
         plain_key: Callable[[rows.Row], Key] = itemgetter(slice(width))
         for key, alike in groupby(groups, key_of if timed else plain_key):

@@ -10,14 +10,13 @@ from datetime import timedelta
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from ...config.settings import did_you_mean
 from .. import times
 from ..db import appending, conditions, filters, schema
-from ..db.conditions import Filter, Sql, Where, joined, marks
+from ..db.conditions import Filter, Sql, Where, joined, marks, within
 from ..errors import QueryError
 from ..times import EARLIEST_NS, LATEST_NS, When
-from . import candidates, costs, merging
-from .candidates import Period, Source, within
+from . import candidates, merging
+from .candidates import Period, Source
 from .costs import Bill
 
 # By order, the figure that it sorts on, largest first. The cost is not stored, so it has no SQL.
@@ -62,15 +61,10 @@ def matching(
     by_calls: bool = False,
     **fields: Any,
 ) -> Wanted:
-    for field in fields:
-        if field not in conditions.LEDGER_FIELDS:
-            hint = did_you_mean(field, [*(matching.__kwdefaults__ or ()), *conditions.LEDGER_FIELDS])
-            raise QueryError(
-                f"There is no filter {field!r}.{hint} For an attribute, use where={{{field!r}: ...}}."
-            )
     period = times.window(since, until, tz)
-    chosen = conditions.filters_of(where) + conditions.filters_of(
-        {**fields, "model": model} if model else fields
+    named = {**fields, "model": model} if model else fields
+    chosen = conditions.filters_of(where) + conditions.filters_by_keyword(
+        named, matching.__kwdefaults__ or ()
     )
     tests = [] if status is None else [Sql(_one_of(STATUSES, status, "status"))]
     lengths = calls = None
@@ -129,7 +123,7 @@ def page_by_cost(
         return []
     start, end = wanted.period
     period = start, min(end + candidates.longest_trace_ns(db), LATEST_NS)
-    calls = wanted.calls or costs.within(period)
+    calls = wanted.calls or within("time_ns", period)
     source = _best_source(db, wanted, period, "cost", limit) if schema.is_indexed(db) else None
     if source is not None:
         merging.temporary_table(db, "listed", "trace_id PRIMARY KEY")
@@ -204,12 +198,12 @@ def _shortlisted(db: sqlite3.Connection, wanted: Wanted, period: Period) -> Want
         return wanted
     during = within("start_ns", period)
     nth_newest = f"SELECT start_ns FROM traces WHERE {during.text} ORDER BY 1 DESC LIMIT 1 OFFSET ?"
-    for (edge,) in db.execute(nth_newest, (*period, _FEW)).fetchall():
+    for (edge,) in db.execute(nth_newest, (*during.parameters, _FEW)).fetchall():
         newest = wanted.narrowed(within("start_ns", (edge, period[1])))
         if _select(db, "INDEXED BY traces_by_start", newest, "start_ns", 1):
             return wanted
         # The pass is five times as fast for each trace, but it reads those of other periods too.
-        if db.execute(nth_newest, (*period, _trace_count(db) // 5)).fetchall():
+        if db.execute(nth_newest, (*during.parameters, _trace_count(db) // 5)).fetchall():
             for found in rare:
                 wanted = wanted.narrowed(Sql(f"+id IN ({found.text})", found.parameters))
     return wanted
@@ -234,16 +228,21 @@ def _best_source(
         sources.append(candidates.of_lengths(db, *wanted.lengths))
     if wanted.in_session:
         sources.append(candidates.of_sessions(db, period))
-    few = _FEW
-    if order != "newest":
-        # The rarer the matches are, the more traces a scan passes before the page is full.
-        few = max(few, math.isqrt(16 * min(limit or _FEW, _FEW) * _trace_count(db)))
+    # The rarer the matches are, the more traces a scan passes before the page is full.
+    total = _trace_count(db)
+    worth_sorting = math.isqrt(16 * min(limit or _FEW, _FEW) * total)
     best, reached = None, candidates.UNORDERED
     for source in filter(None, sources):
-        head = list(islice(source, few))
-        if len(head) < few:
+        head = list(islice(source, _FEW))
+        if len(head) < _FEW:
             return iter(head)
-        if order == "newest" and head[-1][0] < reached:
+        if order != "newest":
+            [(passed,)] = db.execute("SELECT count(*) FROM traces WHERE start_ns >= ?", head[-1][:1])
+            if not passed or _FEW * total // passed < worth_sorting:
+                head += islice(source, worth_sorting)
+                if len(head) < _FEW + worth_sorting:
+                    return iter(head)
+        elif head[-1][0] < reached:
             best, reached = chain(head, source), head[-1][0]
     return best
 

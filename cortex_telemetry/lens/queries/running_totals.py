@@ -19,7 +19,7 @@ from ...records import UsageEvent
 from ...usage.prices.rates import EXACT
 from ...usage.prices.table import PriceTable
 from ..db import appending, connections, forking, postgres, rows, schema
-from ..db.conditions import ALWAYS, Database, Filter, Sql, calls_where, joined
+from ..db.conditions import ALWAYS, Database, Filter, Sql, calls_where, joined, within
 from ..db.writers import Writer
 from . import copying, scope
 from .costs import Bill
@@ -177,15 +177,13 @@ class _Recent:
             if stretch[0] < stretch[1]:
                 for database, last in (self._ledger, self._mark), (self.store, seen):
                     bill = Bill(database, self._book, {"usage": Sql("id + 0 <= ?", (last,))})
-                    if bill.any_call(
-                        joined("AND", [Sql("time_ns >= ? AND time_ns < ?", stretch), condition])
-                    ):
+                    if bill.any_call(joined("AND", [within("time_ns", stretch), condition])):
                         [(_, spend)] = bill.spend_by((), stretch, condition)
                         usd = change(usd, spend.cost_usd)
         if seen < self._last:
             self.store.execute("UPDATE progress SET seen = ?", (seen,))
             bill = Bill(self.store, self._book, {_UNSEEN: ALWAYS})
-            for call in bill.calls(joined("AND", [Sql("time_ns >= ? AND time_ns < ?", period), condition])):
+            for call in bill.calls(joined("AND", [within("time_ns", period), condition])):
                 usd = EXACT.add(usd, bill.priced(call)[1].cost_usd)
         self._totals[wanted, name] = _Total(usd, period, self._last)
         if len(self._totals) > MAX_TOTALS:

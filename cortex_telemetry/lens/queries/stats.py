@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 from ...config.settings import did_you_mean
 from .. import times
 from ..db import conditions, filters, rows, schema
-from ..db.conditions import SCORE, Filter, Sql, joined
+from ..db.conditions import SCORE, Filter, Sql, joined, within
 from ..errors import QueryError
 from ..times import EARLIEST_NS
 from ..wording import counted
-from .candidates import Period, longest_trace_ns, within
+from .candidates import Period, longest_trace_ns
 from .excerpts import Part
 from .merging import Stores
 

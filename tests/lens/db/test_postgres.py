@@ -58,6 +58,16 @@ def test_every_report_equals_that_of_the_store_that_was_loaded(address, capsys):
         ["--by", "hour", "--since", "2026-03-01", "--where", "seats>9", "--where", "plan!=free"],
         ["--by", "seats", "--where", "tenant_id<b"],
         ["--calls", "--tenant-id", "a"],
+        [
+            "--by",
+            "model",
+            "--where",
+            "model<gemini-10",
+            "--where",
+            "tokens_in>900",
+            "--where",
+            "host.name!=x",
+        ],
     ):
         local = command_json(capsys, "cost", *options)
         assert local == command_json(capsys, "cost", *options, "--db", address)

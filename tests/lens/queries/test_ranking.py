@@ -32,7 +32,7 @@ def test_the_order_by_cost_is_that_of_each_call_priced_alone(monkeypatch, chosen
 @pytest.mark.parametrize("order", ranking.ORDERS)
 def test_a_rare_match_is_found_among_old_traces(monkeypatch, order):
     monkeypatch.setattr(ranking, "_FEW", 5)
-    notes = {1: "100%_off!", 2: "100 off", 3: "ÉCOLE", 4: 7}
+    notes = {1: "100%_off!", 2: "100 off", 3: "ÉCOLE", 4: 7, 7: "-2.5", 8: {"note": 9}}
     spans = [
         span(1, trace=n, ms=(n, n + 1), attributes={"note": notes.get(n, "usual")}) for n in range(1, 60)
     ]
@@ -43,11 +43,17 @@ def test_a_rare_match_is_found_among_old_traces(monkeypatch, order):
         ({"search": "école"}, [3]),
         ({"search": "00060"}, [6]),
         ({"search": "x" * 60_000}, []),
-        ({"where": "note>5"}, [4]),
+        ({"where": "note>=7"}, [4]),
+        ({"where": "note<0"}, [7]),
         ({"where": "note=only billed"}, [5]),
         ({"where": ["note=100 off", "plan!=pro"], "search": "span-1"}, [2]),
     ]:
         assert [each.trace_id for each in lens.traces(order=order, **chosen)] == [*map(trace_id, numbers)]
+
+
+def test_an_attribute_is_compared_though_an_earlier_one_holds_the_same_key():
+    lens = ct.Lens(store([span(1, attributes={"limits": [{"seats": 1}, "x", {}], "seats": 20})]))
+    assert [len(lens.traces(where=where)) for where in ("seats>10", "seats<10")] == [1, 0]
 
 
 def test_versions_are_ordered_part_by_part():
@@ -62,6 +68,13 @@ def test_versions_are_ordered_part_by_part():
                 *versions[place:]
             }
         assert len(lens.traces(where=f"service.version<{version}")) == place
+
+
+def test_a_bill_is_filtered_by_token_counts_and_a_value_may_start_with_an_equals_sign():
+    calls = [call(size, context={"tenant_id": name}) for size, name in [(900, "a"), (6000, "b"), (1, "=a")]]
+    lens = ct.Lens(store(calls=calls))
+    filters = "tokens_in>=5000", "tenant_id==a", "tenant_id<>a"
+    assert [lens.cost(where=each).total.tokens_in for each in filters] == [6000, 1, 6001]
 
 
 def test_stats_refuses_a_filter_on_an_attribute_that_no_span_has():

@@ -215,3 +215,14 @@ def test_a_ledger_in_postgresql_shows_its_bill_and_no_other_view(page, sample):
             expect(spend(page)).to_have_text("$0.0300")
             expect(rows(page).locator("td").last).to_have_text("$0.0300")
             assert postgres.PASSWORD not in page.content()
+
+
+def test_a_long_latency_has_round_marks_and_a_filter_takes_the_inequality_of_sql(page, show):
+    story = Story()
+    story.call(story.span("batch", 1, 0, HOUR_MS / 3), 0, 1, (5000, 0))
+    show(story, "")
+    expect(page.get_by_role("group", name="Trace latency")).to_contain_text("10 min")
+    show(story, "cost")
+    page.fill("#filter", "model<>none")
+    page.keyboard.press("Enter")
+    expect(page.locator(".chip")).to_have_text("model != none")

@@ -128,8 +128,8 @@ export function filterBar(query) {
     title: "A field, then =, !=, < or >, then a value, such as tenant_id=acme or score.helpful<0.5",
   };
   const toChanges = (text) => {
-    const [, name, operator, value] = text.match(/^(.*?)\s*([!<>]=|[=<>])\s*(.*)$/);
-    return filterOf(name, value, operator);
+    const [, name, operator, value] = text.match(/^(.*?)\s*([!<>]=|<>|[=<>])\s*(.*)$/);
+    return filterOf(name, value, operator.replace("<>", "!="));
   };
   const chips = Object.entries(filters(query)).map(([name, value]) => chip(name, filterText(name, value)));
   return [entry("filter", "Add a filter", properties, toChanges), chips];
