@@ -11,7 +11,7 @@ from cortex_telemetry.lens.db.pruning import Pruned
 from cortex_telemetry.lens.errors import QueryError, StoreError, TraceNotFound
 from cortex_telemetry.records import SpanEvent
 from tests.support.processes import run_script
-from tests.support.stores import NOON, backend, call, price_file, span, store, trace_id
+from tests.support.stores import NOON, backend, call, days_ago, price_file, span, store, trace_id
 
 DAY = timedelta(days=1)
 
@@ -199,7 +199,7 @@ def test_cursors_only_rise_even_after_everything_was_pruned(lens):
     )
     lens.prune("now", usage=True)
     lens.vacuum()
-    store([span(9)], [call()])
+    store([span(9)], [call(at=days_ago(-1))])
     assert [stored.record for stored in lens.read_spans(span_cursor)] == [span(9)]
     assert lens.count("usage", usage_cursor) == 1
     assert lens.store_id == store_id != ct.Lens(store([span(1)], path="other.db")).store_id
