@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import re
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from datetime import timedelta
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .. import times
 from ..db import appending, conditions, filters, schema
@@ -44,6 +45,17 @@ class Wanted(NamedTuple):
 
     def narrowed(self, condition: Sql) -> Wanted:
         return self._replace(conditions=[condition, *self.conditions])
+
+
+class _Cursors(ExitStack):
+    """Runs queries that are read in part, and closes them. Left to PyPy's collector, they crash."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        super().__init__()
+        self._db = db
+
+    def execute(self, query: str, parameters: Sequence[Any] = (), /) -> sqlite3.Cursor:
+        return self.enter_context(closing(self._db.execute(query, parameters)))
 
 
 def matching(
@@ -106,9 +118,10 @@ def page(
             start, end = max(start, first - longest), min(end, last)
         if start >= end:
             return []
-        source = _best_source(db, wanted, (start, min(end + longest, LATEST_NS)), order, limit)
-        if source is not None:
-            return _from_source(db, wanted, source, limit, order)
+        with _Cursors(db) as cursors:
+            source = _best_source(cursors, wanted, (start, min(end + longest, LATEST_NS)), order, limit)
+            if source is not None:
+                return _from_source(db, wanted, source, limit, order)
     wanted = _shortlisted(db, wanted, (start, end))
     if order == "newest":
         wanted = wanted.narrowed(within("start_ns", (start, end)))
@@ -124,7 +137,8 @@ def page_by_cost(
     start, end = wanted.period
     period = start, min(end + candidates.longest_trace_ns(db), LATEST_NS)
     calls = wanted.calls or within("time_ns", period)
-    source = _best_source(db, wanted, period, "cost", limit) if schema.is_indexed(db) else None
+    with _Cursors(db) as cursors:
+        source = _best_source(cursors, wanted, period, "cost", limit) if schema.is_indexed(db) else None
     if source is not None:
         merging.temporary_table(db, "listed", "trace_id PRIMARY KEY")
         appending.add_rows(db, "listed", ["trace_id"], ((trace_id,) for _, trace_id in source))
@@ -135,16 +149,18 @@ def page_by_cost(
         f"SELECT cost, trace_id FROM ({sums.text}) WHERE (cost, trace_id) < (?, ?) ORDER BY 1 DESC, 2 DESC"
     )
 
-    def dearest_first() -> Iterator[Place]:
+    def dearest_first(cursors: _Cursors) -> Iterator[Place]:
         # Sorting only the head takes half the time, and the head mostly fills the page.
         head = db.execute(
             f"{query} LIMIT {_FEW}", (*sums.parameters, *(after or (LATEST_NS, "g")))
         ).fetchall()
         yield from head
         if len(head) == _FEW:
-            yield from db.execute(query, (*sums.parameters, *head[-1]))
+            # chain keeps the generator's end from closing the cursor again.
+            yield from chain(cursors.execute(query, (*sums.parameters, *head[-1])))
 
-    best = _first_that_match(db, wanted, dearest_first(), limit)
+    with _Cursors(db) as cursors:
+        best = _first_that_match(db, wanted, dearest_first(cursors), limit)
     if not wanted.calls and (len(best) != limit or best[-1][0] == 0):
         calling = filters.traces_calling(calls)
         free = wanted.narrowed(Sql(f"NOT {calling.text}", calling.parameters))
@@ -216,9 +232,10 @@ def _trace_count(db: sqlite3.Connection) -> int:
 
 
 def _best_source(
-    db: sqlite3.Connection, wanted: Wanted, period: Period, order: str, limit: int | None
+    cursors: _Cursors, wanted: Wanted, period: Period, order: str, limit: int | None
 ) -> Source | None:
     """A source that has few candidates, or else the one with the fewest for each hour. None means a scan."""
+    db = cast(sqlite3.Connection, cursors)
     sources = [candidates.of_filter(db, each, period) for each in wanted.filters]
     if wanted.calls:
         sources.append(candidates.of_calls(db, wanted.calls))
