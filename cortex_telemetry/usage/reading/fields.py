@@ -36,7 +36,7 @@ class UnreadableCount(Exception):
 
 
 class _Attributes:
-    """An object of any class, such as a protobuf message or a mock, seen as a mapping."""
+    """An object of any class, such as a protobuf message, seen as a mapping."""
 
     __slots__ = ("_source",)
 
@@ -65,6 +65,9 @@ def fields_of(value: Any) -> Fields:
         return {**declared, **extra} if extra else declared
     if type(value) is SimpleNamespace:
         return vars(value)
+    if type(value).__module__ == "unittest.mock":  # It would make up every attribute that is asked for.
+        given = {**value._mock_children, **vars(value)}
+        return {name: given[name] for name in given if not name.startswith(("_", "method_calls"))}
     return value if isinstance(value, Mapping) else _Attributes(value)
 
 

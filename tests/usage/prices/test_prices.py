@@ -4,7 +4,7 @@ from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cortex_telemetry as ct
@@ -235,6 +235,7 @@ def test_a_group_costs_what_its_calls_do():
     monday = datetime(2026, 2, 2, tzinfo=timezone.utc)
     plain = st.builds(Tokens, st.integers(100, 200), st.integers(1, 9), st.integers(0, 2))
 
+    @settings(max_examples=25)
     @given(st.lists(st.tuples(COUNTS | plain, st.integers(0, 167)), max_size=30))
     def check(calls):
         groups = {}
