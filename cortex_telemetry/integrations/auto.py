@@ -28,6 +28,7 @@ SUBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
             "langchain_core.language_models.chat_models",
             "langchain_core.language_models.llms",
             "langchain_core.retrievers",
+            "langchain_core.runnables.base",
             "langchain_core.runnables.config",
             "langchain_core.runnables.retry",
             "langchain.agents.middleware.model_retry",

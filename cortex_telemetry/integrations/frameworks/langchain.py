@@ -168,6 +168,7 @@ def _fail(run_id: object, error: BaseException) -> None:
     if type(step) is ModelCall:
         step.failed(error)
     elif step is not None:
+        exceptions.withhold(error)  # A parser quotes the model's reply, and a node its state.
         name = type(error).__name__
         if name in exceptions.PAUSES:
             step.set("paused", True)
@@ -305,16 +306,37 @@ def _making_the_run_current(original: Method) -> Method:
     """``original`` runs in the copy of the context that a run's work will get, so nothing needs undoing."""
 
     def set_config(config: Any, *args: Any, **kwargs: Any) -> Any:
-        run = _runs.get(getattr(config.get("callbacks"), "parent_run_id", None))
+        run = _run_of(config)
         if run is not None and not run.is_current():
             # A coroutine gives the copy to a new task, which leaves any generator around it behind.
             is_for_task = unsettled and sys._getframe(3).f_code.co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR)
             begin(run.tops) if is_for_task else swap(run.tops)
-            if type(run.step) is Turn and (session := langchain_session(config.get("configurable"))):
-                run.step.set("session_id", session)  # as RunnableWithMessageHistory is given it
+            _note_session(run, config)
         return original(config, *args, **kwargs)
 
     return set_config
+
+
+def _noting_sessions(original: Method) -> Method:
+    """A batch hands its configs from step to step, and sets no context for a model."""
+
+    def get_config_list(*args: Any, **kwargs: Any) -> Any:
+        configs = original(*args, **kwargs)
+        for config in configs:
+            _note_session(_run_of(config), config)
+        return configs
+
+    return get_config_list
+
+
+def _run_of(config: Any) -> _Run | None:
+    return _runs.get(getattr(config.get("callbacks"), "parent_run_id", None))
+
+
+def _note_session(run: _Run | None, config: Any) -> None:
+    """Outside a graph, a callback is not told of a session in ``configurable``."""
+    if run and type(run.step) is Turn and (session := langchain_session(config.get("configurable"))):
+        run.step.set("session_id", session)
 
 
 def _checking_misses(look_up: Method) -> Method:
@@ -356,6 +378,7 @@ _STREAMS = {"stream": _streaming, "astream": _async_streaming}
 # By module: the class in it, if any, and the wrapper for each function.
 _HOOKS: dict[str, tuple[str | None, dict[str, Any]]] = {
     "langchain_core.runnables.config": (None, {"_set_config_context": _making_the_run_current}),
+    "langchain_core.runnables.base": (None, {"get_config_list": _noting_sessions}),
     "langgraph._internal._runnable": (None, {"_set_config_context": _making_the_run_current}),
     "langchain_core.language_models.chat_models": (
         "BaseChatModel",
@@ -395,6 +418,7 @@ def install(module: ModuleType) -> None:
         if owner == "BaseLLM":
             for name in ("get_prompts", "aget_prompts"):
                 patch(_SUBJECT, module, name, _checking_misses)
+            patch(_SUBJECT, module, "get_config_list", _noting_sessions)
         return
     global _handler
     _handler = _handler or type("CortexTelemetryHandler", (_Handler, module.BaseCallbackHandler), {})()

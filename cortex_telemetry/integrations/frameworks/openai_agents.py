@@ -21,6 +21,7 @@ from ...agent.step import AgentSpan, given
 from ...agent.turns import Delegation, tool_execution
 from ...calls import budgets
 from ...context.stacks import FRAME, capture, leave, push
+from ...redaction import exceptions
 from ...usage.reading.bodies import Reading
 from ...usage.reading.hosts import host_of
 from ...usage.reading.replies import read_response
@@ -96,6 +97,7 @@ async def _as_a_turn(agent: Any, options: dict[str, Any], work: Any) -> Any:
             try:
                 result = await work
             except Exception as error:
+                exceptions.withhold(error)  # Guardrails and hooks are given the prompt, and may quote it.
                 # The SDK wraps what a tool raises in a UserError.
                 if (spent := spent_budget(error)) in (None, error):
                     raise
@@ -197,6 +199,8 @@ def _noting_error(original: Method) -> Method:
             raised = sys.exc_info()[1]
             if span.span_data.type == "function":
                 step.set("arguments", span.span_data.input)
+            elif raised is not None:
+                exceptions.withhold(raised)
             step.set_status("error") if raised is None else step.record_exception(raised)
         original(span, error)
 

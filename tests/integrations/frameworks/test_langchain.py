@@ -352,3 +352,33 @@ def test_a_model_that_no_other_layer_sees_shows_its_refusal(model, recorder, way
     with pytest.raises(subjects.package("openai").BadRequestError):
         for_both_tenants(ways_to_run(agent_on(model))[way])
     assert (failed(recorder).count("llm_call"), recorder.usage) == (2, [])
+
+
+@pytest.mark.parametrize("fault", ["parser", "function", "update", "retriever"])
+def test_an_error_in_any_part_of_a_run_quotes_nothing(model, recorder, fault):
+    class Library(subjects.package("langchain_core.retrievers").BaseRetriever):
+        def _get_relevant_documents(self, query):
+            raise LookupError(f"Nothing matches {query}")
+
+    model.reply, graph = Reply(text=SECRET), graphs.StateGraph(graphs.MessagesState)
+    runnable, given = {
+        "parser": (chat(model) | subjects.package("langchain_core.output_parsers").JsonOutputParser(), "Hi"),
+        "function": (runnables.RunnableLambda(lambda text: int(text)), SECRET),
+        "update": (graph.add_node("work", lambda _: SECRET).set_entry_point("work").compile(), question()[0]),
+        "retriever": (Library(), SECRET),
+    }[fault]
+    with pytest.raises(Exception, match=SECRET):
+        runnable.invoke(given)
+    assert failed(recorder) and SECRET not in repr(recorder.spans)
+
+
+@pytest.mark.parametrize("way", ["batch", "abatch"])
+def test_each_run_of_a_batch_has_its_own_session(model, recorder, way):
+    configs = [question(tenant)[1] for tenant in TENANTS]
+    for runnable in (chat(model) | str, chat(model).with_retry(), chat(model).with_fallbacks([chat(model)])):
+        done = getattr(runnable, way)(list(map(prompt, TENANTS)), configs)
+        if way == "abatch":
+            asyncio.run(done)
+    assert ct.flush()
+    rows = sorted((row.session_id, row.tokens.input) for row in recorder.usage)
+    assert rows == sorted((f"chat-{tenant}", tokens) for tenant, tokens, _ in model.served)

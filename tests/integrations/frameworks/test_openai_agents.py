@@ -5,7 +5,7 @@ import pytest
 import cortex_telemetry as ct
 from cortex_telemetry.integrations.frameworks import openai_agents as adapter
 from tests.support import subjects
-from tests.support.agent_models import paths, prompt
+from tests.support.agent_models import SECRET, paths, prompt
 from tests.support.frameworks import MODEL, TENANTS, failed, for_both_tenants, named
 from tests.support.providers import Reply
 
@@ -212,3 +212,14 @@ def test_a_streaming_endpoint_keeps_its_tenant_and_the_waterfall(model, recorder
     asyncio.run(serve())
     model.assert_billed(recorder)
     assert [paths(recorder, tenant) for tenant in TENANTS] == [AGENT, AGENT]
+
+
+@pytest.mark.parametrize("way", ["run", "run_streamed"])
+def test_an_error_in_a_guardrail_quotes_nothing(model, recorder, way):
+    @agents.input_guardrail
+    def check(context, agent, text):
+        raise ValueError(f"Cannot judge {text}")
+
+    with pytest.raises(ValueError, match=SECRET):
+        for_both_tenants(ways_to_run(lambda: agent_on(model).clone(input_guardrails=[check]))[way])
+    assert failed(recorder) and SECRET not in repr(recorder.spans)
