@@ -102,6 +102,11 @@ async def _as_a_turn(agent: Any, options: dict[str, Any], work: Any) -> Any:
                 if (spent := spent_budget(error)) in (None, error):
                     raise
                 raise spent from None
+            finally:  # A stream's reader raises a guardrail's error, and only cancels the run.
+                stored = getattr(options.get("streamed_result"), "_stored_exception", None)
+                if turn and stored is not None:
+                    exceptions.withhold(stored)
+                    turn.record_exception(stored)
             if turn and getattr(result or options.get("streamed_result"), "interruptions", None):
                 turn.set("paused", True)
             return result
