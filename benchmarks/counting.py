@@ -44,9 +44,10 @@ def count_of(rounds, count):
 if __name__ == "__main__":
     clocks.process = clocks.thread = instructions
     clocks.other_threads = lambda: 0
-    # Time passes differently under valgrind, so timers must not decide how batches are cut or threads switch.
+    # Time passes differently under valgrind, so no timer may cut a batch, switch threads or close the store.
     os.environ["OTEL_BSP_SCHEDULE_DELAY"] = os.environ["OTEL_METRIC_EXPORT_INTERVAL"] = "3600000"
     sys.setswitchinterval(3600)
+    time.monotonic = lambda real=time.monotonic: real() / 1000
     for name in ct.__all__:  # Imports are slow here, so the rows share them.
         getattr(ct, name)
     units = {loop: count_of(lambda *_, loop=loop: clocks.repeat(loop), 1000) for loop in references.LOOPS}

@@ -207,6 +207,7 @@ def added_by_instrumenting(chunks=0, by_hand=False, as_percent=False):
         with Tracer(side, STORE) as tracer:
             turn_on, turn_off = _switches_by_hand(calls) if by_hand else _switches(side, tracer, calls.client)
             while True:
+                tracer.reopen()
                 differences, others_before = [], clocks.other_threads()
                 for _ in range(count // size):
                     calls.prepare(size + 1)

@@ -30,8 +30,8 @@ with Receiver() as receiver:
     print(receiver.url, flush=True)
     for line in sys.stdin:
         requests = receiver.requests_for(line.strip())
-        print(len({each for request in requests for each in identities(request)}), flush=True)
         receiver.requests.clear()
+        print(len({each for request in requests for each in identities(request)}), flush=True)
 """
 
 

@@ -51,7 +51,7 @@ class Tracer:
     """
 
     def __init__(self, side, to=MEMORY, **settings):
-        self.ours = side == OURS
+        self.ours, self._to = side == OURS, to
         self._exits = contextlib.ExitStack()
         if to == COLLECTOR or (to == STORE and not self.ours):
             self.receiver = self._exits.enter_context(remote_receiver())
@@ -109,8 +109,17 @@ class Tracer:
     def flush(self):
         assert self._flush()
 
+    def reopen(self):
+        """The store closes while the other side has its turn. A busy application keeps it open."""
+        for _ in range(2 * (self._to == STORE)):  # The first flush after a pause closes it again.
+            with self.span("reopen"):
+                pass
+            self.flush()
+            self.arrived()
+
     def cost(self, work, spans, caller_only=False):
         """The CPU of ``work()`` and a flush, after which ``spans`` new spans must have arrived."""
+        self.reopen()
         if caller_only:
             started = clocks.thread()
             work()
