@@ -151,6 +151,7 @@ def _switches(side, tracer, client):
         import logfire
 
         logfire.configure(send_to_logfire=False, console=False, additional_span_processors=[tracer.processor])
+        tracer.flusher = logfire.force_flush  # Its spans first wait in a queue of its own, to be scrubbed.
         undo = []
 
         def turn_on():

@@ -68,7 +68,7 @@ class Tracer:
             self._stored, self.arrived = 0, self._newly_stored
         ct.configure(**settings)
         self._exits.callback(ct.shutdown)
-        self.span, self._flush = ct.span, lambda: ct.flush(600)
+        self.span, self.flusher = ct.span, lambda: ct.flush(600)
 
     def _newly_stored(self):
         before, self._stored = self._stored, ct.Lens("lens.db").count("spans")
@@ -98,7 +98,7 @@ class Tracer:
         self.provider.add_span_processor(self.processor)
         self._exits.callback(self.provider.shutdown)
         self.peer = self.provider.get_tracer("benchmark")
-        self.span, self._flush = self.peer.start_as_current_span, self.provider.force_flush
+        self.span, self.flusher = self.peer.start_as_current_span, self.provider.force_flush
 
     def __enter__(self):
         return self
@@ -107,7 +107,7 @@ class Tracer:
         self._exits.close()
 
     def flush(self):
-        assert self._flush()
+        assert self.flusher()
 
     def reopen(self):
         """The store closes while the other side has its turn. A busy application keeps it open."""
