@@ -15,10 +15,10 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: bench-guard
+bench: bench-guard .venv/bench-ready
 	$(BENCH) main $(ARGS)
 
-bench-wide: bench-guard
+bench-wide: bench-guard .venv/bench-ready
 	$(BENCH) wide $(ARGS)
 
 bench-guard: .venv/ready
@@ -30,8 +30,8 @@ bench-baseline: .venv/ready
 bench-scale: .venv/ready
 	$(BIN)/pytest -q -p no:xdist --timeout=3600 benchmarks/scale $(ARGS)
 
-# ALSO names other interpreters that have the dev extra. Each fills its own column.
-bench-page: .venv/ready
+# ALSO names other interpreters that have the dev and bench extras. Each fills its own column.
+bench-page: .venv/bench-ready
 	for python in $(BIN)/python $(ALSO); do $$python -m benchmarks page $(ARGS) || exit; done
 
 soak: .venv/ready
@@ -44,4 +44,8 @@ fuzz: .venv/ready
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/bench-ready: .venv/ready
+	$(BIN)/pip install --quiet --editable '.[bench]'
 	touch $@

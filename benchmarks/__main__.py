@@ -47,7 +47,8 @@ def main():
     parser.add_argument("--effort", type=float, default=1, help="multiply the time spent on each row")
     options = parser.parse_args()
 
-    defaults = environment(TMPDIR=tempfile.tempdir)
+    # Logfire's plug-in would otherwise load into every side that uses pydantic.
+    defaults = environment(TMPDIR=tempfile.tempdir, PYDANTIC_DISABLE_PLUGINS=1)
     os.environ.clear()
     os.environ.update(defaults)
     for folder in "cortex_telemetry", "benchmarks":

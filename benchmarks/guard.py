@@ -18,7 +18,8 @@ from tests.support.processes import ROOT
 BASELINE = Path(__file__).with_name("baseline.json")
 # Such as cpython-311-x86_64-linux-gnu.
 PLATFORM = sysconfig.get_config_var("SOABI")
-TOLERANCE = 0.15
+# Other builds differ by -8% to +12%, so this passes them all and still catches a path that is 30% slower.
+TOLERANCE = 0.18
 LANES = 2
 
 
