@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -12,6 +13,12 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 ct.shutdown()  # Calls are kept for a first configure(), so the first test would differ from the rest.
+
+
+def pytest_collection_finish():
+    """Each garbage collection would otherwise walk through all the libraries, for most of a second."""
+    if hasattr(gc, "freeze"):
+        gc.freeze()
 
 
 @pytest.fixture(autouse=True)

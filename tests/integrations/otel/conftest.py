@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 
 from tests.support.bridge import installed_bridge
@@ -7,7 +5,6 @@ from tests.support.bridge import installed_bridge
 
 @pytest.fixture(scope="module", autouse=True)
 def provider():
-    gc.freeze()  # Each collection would otherwise walk through all the libraries, for most of a second.
     with installed_bridge() as installed:
         yield installed
 
