@@ -10,8 +10,10 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import repeat
+from io import BytesIO
+from itertools import chain, islice, repeat
 from json.encoder import encode_basestring, encode_basestring_ascii
+from operator import itemgetter
 from typing import Any
 
 from . import schema
@@ -21,27 +23,40 @@ from .schema import Field, Message
 CONTENT_TYPE = "application/json"
 _SELDOM_VARYING = (schema.TEXT, schema.VARINT, schema.FIXED32)
 _FEWEST_FOR_COLUMNS = 8
+_ROWS_PER_PIECE = 32
+_LONG_TEXT = 2000
+# The backslash comes first, because the other escapes add more of them.
+_ESCAPES = {
+    each: encode_basestring_ascii(each)[1:-1].encode() for each in map(chr, (92, 34, 127, *range(32)))
+}
 _EQUAL_MEANS_SAME = (str, int, bool)  # Not so for 0.0 and -0.0.
 _BEFORE_KEY, _AFTER_KEY = f'{{"{schema.KEY.name}":', f',"{schema.VALUE.name}":{{'
 
 
 def encode(message: Message, item: Any) -> bytes:
-    return b"".join([piece.encode(errors="replace") for piece in _pieces(message, item)])
+    body = BytesIO()
+    for piece in _pieces(message, item):
+        body.write(piece.encode(errors="replace"))
+    return body.getvalue()
 
 
-def _pieces(message: Message, item: Any) -> list[str]:
-    """One message. Joining it here would copy a whole request again at each level of its envelope."""
-    pieces = ["{"]
-    for field, [value], _ in columns(message, [item]):
-        pieces.append(f'{"," if len(pieces) > 1 else ""}"{field.name}":')
+def _pieces(message: Message, item: Any) -> Iterator[str]:
+    """One message, a little at a time: fresh memory for each copy of a request costs as much as its text."""
+    yield "{"
+    for place, (field, [value], _) in enumerate(columns(message, [item])):
+        yield f'{"," if place else ""}"{field.name}":'
         if isinstance(field.type, str) or not field.repeated:
             opening, [text], closing = _column(field, [value])
-            pieces += opening, text, closing
+            yield from (opening, text, closing)
         elif len(value) == 1:
-            pieces += "[", *_pieces(field.type, value[0]), "]"
+            yield from chain("[", _pieces(field.type, value[0]), "]")
         else:
-            pieces += "[{", "},{".join(_messages(field.type, value)), "}]"
-    return [*pieces, "}"]
+            rows = iter(_messages(field.type, value))
+            for start in range(0, len(value), _ROWS_PER_PIECE):
+                yield "},{" if start else "[{"
+                yield "},{".join(islice(rows, _ROWS_PER_PIECE))
+            yield "}]"
+    yield "}"
 
 
 def read(body: bytes, *path: Field) -> Any:
@@ -93,9 +108,18 @@ def _quoted(text: str) -> str:
     return encode_basestring_ascii(text) if text.isascii() else encode_basestring(text)
 
 
+def _quoted_long(text: str) -> str:
+    """For long ASCII text, a search for each character that needs an escape is faster still."""
+    raw = text.encode()
+    for character in _ESCAPES:
+        if character in text:
+            raw = raw.replace(character.encode(), _ESCAPES[character])
+    return f'"{raw.decode()}"'
+
+
 def _written(write: Callable[[Any], str], values: Sequence[Any]) -> Iterable[str]:
     if write is _quoted and all(map(str.isascii, values)):
-        write = encode_basestring_ascii
+        write = _quoted_long if min(map(len, values[:8])) > _LONG_TEXT else encode_basestring_ascii
     return map(write, values)
 
 
@@ -119,9 +143,9 @@ def _attribute_column(mappings: Sequence[Mapping[str, Any]]) -> Iterable[str]:
     for group, mapping in zip(groups, mappings):
         group.append(mapping)
     for keys, group in by_keys.items():
-        group[:] = _same_keys(keys, group[::-1])
-    # Each group now holds its texts, last first, so this puts them back in the order of the mappings.
-    return map(list.pop, groups)
+        group[:] = [_same_keys(keys, group[:])]
+    # Each group now holds an iterator of its texts, so this takes them in the order of the mappings.
+    return map(next, map(itemgetter(0), groups))
 
 
 def _same_keys(keys: tuple[str, ...], mappings: list[Any]) -> Iterator[str]:

@@ -243,3 +243,13 @@ def test_awkward_values_get_through_the_real_collector_whole(tmp_path, otlp, pro
     assert [span.get("name", "") for span in spans] == ["[masked]", "NaN", "cut \ufffd", ""] * 5
     assert all(span["attributes"] == attributes_of(span["events"][0]) == expected for span in spans)
     assert bare["attributes"] == {}
+
+
+@pytest.mark.parametrize("count", [8, 32, 33, 100])
+def test_a_batch_of_long_texts_keeps_every_character_and_its_order(count):
+    every_character = "".join(map(chr, range(128))) + '\\n \\" '
+    texts = [f"{number}{every_character * 20}" for number in range(count)]
+    spans = [PLAIN._replace(attributes={key: text}) for text in texts for key in ("question", "answer")]
+    written = [span["attributes"][0]["value"]["stringValue"] for span in as_json(spans)]
+    assert written[::2] == written[1::2] == texts
+    both("traces", spans)
