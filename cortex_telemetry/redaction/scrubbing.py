@@ -130,13 +130,13 @@ class Scrubber:
         return True
 
     def _texts_are_clean(self, texts: Collection[str], secrets: Sequence[str], limit: int) -> bool:
-        total = sum(map(len, texts))
-        if total > limit and max(map(len, texts)) > limit:
-            return False
         redactor, ordered = self.redactor, list(texts)
-        step = len(ordered) // (total // _JOINED_LENGTH + 1) + 1
+        step = len(ordered) // (sum(map(len, ordered)) // _JOINED_LENGTH + 1) + 1
         for start in range(0, len(ordered), step):
-            joined = "\n".join(ordered[start : start + step])
+            piece = ordered[start : start + step]
+            joined = "\n".join(piece)
+            if len(joined) > limit and max(map(len, piece)) > limit:
+                return False
             if redactor.apply_built_in_rules(encodable(joined)) != joined or any(
                 map(joined.__contains__, secrets)
             ):

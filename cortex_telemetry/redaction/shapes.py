@@ -103,9 +103,9 @@ _HEADER_PAIRS = {"', ": [rf"('{_HEADER}', b?')[^'\n]+"], '", ': [rf'("{_HEADER}"
 _GATES = {
     "B": "B(?:earer|EARER|asic)",
     "O": "O(?<=PASSWO)",
-    "w": "w(?<=assw)",
-    "b": "b(?=earer )",
-    "q": "q(?=uirepass )",
+    "w": "word (?<=assword )",
+    "b": "bearer ",
+    "q": "quirepass ",
     "A": "A(?:PI key|(?<=:A)A)",
     "H": "H(?<=AUTH)",
     "-": r"-(?:(?<=[ '\"]-)[-a-zA-Z]|-[-a-z])",
