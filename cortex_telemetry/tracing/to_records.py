@@ -35,13 +35,8 @@ def to_records(spans: Sequence[Span], scrubber: Scrubber, defaults: Mapping[str,
         if span.trace_number is not trace_number:
             trace_number = span.trace_number
             trace_id = trace_number.to_bytes(16, "big").hex()
-        start, end, parent, trace, details = (
-            span.start_ns,
-            span.end_ns,
-            span.parent_number,
-            span.trace,
-            span.details,
-        )
+        start, end = span.start_ns, span.end_ns
+        parent, trace, details = span.parent_number, span.trace, span.details
         message, events, links = _NO_DETAILS if details is None else scrubbed.of(trace_number, details)
         members = (
             name,

@@ -15,6 +15,7 @@ from itertools import islice, repeat
 from typing import Any
 
 from ...context.scopes import ATTRIBUTION_FIELDS
+from ...otlp.columns import transposed
 from .conditions import Database, marks
 from .rows import SPAN_COLUMNS, TARIFF_COLUMNS, USAGE_COLUMNS, Row, as_text, to_json
 from .schema import LABELLED, TRACE_KEY, trace_keys
@@ -111,7 +112,7 @@ def add_spans(
         if status == "error":
             trace[5] += 1
         numbers.append(trace[0])
-    execute_on(connection, _ADD_TO_TRACES, list(zip(*traces.values())))
+    execute_on(connection, _ADD_TO_TRACES, transposed(traces.values(), 6))
     _add_columns(connection, "spans", ("trace", *SPAN_COLUMNS), [numbers, *columns])
     _index(connection, resources, names, numbers, starts, ends, attributes)
 

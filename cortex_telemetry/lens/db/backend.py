@@ -43,7 +43,7 @@ class LensBackend(Backend):
     """Opens the file at its first write, and closes it at a flush, at a fork and when idle."""
 
     name = "lens"
-    batch_size = 4096
+    batch_size = 8192
     kinds = ("span", "usage", "score")
 
     def __init__(self, settings: Settings) -> None:

@@ -14,6 +14,7 @@ from itertools import compress, count
 from typing import Any
 
 from ...context.scopes import ATTRIBUTION_FIELDS, flattened
+from ...otlp.columns import transposed
 from ...records import (
     CHARGE_DIGITS,
     Score,
@@ -116,7 +117,7 @@ def from_spans(spans: Sequence[SpanRecord], resource: int) -> list[Row]:
     (
         names, trace_ids, span_ids, parents, starts, ends, attributes, kinds, statuses,
         messages, events, links, states, flags, *losses,
-    ) = zip(*spans)  # fmt: skip
+    ) = transposed(spans, len(SpanRecord._fields))  # fmt: skip
     details = [""] * len(spans)
     for column in filter(any, (messages, events, links, states, *losses)):
         for position in compress(count(), column):
