@@ -9,7 +9,7 @@ from ...agent.step import Summing, given, nearest
 from ...agent.turns import Turn
 from ...calls import budgets, seen
 from ...calls.budgets import BudgetExceeded
-from ...calls.call import NOTHING, OPEN, Witness, lock
+from ...calls.call import NOTHING, OPEN, Witness
 from ...calls.frames import outward
 from ...calls.layers import COVERED, FRAMEWORK, REFUSED, SDK, WIRE, ending_of_error, library_layer
 from ...calls.watches import wall_ns
@@ -134,6 +134,5 @@ class ModelCall(Witness):
 
     def _note_free(self, reading: Reading) -> None:
         """Another library's span for a cached reply repeats its counts, and must not bill them."""
-        with lock:
-            self.call.counts = reading.tokens and reading.tokens[:2]
-            seen.add_recent(self.call)
+        self.call.counts = reading.tokens and reading.tokens[:2]
+        seen.add_recent(self.call)
