@@ -51,6 +51,9 @@ def rewrite(rows, replace):
 def check(rows):
     """Print each row's change since the baseline, and return whether none is a regression."""
     baseline = json.loads(BASELINE.read_text()).get(PLATFORM, {})
+    if not baseline:
+        print(f"Nothing is guarded on {PLATFORM}, which has no baseline. Run `make bench-baseline`.")
+        return True
     if unknown := [row.name for row in rows if row.name not in baseline]:
         sys.exit(f"{PLATFORM} has no baseline for {unknown[0]!r}. Run `make bench-baseline`.")
     print(table.heading(["guarded path", "instructions", "since the baseline", ""]))

@@ -19,7 +19,8 @@ Amend = Callable[[Reading], Reading]
 
 # Of a chat stream's skipped pieces, those from the last usage on are read, and so many before them.
 _TAIL_EVENTS = 2
-_MAX_SKIPPED_PIECES = 256
+_MAX_SKIPPED_PIECES, _KEPT_PIECES = 128, 32
+_EDGE_BYTES = 1024
 _NEWS = (b'_tokens"', b'_reason":"', b'_reason": "', b'"error"', b"[DONE]")
 # The events of other streams that hold only content.
 _CONTENT_EVENTS = (b"event: content_block_delta", b"event: response.output_text.delta", b"event: ping")
@@ -79,7 +80,7 @@ class EventWatch(StreamWatch):
         # Whole events of a chat stream that have passed undecoded. None until the stream allows that.
         self._skipped: list[bytes] | None = None
 
-    def see(self, chunk: bytes) -> Any:
+    def see(self, chunk: bytes, may_split: bool = True) -> Any:
         skipped = self._skipped
         if (
             skipped is not None
@@ -88,8 +89,15 @@ class EventWatch(StreamWatch):
         ):
             skipped.append(chunk)
             if len(skipped) > _MAX_SKIPPED_PIECES:
-                self._catch_up()
+                self.chunks += b"".join(skipped[:-_KEPT_PIECES]).count(b"\n") // 2
+                del skipped[:-_KEPT_PIECES]
             return chunk
+        if may_split and len(chunk) > 4 * _EDGE_BYTES:  # The events in its middle may be skipped.
+            start, end = chunk.find(b"\n\n", _EDGE_BYTES) + 2, chunk.rfind(b"\n\n", 0, -_EDGE_BYTES) + 2
+            if 2 <= start < end:
+                parts = chunk[:start], chunk[start:end], chunk[end:]
+                shown = [EventWatch.see(self, part, False) for part in parts]
+                return b"".join([part for part in shown if part is not HIDDEN]) or HIDDEN
         return self._see_events(chunk)
 
     def _see_events(self, piece: bytes) -> Any:
@@ -121,11 +129,12 @@ class EventWatch(StreamWatch):
         if self._skipped:
             passed = b"".join(self._skipped)
             self._skipped.clear()
-            events = passed.split(b"\n\n")[:-1]
             usage_at = passed.rfind(b'_tokens"')
             kept = _TAIL_EVENTS + (passed.count(b"\n\n", usage_at) if usage_at >= 0 else 0)
-            self.chunks += len(events[:-kept])
-            for event in events[-kept:]:
+            events = passed.rsplit(b"\n\n", kept + 1)[:-1]
+            if len(events) > kept:
+                self.chunks += events.pop(0).count(b"\n") // 2 + 1
+            for event in events:
                 self._see_event(event)
 
     def reading(self) -> Reading:
@@ -152,7 +161,7 @@ class AnyWatch(EventWatch):
         self._is_decoded: bool | None = None
         self._has_newlines = False
 
-    def see(self, chunk: Any) -> Any:
+    def see(self, chunk: Any, may_split: bool = True) -> Any:
         if self._is_decoded is None:
             if type(chunk) in (str, bytes) and not chunk:
                 return chunk

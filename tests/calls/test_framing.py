@@ -29,7 +29,7 @@ def record(pieces):
 @pytest.mark.parametrize("name", BODIES)
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
 @settings(max_examples=8)
-@given(size=st.integers(1, 4000).map(lambda size: size + 6))
+@given(size=st.integers(7, 4000) | st.integers(4000, 200_000))
 def test_a_body_is_read_wherever_it_is_split(seen, name, newline, size):
     body = BODIES[name].replace(b"\n", newline)
     record([body[start : start + size] for start in range(0, len(body), size)])
@@ -45,9 +45,12 @@ def test_lines_without_their_endings_are_read(seen, name, kind):
     assert billed(seen) == [(1000, 100)] * 2
 
 
-def test_a_long_stream_of_whole_events_is_counted(seen):
+@pytest.mark.parametrize("together", [1, 7, 2000])
+def test_a_long_stream_of_whole_events_is_counted(seen, together):
     events = chat_events(Reply(text="word " * 1000), "acme-1")
-    record([sse(event) for event in events])
+    record(
+        [b"".join(map(sse, events[start : start + together])) for start in range(0, len(events), together)]
+    )
     assert billed(seen) == [(1000, 100)]
     span = seen.span("llm_call")
     assert (span.events[-1].attributes["chunks"], span.attributes["finish_reasons"]) == (

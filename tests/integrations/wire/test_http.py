@@ -169,6 +169,7 @@ def test_a_requests_parameters_and_finish_reason_are_on_its_span(mock, seen):
 
 def test_a_transport_that_answers_from_memory_hides_the_usage_chunk_too(mock, seen):
     httpx, openai = subjects.package("httpx2"), subjects.package("openai")
+    mock.reply = Reply(text="word " * 100)
     with httpx.Client(verify=False) as http:
         sent = http.post(mock.url + PATHS[0], json={**ASKING, "stream": True})
     headers = {"content-type": "text/event-stream"}
