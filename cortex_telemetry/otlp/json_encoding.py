@@ -10,7 +10,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from io import BytesIO
 from itertools import chain, islice, repeat
 from json.encoder import encode_basestring, encode_basestring_ascii
 from operator import itemgetter
@@ -33,11 +32,11 @@ _EQUAL_MEANS_SAME = (str, int, bool)  # Not so for 0.0 and -0.0.
 _BEFORE_KEY, _AFTER_KEY = f'{{"{schema.KEY.name}":', f',"{schema.VALUE.name}":{{'
 
 
-def encode(message: Message, item: Any) -> bytes:
-    body = BytesIO()
+def encode(message: Message, item: Any) -> bytearray:
+    body = bytearray()
     for piece in _pieces(message, item):
-        body.write(piece.encode(errors="replace"))
-    return body.getvalue()
+        body += piece.encode(errors="replace")
+    return body
 
 
 def _pieces(message: Message, item: Any) -> Iterator[str]:
