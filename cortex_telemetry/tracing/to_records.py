@@ -103,6 +103,8 @@ class _Details:
     def of(self, trace_number: int, details: Details) -> _Scrubbed:
         """Call this for each span with details, in the batch's order."""
         message, events, links = details.message, details.events, details.links
+        if message == "" and not events and not links:  # It has only a status or large values.
+            return _NO_DETAILS
         if not self._all_clean or trace_number in self._by_trace:
             secrets = [*self._by_trace.get(trace_number, ()), *self._scrubber.redactor.remembered]
             values = [{"": message}, *(event[2] for event in events), *(link[2] for link in links)]

@@ -25,7 +25,6 @@ MAX_VARIABLES = 32_766 if sqlite3.sqlite_version_info >= (3, 32) else 999
 # A longer statement takes more time to compile, and to pad, than it saves.
 _MOST_ROWS = 1024
 _EMPTY_IS_NULL = ("parent_id", "details")
-LABEL_COLUMNS = ("field", "value", "start_ns", "trace")
 _EVENT_ID, _INCOMPLETE, _ATTRIBUTES, _TIME = map(
     USAGE_COLUMNS.index, ("event_id", "incomplete", "attributes", "time_ns")
 )
@@ -50,8 +49,8 @@ INSERT INTO seen SELECT * FROM {} WHERE 1 ON CONFLICT (field, value) DO UPDATE S
 def add_rows(connection: sqlite3.Connection, table: str, names: Sequence[str], rows: Iterable[Row]) -> None:
     """Add the rows whose keys are new."""
     remaining = iter(rows)
-    while columns := list(zip(*islice(remaining, _MOST_ROWS))):
-        _add_columns(connection, table, names, columns)
+    while chunk := list(islice(remaining, _MOST_ROWS)):
+        _add_columns(connection, table, names, transposed(chunk, len(chunk[0])))
 
 
 def _add_columns(
@@ -138,19 +137,19 @@ def _index(
     attributes: Sequence[dict[str, Any]],
 ) -> None:
     keys: set[str] = set().union(*attributes)
-    labels: list[Row] = []
     for field in keys.intersection(LABELLED):
         found = {
             (value if type(value) is str else to_json(value), number): start
             for value, number, start in zip(map(dict.get, attributes, repeat(field)), numbers, starts)
             if value is not None
         }
-        labels += [(field, value, start, number) for (value, number), start in found.items()]
-    add_rows(connection, "labels", LABEL_COLUMNS, labels)
+        values, traces = transposed(found, 2)
+        columns = [values, [*found.values()], traces, [field] * len(found)]
+        _add_columns(connection, "labels", ("value", "start_ns", "trace", "field"), columns)
     period = min(starts), max(ends)
     seen: dict[str, set[Any]] = {"key": keys, "name": set(names), "resource": set(resources)}
     if "provider" in keys:
-        seen["provider"] = {as_text(each.get("provider")) for each in attributes} - {None}
+        seen["provider"] = {as_text(each["provider"]) for each in attributes if "provider" in each} - {None}
     found_now = [(field, str(value), *period) for field, values in seen.items() for value in values]
     execute_on(connection, _ADD_TO_SEEN, list(zip(*found_now)))
 

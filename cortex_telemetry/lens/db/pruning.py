@@ -32,7 +32,7 @@ _PERSONAL = (
         "provider_request_id",
     ),
 )
-_DELETE_LABELS = f"DELETE FROM labels WHERE ({', '.join(appending.LABEL_COLUMNS)}) IN (SELECT * FROM {{}})"
+_DELETE_LABELS = "DELETE FROM labels WHERE (field, value, start_ns, trace) IN (SELECT * FROM {})"
 
 
 class Pruned(NamedTuple):
