@@ -34,6 +34,9 @@ from .weighing import NOTHING as NOTHING
 from .weighing import is_another_request, with_gaps_filled
 
 OPEN, BILLED, INCOMPLETE = "open", "billed", "incomplete"
+# How a witness's reading stands to the others: it is its call's only one, it describes the same request as
+# they do, it repeats or adds up the calls inside the witness, or it describes a further request.
+_ALONE, _SAME, _SUM, _FURTHER = "alone", "same", "sum", "further"
 _MAX_INNER_CALLS = 1024
 _UNSHARED: dict[str, Any] = {}
 
@@ -124,7 +127,7 @@ class Witness(Frame):
             if reading.tokens is None:
                 return
             ids = earlier.response_id, reading.response_id
-            if all(ids) and ids[0] != ids[1] and self._weigh(earlier)[1]:
+            if all(ids) and ids[0] != ids[1] and self._weigh(earlier) in (_ALONE, _FURTHER):
                 self.bill_apart(earlier)
         self.reading = reading
         if reading.tokens is not None:
@@ -181,16 +184,16 @@ class Witness(Frame):
             if inner and (ending is None or any(each.operation == self.call.operation for each in inner)):
                 self.ending = COVERED
         else:
-            is_shared, needs_row = self._weigh(reading)
-            if is_shared == needs_row:
+            verdict = self._weigh(reading)
+            if verdict in (_SUM, _FURTHER):
                 self.reading, self.ending = NOTHING, COVERED
-            if is_shared and needs_row:
+            if verdict is _FURTHER:
                 self.call.layers.discard(self.layer)
                 self.bill_apart(reading, ending)
         self.inner_calls = None
 
-    def _weigh(self, reading: Reading) -> tuple[bool, bool]:
-        """Whether the call has readings of others, and whether this one is of a request with no row yet."""
+    def _weigh(self, reading: Reading) -> str:
+        """Compare one of this witness's readings with those of its call and of the calls inside it."""
         call = self.call
         if call.state is OPEN:
             others = [
@@ -200,7 +203,7 @@ class Witness(Frame):
             ]
             beside = [each.reading for each in others]
         elif call.state == REFUSED and WIRE not in call.layers:
-            return True, True
+            return _FURTHER
         else:
             others, beside = [], [call.reading]
         # An embedding on the way to a chat is no part of its sum, and nor is a request that began later.
@@ -213,10 +216,10 @@ class Witness(Frame):
         encloses_them = bool(inside) or all(self in outward(each) for each in others)
         has_framework = self.layer is not USER or any(each.distance == FRAMEWORK for each in call.layers)
         if is_another_request(reading, beside + inside, encloses_them, has_framework and WIRE in call.layers):
-            return bool(beside), True
+            return _FURTHER if beside else _ALONE
         if inside and not any(reading.response_id == each.response_id is not None for each in beside):
-            return False, False
-        return bool(beside), not beside
+            return _SUM
+        return _SAME if beside else _ALONE
 
 
 class Call(seen.Sighting):
