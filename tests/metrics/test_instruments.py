@@ -60,7 +60,7 @@ def test_a_counter_refuses_to_fall(registry):
 
 
 def test_nan_is_ignored_and_counted(registry):
-    """B09: NaN reaches no count or sum. A gauge holds it."""
+    """NaN reaches no count or sum. A gauge holds it."""
     for kind in (ct.Histogram, ct.Summary):
         metric = kind(kind.__name__, "", registry=registry)
         for value in (1, math.nan, 2):
@@ -193,7 +193,7 @@ def test_bucket_helpers_give_round_bounds():
 
 
 def test_removal_by_some_labels(registry):
-    """B06: three series go and three stay."""
+    """Three series go and three stay."""
     gauge = ct.Gauge("g", "", ["tenant", "model"], registry=registry)
     for tenant in "ab":
         for model in range(3):
@@ -206,7 +206,7 @@ def test_removal_by_some_labels(registry):
 
 
 def test_series_past_the_limit_add_into_one(registry, caplog):
-    """B07: 100 series and the overflow, an exact sum, flat memory and one warning."""
+    """100 series and the overflow, an exact sum, flat memory and one warning."""
     counter = ct.Counter("c", "", ["provider", "model"], registry=registry, max_series=100)
     for number in range(5000):
         counter.labels("acme", f"model-{number}").inc()
@@ -238,7 +238,7 @@ def test_buffers_stay_short_without_a_scrape(registry):
 
 
 def test_timers_cover_all_the_work_of_any_function(registry):
-    """B03: a coroutine is timed until it returns, and a generator until it finishes."""
+    """A coroutine is timed until it returns, and a generator until it finishes."""
     histogram = ct.Histogram("h", "", ["kind"], registry=registry)
 
     @histogram.labels("coroutine").time()

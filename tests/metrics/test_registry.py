@@ -9,7 +9,7 @@ from tests.support.recording import dropped
 
 
 def test_a_reloaded_module_keeps_counting(tmp_path, monkeypatch, registry):
-    """B02: one series, of value 6."""
+    """One series, of value 6."""
     (tmp_path / "reloaded.py").write_text(
         "import sys, cortex_telemetry as ct\n"
         "jobs = ct.Counter('jobs_total', 'Jobs.', ['queue'], registry=sys.test_registry)\n"
@@ -33,7 +33,7 @@ def test_a_reloaded_module_keeps_counting(tmp_path, monkeypatch, registry):
     ],
 )
 def test_a_different_declaration_is_refused_and_changes_nothing(registry, again):
-    """B02: the error says what the name already is."""
+    """The error says what the name already is."""
     ct.Histogram("m", "", ["a", "b"], buckets=[1], registry=registry).labels(1, 2).observe(1)
     before = ct.generate_latest(registry)
     with pytest.raises(
@@ -55,7 +55,7 @@ def test_an_unregistered_name_is_free_again(registry):
 
 @pytest.mark.parametrize("openmetrics", [False, True])
 def test_a_failing_collector_costs_only_its_own_output(registry, caplog, openmetrics):
-    """B08: the scrape is valid, and holds the other two in full."""
+    """The scrape is valid, and holds the other two in full."""
 
     def halfway():
         yield ct.GaugeMetricFamily("half", "", 1)
@@ -81,7 +81,7 @@ def unwritable():
     "collect", [unwritable, lambda: None, lambda: ["text"], lambda: [ct.CounterMetricFamily("good", "", 5)]]
 )
 def test_a_collector_that_gives_rubbish_leaves_the_scrape_valid(registry, collect):
-    """B08: bad values, things that are no family, and a name that is taken."""
+    """Bad values, things that are no family, and a name that is taken."""
     ct.Gauge("good", "", registry=registry).set(1)
     registry.register(Collector(collect))
     assert [(family.name, family.samples[0].value) for family in scrape(registry)] == [("good", 1)]

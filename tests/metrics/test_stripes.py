@@ -67,7 +67,7 @@ def test_threads_that_declare_and_fill_one_family_keep_its_limit(registry):
 
 
 def test_a_write_from_inside_any_line_of_a_write_or_scrape_is_kept(registry):
-    """B01: a tracer stands in for a signal that arrives before each line of our code."""
+    """A tracer stands in for a signal that arrives before each line of our code."""
     counter, histogram = (
         ct.Counter("c", "", ["a"], registry=registry),
         ct.Histogram("h", "", registry=registry),
@@ -100,7 +100,7 @@ def test_a_write_from_inside_any_line_of_a_write_or_scrape_is_kept(registry):
 
 
 def test_finalizers_that_write_lose_nothing(registry):
-    """B01: 10,000 normal and 50 nested additions give 10,050."""
+    """10,000 normal and 50 nested additions give 10,050."""
     counter = ct.Counter("c", "", registry=registry)
 
     class Litter:
@@ -122,7 +122,7 @@ def test_finalizers_that_write_lose_nothing(registry):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs setitimer")
 def test_real_signals_lose_nothing(tmp_path):
-    """B01: a handler writes and scrapes while the same thread does."""
+    """A handler writes and scrapes while the same thread does."""
     source = """
         import signal
         import cortex_telemetry as ct

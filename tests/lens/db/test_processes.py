@@ -63,7 +63,7 @@ def open_folder():
 
 
 def test_eight_processes_share_one_new_store_while_a_reader_queries(tmp_path):
-    """B41: 4,000 rows, and no lock error reaches the application or the reader."""
+    """4,000 rows, and no lock error reaches the application or the reader."""
     source = """
 def write():
     os.read(go, 1)

@@ -123,7 +123,7 @@ def test_the_peers_parsers_read_the_same(recording):
 
 
 def test_utf8_names_are_quoted_or_escaped(registry):
-    """B04: both spellings, read by our parser and by the peer's."""
+    """Both spellings, read by our parser and by the peer's."""
     ct.Counter("agent.steps", "Steps.", ["région"], registry=registry).labels("sud").inc()
     spellings = {
         "allow-utf-8": '{"agent.steps_total","région"="sud"} 1.0',

@@ -82,7 +82,7 @@ def test_gauges_merge_by_their_mode(console):
 
 
 def test_dead_workers_do_not_pile_up(console, tmp_path):
-    """B10: 500 workers add 2 each. The total never falls, and two files remain."""
+    """500 workers add 2 each. The total never falls, and two files remain."""
     master = console(JOIN + FORK + "jobs.inc(5)")
     # Forks are slow, so only the main interpreter's run has all 500.
     workers = 4 if os.environ.get("WITHOUT_SUBJECTS") else 50
@@ -95,7 +95,7 @@ def test_dead_workers_do_not_pile_up(console, tmp_path):
 
 
 def test_totals_never_fall_while_workers_come_and_go(console):
-    """B10: two members scrape and compact at once. Tenths do not add up exactly in floats."""
+    """Two members scrape and compact at once. Tenths do not add up exactly in floats."""
     watch = """
 import threading
 totals, done = [], []
@@ -114,7 +114,7 @@ thread = threading.Thread(target=watch); thread.start()
 
 
 def test_damaged_files_are_reported_and_other_files_left_alone(console, tmp_path):
-    """B11: the scrape shows 10."""
+    """The scrape shows 10."""
     first, _ = console(JOIN + "jobs.inc(4)"), console(JOIN + "jobs.inc(6); ct.flush()")
     whole = snapshots(tmp_path)[-1].read_bytes()
     files = {
@@ -146,7 +146,7 @@ def test_a_file_that_outlives_its_archiving_is_not_counted_twice(console, tmp_pa
 
 
 def test_a_worker_killed_while_it_publishes_leaves_no_draft(console, tmp_path):
-    """B10: its last whole snapshot counts."""
+    """Its last whole snapshot counts."""
     work = "jobs.inc(4); ct.flush(); os.replace = lambda *_: os.kill(os.getpid(), 9); jobs.inc()"
     reader = console(JOIN + FORK + f"fork({work!r})")
     assert list((tmp_path / "group").glob("*draft"))
@@ -156,7 +156,7 @@ def test_a_worker_killed_while_it_publishes_leaves_no_draft(console, tmp_path):
 
 
 def test_the_same_pid_twice(console):
-    """B12: in turn and at once, as in two containers."""
+    """In turn and at once, as in two containers."""
     start = "os.getpid = lambda: 7\n" + JOIN + "depth = ct.Gauge('depth', '')\n"
     console(start + "jobs.inc(7); depth.set(3); ct.flush()").kill()
     heir = console(start + "jobs.inc(2)")

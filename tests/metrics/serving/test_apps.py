@@ -59,7 +59,7 @@ def ask(request):
 
 
 def test_accept_picks_the_format_and_only_openmetrics_has_exemplars(registry, ask):
-    """B05: the exemplar is on the bucket for 1 only."""
+    """The exemplar is on the bucket for 1 only."""
     ct.Histogram("h", "", buckets=[0.1, 1], registry=registry).observe(0.3, {"trace_id": "abc"})
     for accept, expected in {
         OPENMETRICS: [None, ({"trace_id": "abc"}, 0.3), None],
