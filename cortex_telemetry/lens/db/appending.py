@@ -24,6 +24,8 @@ from .writers import Writer
 MAX_VARIABLES = 32_766 if sqlite3.sqlite_version_info >= (3, 32) else 999
 # A longer statement takes more time to compile, and to pad, than it saves.
 _MOST_ROWS = 1024
+# SQLite saves each page that a statement changes, and any statement changes most of the indexes of traces.
+_MOST_TRACES = 4096
 _EMPTY_IS_NULL = ("parent_id", "details")
 _EVENT_ID, _INCOMPLETE, _ATTRIBUTES, _TIME = map(
     USAGE_COLUMNS.index, ("event_id", "incomplete", "attributes", "time_ns")
@@ -111,7 +113,7 @@ def add_spans(
         if status == "error":
             trace[5] += 1
         numbers.append(trace[0])
-    execute_on(connection, _ADD_TO_TRACES, transposed(traces.values(), 6))
+    execute_on(connection, _ADD_TO_TRACES, transposed(traces.values(), 6), most_rows=_MOST_TRACES)
     _add_columns(connection, "spans", ("trace", *SPAN_COLUMNS), [numbers, *columns])
     _index(connection, resources, names, numbers, starts, ends, attributes)
 
@@ -230,7 +232,11 @@ def _numbers_of_traces(connection: sqlite3.Connection, trace_ids: Iterable[str])
 
 
 def execute_on(
-    connection: sqlite3.Connection, statement: str, columns: Sequence[Row], shared: Row = ()
+    connection: sqlite3.Connection,
+    statement: str,
+    columns: Sequence[Row],
+    shared: Row = (),
+    most_rows: int = _MOST_ROWS,
 ) -> list[Row]:
     """Run ``statement`` with these columns as the table ``{}``, in chunks, and return the results.
 
@@ -238,7 +244,7 @@ def execute_on(
     """
     results: list[Row] = []
     width, first = len(columns), len(shared)
-    most = min(1 << ((MAX_VARIABLES - 1 - first) // max(width, 1)).bit_length() - 1, _MOST_ROWS)
+    most = min(1 << ((MAX_VARIABLES - 1 - first) // max(width, 1)).bit_length() - 1, most_rows)
     for start in range(0, len(columns[0]) if columns else 0, most):
         length = min(most, len(columns[0]) - start)
         # Padding to a power of two lets a few prepared statements serve every size.
