@@ -121,6 +121,8 @@ def main(source, *options):
         copy = shutil.copytree(Path(source, "tests"), Path(folder, "peer_tests"))
         quiet = ["-q", "--tb=no", "-rN", "--disable-warnings", "--benchmark-disable", "--timeout=20"]
         pytest.main([str(copy), f"--rootdir={copy}", *quiet, *options], [tally])
+    if not tally.outcomes:
+        return f"pytest ran no test in {source}. Its output above says why."
     counts = Counter(tally.outcomes.values())
     share = counts["passed"] / (counts["passed"] + counts["failed"])
     print(f"{dict(counts)}: {share:.1%} pass. {tally.private} more use private names.")
