@@ -75,3 +75,12 @@ def _forget_unfinished_imports() -> None:
 
 
 on_fork(child=_forget_unfinished_imports)
+if sys.implementation.name == "pypy":
+    import _imp
+
+    # A child that collects another thread's frames closes the module file which that thread was reading,
+    # and waits for ever for the file's lock. So the child keeps those frames. The import lock is taken
+    # before they are listed, because the fork's own wait for it would let that thread move on.
+    _frames: list[object] = []
+    on_fork(before=lambda: _frames.append(sys._current_frames()), parent=_frames.pop)
+    on_fork(before=_imp.acquire_lock, parent=_imp.release_lock, child=_imp.release_lock)

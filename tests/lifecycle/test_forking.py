@@ -72,3 +72,27 @@ def test_a_child_imports_afresh_what_another_thread_had_not_finished(tmp_path):
         print(os.WEXITSTATUS(os.wait()[1]))
     """
     assert run_script(script, cwd=tmp_path).stdout == "7\n"
+
+
+def test_a_child_can_collect_garbage_though_another_thread_was_reading_a_file(tmp_path):
+    script = """
+        import gc, os, signal, threading, time, warnings
+        import cortex_telemetry
+
+        def read():
+            while True:
+                with open(os.__file__, "rb") as file:
+                    file.read()
+
+        warnings.simplefilter("ignore", DeprecationWarning)
+        threading.Thread(target=read, daemon=True).start()
+        for _ in range(15):
+            time.sleep(0.003)
+            if not (child := os.fork()):
+                signal.alarm(20)
+                gc.collect()
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+        os._exit(0)
+    """
+    assert "Traceback" not in run_script(script, cwd=tmp_path).stderr
