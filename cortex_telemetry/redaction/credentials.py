@@ -47,7 +47,7 @@ _FINGERPRINT = re.compile(r"\[masked:[0-9a-f]{16}\]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 _MAX_CACHED_KEYS = 10_000
-_MAX_KEY_LENGTH = 256
+MAX_KEY_LENGTH = 256
 _MAX_REMEMBERED = 32
 
 
@@ -78,7 +78,7 @@ class Redactor:
         """What ``key`` says about its value, as one of the levels in ``key_names``."""
         verdict = self._verdicts.get(key)
         if verdict is None:
-            end = key[-_MAX_KEY_LENGTH:]
+            end = key[-MAX_KEY_LENGTH:]
             verdict = CUSTOM if any(custom in words(end) for custom in self._keys) else verdict_on(end)
             if len(self._verdicts) >= _MAX_CACHED_KEYS:
                 self._verdicts = {}
@@ -107,7 +107,7 @@ class Redactor:
             return text
         if (self.patterns or not is_plain_id(text)) and self.text(text) != text:
             return fingerprint(text)
-        if len(text) <= _MAX_KEY_LENGTH and text.isascii():
+        if len(text) <= MAX_KEY_LENGTH and text.isascii():
             if len(self.plain_ids) >= _MAX_CACHED_KEYS:
                 self.plain_ids = {None}
             self.plain_ids.add(text)

@@ -35,9 +35,8 @@ def masked_event(event: UsageEvent) -> UsageEvent:
     scrubber = _scrubber
     if scrubber.redactor is not credentials.active:
         scrubber = _scrubber = Scrubber(credentials.active, _MAX_LENGTH)
-    plain = scrubber.redactor.plain_ids
-    for text in _text_fields(event):
-        if text not in plain and (masked := scrubber.identifier(text)) is not text:
+    for text in {*_text_fields(event)} - scrubber.redactor.plain_ids:
+        if (masked := scrubber.identifier(text)) is not text:
             changes: Any = {name: masked for name in _TEXT_FIELDS if getattr(event, name) == text}
             event = event._replace(**changes)
     context = scrubber.attribution(event.context)

@@ -16,7 +16,7 @@ from ..records import thawed
 from ..text import encodable
 from . import cuts
 from .copying import text_of
-from .credentials import MASK, Redactor, fingerprint, is_word, quotable
+from .credentials import MASK, MAX_KEY_LENGTH, Redactor, fingerprint, is_word, quotable
 from .key_names import PASSWORD, is_random, is_slug, words
 
 MAX_NAME_LENGTH = 1024
@@ -114,6 +114,8 @@ class Scrubber:
                 if self._is_secret_pair(value):
                     return False
                 pending += value
+        if not secrets and self._max_length >= MAX_KEY_LENGTH:
+            texts = texts - self.redactor.plain_ids  # The spool has just checked each call's ids.
         return self._keys_are_clean(dicts) and self._texts_are_clean(texts, secrets, self._max_length)
 
     def _keys_are_clean(self, dicts: list[dict[Any, Any]]) -> bool:
