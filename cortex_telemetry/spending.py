@@ -10,10 +10,12 @@ from typing import Any
 from . import runtime
 from .config import settings
 from .config.settings import Settings
+from .delivery.spool import destinations
 from .delivery.spool.folders import folder_for
 from .delivery.spool.reader import SpoolReader
 from .lens import times
 from .lens.db.conditions import SCORE, Where, filters_by_keyword, filters_of
+from .lens.db.postgres_backend import PostgresBackend
 from .lens.db.writers import Writer, own_writer, writer_for
 from .lens.errors import QueryError, StoreError
 from .lens.queries.running_totals import RunningTotals, Unstored
@@ -60,7 +62,8 @@ def _totals() -> RunningTotals:
 def _watch_unstored(chosen: Settings) -> Unstored:
     backend = "ledger" if chosen.ledger else "lens"
     folder = folder_for(chosen if chosen.backend or chosen.ledger else chosen._replace(backend=("lens",)))
-    reader = SpoolReader(folder, backend) if folder else None
+    [key] = destinations.by_key([PostgresBackend(chosen)]) if chosen.ledger else [backend]
+    reader = SpoolReader(folder, key) if folder else None
     ours = own_writer(chosen)
 
     def unstored() -> list[tuple[Writer, Sequence[UsageEvent]]]:

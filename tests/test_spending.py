@@ -83,3 +83,11 @@ def test_a_question_that_cannot_be_answered_raises():
         ct.spent()
     with pytest.raises(QueryError, match="Did you mean 'tenant_id'"):
         ct.spent(tenant="acme")
+
+
+def test_a_price_file_that_arrives_later_prices_the_calls_that_were_already_summed():
+    ct.configure()
+    store(calls=[call()])
+    assert ct.spent() == 0
+    store(calls=[call()], prices=price_file())
+    assert ct.spent() == ct.Lens().cost().total.cost_usd == 2 * CENT

@@ -120,6 +120,7 @@ class _Recent:
         self.store = connections.temporary_store()
         self.store.execute("CREATE TABLE progress AS SELECT 0 AS seen")
         self._prices = prices
+        self._book: PriceBook
         self._origin: object = None  # the ledger's id and its number of edits
         self._mark = self._copied = self._last = 0  # two ids in the ledger, and the last one here
         self._totals: dict[object, _Total] = {}
@@ -161,7 +162,10 @@ class _Recent:
             appending.add_usage(self.store, calls, ())
         if is_unfamiliar:
             self._known |= references
-            self._book = PriceBook(self.store, self._prices, overrides=False)
+            book = PriceBook(self.store, self._prices, overrides=False)
+            if not is_first and book.stored != self._book.stored:  # A newer price file fills old gaps.
+                self._totals.clear()
+            self._book = book
             self._real = scope.without_demo(self.store)
         [(_, edits, self._last)] = self.store.execute(_STATE)
         return not edits or is_first

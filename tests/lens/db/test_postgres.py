@@ -120,6 +120,20 @@ def test_spent_has_the_calls_just_made_and_those_of_other_machines(address):
     assert ct.spent(tenant_id="north") == ct.Lens(address).cost().total.cost_usd == Decimal("3.03")
 
 
+def test_spent_has_the_calls_that_another_process_has_yet_to_send(address, tmp_path):
+    ct.configure(ledger=address, prices=price_file())
+    assert ct.spent() == 0
+    source = f"""
+        import os, cortex_telemetry as ct
+        ct.configure(ledger={address!r}, prices="prices.json", batch_delay=60)
+        with ct.llm_call("acme", "acme-1") as call:
+            call.record_usage(input=5000, output=0)
+        os._exit(0)
+    """
+    run_script(source, cwd=tmp_path)
+    assert ct.spent() == Decimal("0.01")
+
+
 def test_the_password_is_in_no_message(server, address, capsys, caplog):
     secret = "wrong-horse-9902"
     wrong = [server.address("postgres", password) for password in (secret, f"{secret}%zz")]
