@@ -216,6 +216,8 @@ class Ledger:
         cutoff = times.LATEST_NS if before is None else times.window(before, None, tz)[0]
         calls = joined("AND", [Sql("time_ns < ?", (cutoff,)), conditions.calls_where(wanted)])
         change = pruning.DELETE if usage else pruning.anonymizing(wanted)
+        with self._database() as database:
+            pruning.require_present(database, "usage" if usage or anonymize else "traces", wanted)
         done = Pruned()
 
         def follow(steps: Iterable[Pruned], due: Pruned, between: Callable[[], object]) -> None:
@@ -229,8 +231,6 @@ class Ledger:
 
         if self.is_shared:
             with self._shared() as ledger:
-                with ledger.transaction():  # A reader's, which refuses a database that has no ledger.
-                    pass
                 if not dry_run:
                     with ledger.transaction(writing=True):
                         erasures.note(ledger, cutoff, wanted, anonymize)
@@ -242,7 +242,7 @@ class Ledger:
                         pruning.change_calls(ledger, partial(ledger.transaction, True), change, ids), due, int
                     )
             return due
-        traces = filters.traces_where(where or {})
+        traces = filters.traces_where(wanted)
         if dry_run:
             with connections.reading(path) as store:
                 due = pruning.count_traces(store, cutoff, traces)
@@ -265,6 +265,8 @@ class Ledger:
             pruning.delete_leftovers(store, cutoff, wanted, calls)
             in_transaction = partial(connections.transaction, store)
             follow(pruning.change_calls(store, in_transaction, change, ids), due, writing.checkpoint)
+            if wanted and any(done):
+                pruning.rewrite_if_small(store, path)
         return done
 
     def load_into(self, address: str, progress: Callable[[int], object] = int) -> tuple[int, int]:

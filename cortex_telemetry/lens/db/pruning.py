@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+import shutil
 import sqlite3
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -11,13 +13,26 @@ from operator import add
 from typing import NamedTuple
 
 from ...context.scopes import ATTRIBUTION_FIELDS
+from ..errors import QueryError
 from ..times import EARLIEST_NS
-from . import appending, rows, schema
-from .conditions import Database, Filter, Sql, compare, joined, marks
+from . import appending, filters, rows, schema
+from .conditions import (
+    LEDGER_FIELDS,
+    Database,
+    Filter,
+    Sql,
+    attribute_key,
+    calls_where,
+    compare,
+    joined,
+    marks,
+)
 from .connections import transaction
 
 # Under the 999 variables of an old SQLite.
 _CHUNK = 500
+# Rewriting a file of this size keeps its writers waiting for about a second.
+_SMALL_BYTES = 100 * 10**6
 DELETE = "DELETE FROM usage"
 # Each of these can lead back to a person, some through the provider's logs.
 _PERSONAL = (
@@ -42,6 +57,24 @@ class Pruned(NamedTuple):
 
     def plus(self, other: Pruned) -> Pruned:
         return Pruned._make(map(add, self, other))
+
+
+def require_present(database: Database, table: str, wanted: Sequence[Filter]) -> None:
+    """Refuse to ask for the absence of what no row has: with a misspelt name, every row would go."""
+    for field, _, _ in filter(filters.asks_for_absence, wanted):
+        if field not in LEDGER_FIELDS and attribute_key(field) == field:
+            has = (calls_where if table == "usage" else filters.traces_where)([Filter(field, "!=", None)])
+            if not list(database.execute(f"SELECT 1 FROM {table} WHERE {has.text} LIMIT 1", has.parameters)):
+                raise QueryError(
+                    f"No {'call' if table == 'usage' else 'trace'} has {field!r}, so that filter would spare "
+                    "none. Nothing was deleted. Check the name, or leave the filter out."
+                )
+
+
+def rewrite_if_small(connection: sqlite3.Connection, path: str) -> None:
+    """SQLite zeroes a deleted row, but not the copies that it left behind in rearranging a page."""
+    if os.path.getsize(path) < min(_SMALL_BYTES, shutil.disk_usage(path).free // 3):
+        connection.execute("VACUUM")
 
 
 def count_traces(connection: sqlite3.Connection, before_ns: int, condition: Sql) -> Pruned:
