@@ -1,3 +1,4 @@
+import cortex_telemetry as ct
 from tests.support.stores import NOON, call, command, command_json, span, store
 
 
@@ -38,3 +39,21 @@ def test_a_wrapper_around_several_requests_is_no_model_call(capsys):
 
     store([model_call(1, None), model_call(2, 1, streamed=False), model_call(3, 1, streamed=True)])
     assert [row["count"] for row in command_json(capsys, "stats", "--by", "model")["rows"]] == [2]
+
+
+def test_the_fields_of_the_bill_choose_the_same_calls_in_stats_and_traces(capsys):
+    ct.configure()
+    for cached in 0, 0, 50:
+        with ct.llm_call("openai", "gpt-4o") as made:
+            made.record_usage(input=100, output=1, cache_read=cached)
+    assert ct.flush()
+    for chosen, calls in {
+        "tokens_cache_read=0": 2,
+        "tokens_cache_read!=0": 1,
+        "tokens_reasoning<1": 3,
+    }.items():
+        [row] = command_json(capsys, "stats", "--by", "requested_model", "--where", chosen)["rows"]
+        assert (row["requested_model"], row["count"]) == ("gpt-4o", calls)
+        assert len(ct.Lens().traces(where=chosen)) == ct.Lens().cost(where=chosen).total.calls == calls
+    for name in "cost", "stats", "traces":
+        assert "a number" in command(capsys, name, "--where", "tokens_in>5k", code=2)

@@ -22,7 +22,7 @@ RESOURCE, SCORE = "resource.", "score."
 _ATTRIBUTE_PREFIXES = ("attributes.", "attribute.", "attr.")
 _FILTER = re.compile(r"(.+?)(<>|!=|<=|>=|=|<|>)(.*)", re.DOTALL)
 # By column of a report, the count of a call that it adds up.
-_COUNTS = {
+COUNT_FIELDS = {
     "tokens_in": "input",
     "tokens_out": "output",
     **{f"tokens_{count}": count for count in ("cache_read", "cache_write", "reasoning")},
@@ -123,6 +123,8 @@ def compare(expression: Sql, wanted: Filter) -> Sql:
         raise QueryError(f"Cannot compare {wanted.field} with {value!r} by {operator!r}.")
     if value is None:
         return Sql(f"{text} IS {'NULL' if operator == '=' else 'NOT NULL'}", parameters)
+    if wanted.field in COUNT_FIELDS and number(value) is None:
+        raise QueryError(f"Compare {wanted.field} with a number, such as 5000, not {value!r}.")
     if operator in ("=", "!="):
         # A value that looks like a credential was stored as its fingerprint.
         forms = stored_forms(checked_text(value))
@@ -152,8 +154,8 @@ def call_value(field: str) -> Sql:
     """A field's value in a row of ``usage``. A bare name is the call's attribute, or else its writer's."""
     if field in LEDGER_FIELDS:
         return Sql(field)
-    if field in _COUNTS:
-        return Sql(f"CAST(usage.{_COUNTS[field]} AS TEXT)")
+    if field in COUNT_FIELDS:
+        return Sql(f"CAST(usage.{COUNT_FIELDS[field]} AS TEXT)")
     key = attribute_key(field)
     own = Sql("CASE WHEN usage.attributes IS NOT NULL THEN attribute(usage.attributes, ?) END", (key,))
     writers = "(SELECT attribute(resources.attributes, ?) FROM resources WHERE resources.id = usage.resource)"
@@ -174,7 +176,7 @@ def call_matches(wanted: Filter) -> Sql:
         compare(ALWAYS, wanted)  # Checks the operator.
         return Sql(compared, (name, number(wanted.value)))
     field = wanted.field
-    if field in (*LEDGER_FIELDS, *_COUNTS) or field.startswith((SCORE, *_ATTRIBUTE_PREFIXES)):
+    if field in (*LEDGER_FIELDS, *COUNT_FIELDS) or field.startswith((SCORE, *_ATTRIBUTE_PREFIXES)):
         return compare(call_value(field), wanted)
     # Writers are few, so each is asked once, and not for each of its calls.
     writers = resources_matching(field.removeprefix(RESOURCE), wanted)

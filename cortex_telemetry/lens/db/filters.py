@@ -12,8 +12,12 @@ from .rows import caseless, to_json
 from .schema import TRACE_KEY, starting_with
 
 NAME_FIELDS = ("name", "span_name")
+# What a filter can name though no span has such an attribute.
+BUILT_IN_FIELDS = (*NAME_FIELDS, *conditions.LEDGER_FIELDS, *conditions.COUNT_FIELDS)
 # How the JSON of a value that is no string starts.
 _NOT_TEXT = re.compile(r"[-0-9[{]|true|false")
+# Such a span is a call's, and leaves out the counts that are zero.
+_HAS_COUNTS = "instr(spans.attributes, '\"streamed\":') AND instr(spans.attributes, '\"tokens_in\":')"
 _LONGEST_PATTERN = 10_000  # SQLite refuses one of 50,000 bytes.
 
 
@@ -29,9 +33,11 @@ def span_value(field: str) -> Sql:
         return Sql("spans.name")
     if field == "trace_id":
         return Sql("spans.trace_id")
-    own = span_attribute(attribute_key(field))
     if field.startswith(SCORE):
         return _as_a_call(conditions.call_value(field), "spans")
+    own = span_attribute("model" if field == "requested_model" else attribute_key(field))
+    if field in conditions.COUNT_FIELDS:
+        return Sql(f"coalesce({own.text}, CASE WHEN {_HAS_COUNTS} THEN '0' END)", own.parameters)
     key = resource_key(field)
     if key is None:
         return own

@@ -13,17 +13,7 @@ from collections.abc import Iterator
 
 from ...redaction.identifiers import stored_forms
 from ..db import filters, schema
-from ..db.conditions import (
-    LEDGER_FIELDS,
-    RESOURCE,
-    SCORE,
-    Filter,
-    Sql,
-    attribute_key,
-    compare,
-    joined,
-    within,
-)
+from ..db.conditions import RESOURCE, SCORE, Filter, Sql, attribute_key, compare, joined, within
 from ..db.rows import number
 from ..times import EARLIEST_NS, LATEST_NS
 
@@ -89,7 +79,7 @@ def when_filter_holds(db: sqlite3.Connection, wanted: Filter) -> Period:
         named = Sql("field = 'provider' AND value = ?", (wanted.value,))
         if not db.execute("SELECT 1 FROM tariffs WHERE provider = ? LIMIT 1", named.parameters).fetchall():
             return _when_seen(db, named)
-    is_attribute = field not in (*filters.NAME_FIELDS, *LEDGER_FIELDS) and not field.startswith(SCORE)
+    is_attribute = field not in filters.BUILT_IN_FIELDS and not field.startswith(SCORE)
     if filters.asks_for_absence(wanted) or not is_attribute:
         return EARLIEST_NS, LATEST_NS
     writers = filters.resources_matching(wanted)

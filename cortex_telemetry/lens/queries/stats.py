@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ...config.settings import did_you_mean
 from .. import times
-from ..db import conditions, filters, rows, schema
+from ..db import filters, rows, schema
 from ..db.conditions import SCORE, Filter, Sql, joined, within
 from ..errors import QueryError
 from ..times import EARLIEST_NS
@@ -161,7 +161,7 @@ def _figures(scratch: sqlite3.Connection, key: str, earlier: int, are_calls: boo
 
 def _require_known(stores: Stores, field: str) -> None:
     """Refuse a bare name that no span has, since it is likely a slip."""
-    usual = [*filters.NAME_FIELDS, *_STEPS, *conditions.LEDGER_FIELDS]
+    usual = [*filters.BUILT_IN_FIELDS, *_STEPS]
     if field in usual or field.startswith(SCORE) or filters.resource_key(field) != field:
         return
     if all(map(schema.is_indexed, stores)) and (
