@@ -91,7 +91,12 @@ def _examine(args: argparse.Namespace) -> Iterator[Finding]:
         yield Finding("prices", "fail", str(error))
     for path in args.db or ([settings.lens_path] if "lens" in settings.backend else []):
         try:
-            yield from _check_store(os.path.realpath(path), prices)
+            from ..lens.db.postgres import is_address
+
+            if is_address(path):
+                yield _check_ledger(path)
+                continue
+            yield from _check_store(os.path.realpath(os.path.expanduser(path)), prices)
         except StoreError as error:
             yield Finding("store", "fail", str(error))
         except ImportError as error:

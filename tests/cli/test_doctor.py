@@ -118,5 +118,6 @@ def test_a_ledger_that_is_down_is_named_without_its_password(capsys):
         not_listening.bind(("127.0.0.1", 0))
         ledger = f"postgresql://app:hunter2@127.0.0.1:{not_listening.getsockname()[1]}/bill"
         Path("settings.json").write_text(json.dumps({"usage": {"ledger": ledger}}))
-        text = command(capsys, "doctor", "settings.json", code=1)
-    assert "fail  ledger" in text and "hunter2" not in text
+        for options in ["settings.json"], ["--db", ledger]:
+            text = command(capsys, "doctor", *options, code=1)
+            assert "fail  ledger" in text and "hunter2" not in text
