@@ -71,6 +71,14 @@ def open_lens(args: argparse.Namespace) -> Lens:
     return Lens(*db_paths(args), prices=prices)
 
 
+def write_for_owner(path: str, content: bytes) -> None:
+    """What comes out of the store gets the store's mode, even where the file exists."""
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        if os.path.isfile(path):  # Not a pipe or a terminal, such as /dev/stdout.
+            os.chmod(path, 0o600)
+        file.write(content)
+
+
 def use_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 

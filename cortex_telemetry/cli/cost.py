@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
-from ..lens import spreadsheets
+from ..lens import spreadsheets, times
 from ..lens.queries.calls import Call
 from ..lens.queries.costs import FIELDS, TIME_FORMATS
 from ..lens.queries.report import CostReport
 from ..lens.queries.spend import Spend
-from ..lens.spreadsheets import Cell
 from ..lens.wording import dollars, key_text
 from ..redaction.credentials import printable
 from . import common, selection
@@ -56,13 +54,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     formats = parser.add_mutually_exclusive_group()
     common.add_json_option(formats)
     formats.add_argument("--csv", action="store_true", help="print CSV, for programs")
-    formats.add_argument("--xlsx", type=Path, metavar="FILE", help="write a workbook, for spreadsheets")
+    formats.add_argument("--xlsx", metavar="FILE", help="write a workbook, for spreadsheets")
     common.add_prices_option(parser)
     selection.add_period_options(parser)
     selection.add_field_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.xlsx is not None and not args.xlsx.lower().endswith(".xlsx"):  # A slip could overwrite the store.
+        raise common.CommandError(f"--xlsx takes a name that ends in .xlsx, not {args.xlsx}.", 2)
     lens = common.open_lens(args)
     chosen = args.since, args.until, selection.chosen_fields(args), args.tz
     report = lens.cost(() if args.calls else ",".join(args.by or ["provider", "model"]), *chosen)
@@ -81,21 +81,13 @@ def run(args: argparse.Namespace) -> int:
                 0, "A spreadsheet may change the ids and accents in a CSV. For one, use --xlsx FILE."
             )
         else:
-            _write_workbook(args.xlsx, cells, notes)
+            common.write_for_owner(args.xlsx, spreadsheets.workbook(cells, notes))
         for footnote in _shortened(notes):
             common.note(footnote)
     else:
-        _print_calls(calls, report.total) if args.calls else _print_report(report)
+        _print_calls(calls, report.total, args.tz) if args.calls else _print_report(report)
         print("", *map(printable, _shortened(notes)), sep="\n")
     return 0
-
-
-def _write_workbook(path: Path, cells: Iterable[Sequence[Cell]], notes: list[str]) -> None:
-    if path.suffix.lower() != ".xlsx":  # This also keeps a slip from overwriting the store.
-        raise common.CommandError(f"--xlsx takes a name that ends in .xlsx, not {path}.", 2)
-    content = spreadsheets.workbook(cells, notes)
-    path.touch(0o600)
-    path.write_bytes(content)
 
 
 def _print_report(report: CostReport) -> None:
@@ -108,12 +100,13 @@ def _print_report(report: CostReport) -> None:
     common.print_table([*report.by, *titles], lines, titles, [*label, *_figures(report.total, columns)])
 
 
-def _print_calls(calls: Iterator[Call], total: Spend) -> None:
+def _print_calls(calls: Iterator[Call], total: Spend, tz: str) -> None:
+    zone = times.zone(tz)
     columns = [field for field in _TITLES if field not in (*_OPTIONAL, "calls")]
     titles = [_TITLES[field] for field in columns]
     lines = (
         [
-            f"{event.time:%Y-%m-%d %H:%M:%S}",
+            f"{event.time.astimezone(zone):%Y-%m-%d %H:%M:%S}",
             key_text(event.context.get("tenant_id")),
             event.model,
             event.provider_request_id or event.response_id or "",
@@ -121,7 +114,7 @@ def _print_calls(calls: Iterator[Call], total: Spend) -> None:
         ]
         for event, spend, _ in calls
     )
-    header = ["time (UTC)", "tenant_id", "model", "provider's id", *titles]
+    header = [f"time ({tz})", "tenant_id", "model", "provider's id", *titles]
     common.print_table(header, lines, titles, ["total", "", "", "", *_figures(total, columns)])
 
 

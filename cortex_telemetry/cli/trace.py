@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
 
         if os.path.realpath(args.html) in lens.paths:
             raise common.CommandError(f"{args.html} is the store itself. Name another file.", exit_code=2)
-        _write_for_owner(args.html, trace_page(trace))
+        common.write_for_owner(args.html, trace_page(trace).encode())
         common.note(f"Wrote {args.html}")
     if args.json:
         common.print_json(trace.to_dict())
@@ -52,11 +52,3 @@ def run(args: argparse.Namespace) -> int:
         ascii_only = not (sys.stdout.encoding or "utf").lower().startswith("utf")
         print(waterfall.render(trace, width, common.use_colour(), ascii_only))
     return 0
-
-
-def _write_for_owner(path: str, text: str) -> None:
-    """The page holds the whole trace, so it gets the store's mode, even where the file exists."""
-    with open(path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        if os.path.isfile(path):  # Not a pipe or a terminal, such as /dev/stdout.
-            os.chmod(path, 0o600)
-        file.write(text)

@@ -10,8 +10,9 @@ import pytest
 
 import cortex_telemetry as ct
 from cortex_telemetry.cli.main import main
+from cortex_telemetry.lens.web.api import ENDPOINTS
 from tests.support import subjects
-from tests.support.stores import ACME, NOON, call, command, command_json, price_file, store
+from tests.support.stores import ACME, NOON, call, command, command_json, price_file, require_zone, store
 
 
 @pytest.fixture
@@ -104,6 +105,12 @@ def test_single_calls_have_the_providers_ids_and_add_up_to_the_bill(options, cap
     assert "req_1" in command(capsys, *single)
 
 
+def test_single_calls_are_listed_in_the_chosen_zone(capsys):
+    require_zone("Asia/Kolkata")
+    store(calls=[call(at=NOON)])
+    assert "2026-02-10 17:30:00" in command(capsys, "cost", "--calls", "--tz", "Asia/Kolkata")
+
+
 TENANTS = ["00123", "12345678901234567890", "12345678901234567891", "Müller", "x;=2+3;", "=2+3", "_x0041_<&>"]
 
 
@@ -125,6 +132,10 @@ def test_a_spreadsheet_shows_each_name_as_it_is_and_runs_none(capsys):
     shown = [dict(zip(header, line)) for line in lines]
     assert {row["tenant_id"]: row["cost_usd"] for row in shown} == {**dict.fromkeys(TENANTS, "0.01"), "": ""}
     assert {row["dropped_calls"] for row in shown} == {"2"}
+
+    Path("calls.xlsx").write_bytes(ENDPOINTS["calls.xlsx"](ct.Lens(), {}))
+    header, *lines = in_libreoffice("calls.xlsx")
+    assert {line[header.index("tenant_id")] for line in lines} == {*TENANTS, ""}
 
     Path("bill.csv").write_text(command(capsys, *options, "--csv"), "utf-8")
     split_at_semicolons = in_libreoffice("bill.csv", "--infilter=CSV:59,34,76")

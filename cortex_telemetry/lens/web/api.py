@@ -12,7 +12,7 @@ from ..queries import costs
 from ..queries.calls import Call
 from ..queries.report import CostReport
 from ..queries.spend import by_kind
-from ..spreadsheets import csv_lines
+from ..spreadsheets import csv_lines, workbook
 from ..store import Lens
 from ..views import shapes
 from ..views.page import trace_page
@@ -94,6 +94,10 @@ def _whole_bill(lens: Lens, query: Query) -> CostReport:
     )
 
 
+def _calls(lens: Lens, query: Query) -> Iterator[Sequence[Any]]:
+    return Call.table(lens.calls(*_period(query), _where(query)))
+
+
 def _stats(lens: Lens, query: Query, by: str, most: int, compare: bool) -> dict[str, Any]:
     name = query.get("name") or None
     report = lens.stats(by, *_period(query), _where(query), name=name, limit=most, compare=compare)
@@ -114,7 +118,10 @@ ENDPOINTS: dict[str, Callable[[Lens, Query], dict[str, Any] | str | bytes | Iter
     "trace.html": lambda lens, query: trace_page(lens.trace(query.get("id", "last"))),
     "cost": _cost,
     "cost.csv": lambda lens, query: csv_lines(_whole_bill(lens, query).cells()),
-    "calls.csv": lambda lens, query: csv_lines(Call.table(lens.calls(*_period(query), _where(query)))),
+    "calls.csv": lambda lens, query: csv_lines(_calls(lens, query)),
+    "calls.xlsx": lambda lens, query: workbook(
+        _calls(lens, query), lens.cost((), *_period(query), _where(query)).footnotes()
+    ),
     "cost.xlsx": lambda lens, query: _whole_bill(lens, query).to_xlsx(),
     "stats": lambda lens, query: _stats(lens, query, query.get("by", ""), MOST_GROUPS, compare=True),
     "sessions": lambda lens, query: _page(lens, query, lens.sessions, shapes.session_row),

@@ -108,6 +108,7 @@ export function costView(given) {
         download("cost.xlsx", "XLSX", "Download the bill for a spreadsheet, which keeps ids as text"),
         download("cost.csv", "CSV", "Download the bill for a program"),
         download("calls.csv", "Calls", "Download each call, with the provider's request id, as CSV"),
+        download("calls.xlsx", "Call sheet", "Download each call as XLSX, which keeps ids as text"),
       ),
     ),
     later(api("cost", query), (report) => bill(query, by, report)),
