@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from ..lens import spreadsheets, times
 from ..lens.queries.calls import Call
-from ..lens.queries.costs import FIELDS, TIME_FORMATS
+from ..lens.queries.costs import FIELDS
+from ..lens.queries.periods import TIME_FORMATS
 from ..lens.queries.report import CostReport
 from ..lens.queries.spend import Spend
 from ..lens.wording import dollars, key_text

@@ -114,28 +114,23 @@ def _settings(args: argparse.Namespace) -> Settings:
     pairs = [re.split("[=:]", header, maxsplit=1) for header in args.header]
     if any(len(pair) != 2 for pair in pairs):
         raise CommandError("--header must look like NAME=VALUE.", 2)
-    given = {
-        "--to": ("otlp_endpoint", args.to),
-        "--header": ("otlp_headers", {name.strip(): value for name, value in pairs}),
-    }
-    checked = {}
-    for option, (name, value) in given.items():
-        try:
-            checked[name] = CHECKS[name](value)
-        except ValueError as error:
-            raise CommandError(f"{option} {error}", 2) from None
+    endpoint = _checked("--to", "otlp_endpoint", args.to)
+    headers = _checked("--header", "otlp_headers", {name.strip(): value for name, value in pairs})
+    settings = loading.load(args.config)
+    return settings._replace(
+        otlp_endpoint=endpoint,
+        otlp_headers={**(settings.otlp_headers or {}), **headers},
+        otlp_protocol=args.protocol or settings.otlp_protocol,
+        otlp_compression="gzip" if args.gzip else settings.otlp_compression,
+        otlp_signals=("traces", "logs"),
+    )
+
+
+def _checked(option: str, setting: str, value: object) -> Any:
     try:
-        settings = loading.load(args.config)
-        settings = settings._replace(
-            otlp_endpoint=checked["otlp_endpoint"],
-            otlp_headers={**(settings.otlp_headers or {}), **checked["otlp_headers"]},
-            otlp_protocol=args.protocol or settings.otlp_protocol,
-            otlp_compression="gzip" if args.gzip else settings.otlp_compression,
-            otlp_signals=("traces", "logs"),
-        )
-    except loading.SettingsError as error:
-        raise CommandError(str(error), 2) from None
-    return settings
+        return CHECKS[setting](value)
+    except ValueError as error:
+        raise CommandError(f"{option} {error}", 2) from None
 
 
 @contextmanager
@@ -178,10 +173,7 @@ class _Replay:
         self, store: Lens, table: _Table, tally: _Tally, settings: Settings, args: argparse.Namespace
     ) -> None:
         endpoint = endpoints(settings)[_TABLES[table][0]]
-        try:
-            self._client = Client(endpoint)
-        except loading.SettingsError as error:
-            raise CommandError(str(error), 2) from None
+        self._client = Client(endpoint)
         self._read: Callable[[int, int], Sequence[Any]] = getattr(store, f"read_{table}")
         self._table, self._tally, self._settings = table, tally, settings
         self._patience: float = args.retry_for

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from itertools import takewhile
 
+from ..config.loading import SettingsError
 from ..config.settings import did_you_mean
 from ..lens.errors import QueryError, StoreError
 from ..version import __version__
@@ -50,9 +51,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes stdout once more at exit, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
-    except (CommandError, QueryError, StoreError, OSError) as error:
+    except (CommandError, QueryError, SettingsError, StoreError, OSError) as error:
         note(f"error: {error}")
-        return 2 if isinstance(error, QueryError) else getattr(error, "exit_code", 1)
+        return 2 if isinstance(error, (QueryError, SettingsError)) else getattr(error, "exit_code", 1)
     except ImportError as error:
         note(f"error: This Python lacks a module that the command needs ({error}). Use a full build.")
         return 1

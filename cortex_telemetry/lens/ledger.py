@@ -7,7 +7,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple, Union
@@ -24,6 +24,7 @@ from .queries import copying, costs, scope, spend
 from .queries.calls import Call
 from .queries.costs import Bill
 from .queries.merging import Stores
+from .queries.periods import TIME_FORMATS
 from .queries.price_book import PriceBook
 from .queries.report import CostReport, CostRow
 from .times import When
@@ -132,9 +133,7 @@ class Ledger:
                 total, groups = total.plus(row.spend), groups + 1
                 yield row
 
-        used = [field for field in fields if field not in costs.TIME_FORMATS] + [
-            each.field for each in wanted
-        ]
+        used = [field for field in fields if field not in TIME_FORMATS] + [each.field for each in wanted]
         if limit is not None and limit < 1:
             raise QueryError(f"The limit must be 1 or more, not {limit}.")
         with self.billing(used) as bill:
@@ -164,11 +163,11 @@ class Ledger:
 
     def stored_bill(self, database: Database) -> Bill:
         """The bill of an open ``reading()``: every stored call, and none from a spool."""
-        return Bill(database, self._book(database), {"usage": ALWAYS})
+        return Bill(database, PriceBook(database, self.prices, self._overrides), {"usage": ALWAYS})
 
-    def price_version(self, database: Database | None = None) -> str:
-        with self._database() if database is None else nullcontext(database) as opened:
-            return self._book(opened).version
+    def price_version(self) -> str:
+        with self._database() as database:
+            return self.stored_bill(database).book.version
 
     def dropped(self, since: When = None, until: When = None, tz: str = "UTC") -> dict[tuple[str, str], int]:
         """The numbers of records that the writers failed to store, by kind and reason."""
@@ -230,7 +229,7 @@ class Ledger:
                 time.sleep(_WRITERS_TURN_SECONDS)
 
         if self.is_shared:
-            with self._shared() as ledger:
+            with closing(postgres.Postgres(self._address)) as ledger:
                 if not dry_run:
                     with ledger.transaction(writing=True):
                         erasures.note(ledger, cutoff, wanted, anonymize)
@@ -345,20 +344,14 @@ class Ledger:
             )
             return [Stored(row[0], to_record(row[1:]), resources[row[1]]) for row in found]
 
-    def _book(self, database: Database) -> PriceBook:
-        return PriceBook(database, self.prices, self._overrides)
-
     @contextmanager
     def _database(self) -> Iterator[Database]:
         if self.is_shared:
-            with self._shared() as ledger, ledger.transaction():
+            with closing(postgres.Postgres(self._address)) as ledger, ledger.transaction():
                 yield ledger
         else:
             with self.stores() as stores:
                 yield stores if len(stores) > 1 else stores[0]
-
-    def _shared(self) -> closing[postgres.Postgres]:
-        return closing(postgres.Postgres(self._address))
 
     def _only_path(self, action: str) -> str:
         if len(self.paths) > 1:

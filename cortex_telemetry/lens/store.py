@@ -21,6 +21,7 @@ from .queries import costs, excerpts, ranking, sessions, spend, stats, summaries
 from .queries.costs import Bill
 from .queries.excerpts import Excerpt, Part
 from .queries.merging import Stores
+from .queries.periods import TIME_FORMATS
 from .queries.sessions import Session, SessionSummary
 from .queries.summaries import TraceSummary
 from .queries.tree import Trace
@@ -151,7 +152,7 @@ class Lens(Ledger):
         With ``since`` and ``compare``, each row also has its figures for the period before.
         """
         fields, wanted = costs.checked_fields(by), conditions.filters_of(where)
-        if timed := [field for field in fields if field in costs.TIME_FORMATS]:
+        if timed := [field for field in fields if field in TIME_FORMATS]:
             raise QueryError(
                 f"Stats cannot be grouped by {timed[0]}. Give a period, to see it beside the one before."
             )
@@ -166,11 +167,11 @@ class Lens(Ledger):
         return report
 
     @contextmanager
-    def parts(self) -> Iterator[list[Part]]:
-        """Connections that have each trace once and whole. Unlike ``reading``, this seldom copies much."""
+    def parts(self, fill: Callable[[Excerpt], list[Part]] = Excerpt.parts) -> Iterator[list[Part]]:
+        """Connections that have each trace once and whole. If ``fill`` gives none, all is copied."""
         if len(self.paths) > 1:
             with self.stores() as stores, excerpts.of(stores) as excerpt:
-                if parts := excerpt.parts():
+                if parts := fill(excerpt):
                     yield parts
                     return
         with self.reading() as db:
@@ -179,13 +180,8 @@ class Lens(Ledger):
     @contextmanager
     def _reading_part(self, fill: Callable[[Excerpt], bool]) -> Iterator[sqlite3.Connection]:
         """As ``reading``, but of several stores only an excerpt, if ``fill`` can make one that suffices."""
-        if len(self.paths) > 1:
-            with self.stores() as stores, excerpts.of(stores) as part:
-                if fill(part):
-                    yield part.db
-                    return
-        with self.reading() as db:
-            yield db
+        with self.parts(lambda excerpt: [Part(excerpt.db)] if fill(excerpt) else []) as [part]:
+            yield part.db
 
     def _follow(self, wanted: ranking.Wanted, backlog: int | None, interval: float) -> Iterator[TraceSummary]:
         last_span = None

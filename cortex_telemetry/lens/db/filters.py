@@ -11,9 +11,8 @@ from .conditions import RESOURCE, SCORE, Filter, Sql, Where, attribute_key, chec
 from .rows import caseless, to_json
 from .schema import TRACE_KEY, starting_with
 
-NAME_FIELDS = ("name", "span_name")
 # What a filter can name though no span has such an attribute.
-BUILT_IN_FIELDS = (*NAME_FIELDS, *conditions.LEDGER_FIELDS, *conditions.COUNT_FIELDS)
+BUILT_IN_FIELDS = ("name", *conditions.LEDGER_FIELDS, *conditions.COUNT_FIELDS)
 # How the JSON of a value that is no string starts.
 _NOT_TEXT = re.compile(r"[-0-9[{]|true|false")
 # Such a span is a call's, and leaves out the counts that are zero.
@@ -29,7 +28,7 @@ def span_attribute(key: str) -> Sql:
 
 def span_value(field: str) -> Sql:
     """The value of a field in a row of ``spans``. A bare name is its attribute, or else its writer's."""
-    if field in NAME_FIELDS:
+    if field == "name":
         return Sql("spans.name")
     if field == "trace_id":
         return Sql("spans.trace_id")
@@ -155,7 +154,7 @@ def _trace_matches(wanted: Filter) -> Sql:
 def _span_bears(wanted: Filter) -> Sql:
     writers = resources_matching(wanted)
     on_span = [Sql(f"spans.resource IN ({writers.text})", writers.parameters)]
-    if wanted.field in NAME_FIELDS:
+    if wanted.field == "name":
         on_span.append(span_matches(wanted))
     if not wanted.field.startswith(RESOURCE):
         on_span.append(_span_has(attribute_key(wanted.field), wanted))

@@ -24,12 +24,10 @@ from ..db.conditions import ALWAYS, Database, Sql, joined, within
 from ..errors import QueryError
 from . import periods, sorting, spend
 from .merging import Stores, temporary_table
-from .periods import TIME_FORMATS, period_of
+from .periods import TIME_FORMATS
 from .price_book import PriceBook
 from .report import CostRow, Gap, Key
 from .spend import Spend
-
-__all__ = ["FIELDS", "TIME_FORMATS", "Bill", "checked_fields", "period_of", "ranked"]
 
 FIELDS = (*conditions.LEDGER_FIELDS, *TIME_FORMATS)
 MAX_FIELDS = 32

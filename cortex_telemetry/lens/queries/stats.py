@@ -91,7 +91,7 @@ def measure(
     tests += map(filters.span_matches, where)
     keys = list(map(filters.span_value, by))
     # A child inherits attributes such as the tenant, and counting it too would count its time twice.
-    outermost = not step and not set(named) & set(filters.NAME_FIELDS)
+    outermost = not step and "name" not in named
     if step:
         subject = _SUBJECTS.get(step, f"the spans named {step}")
     else:

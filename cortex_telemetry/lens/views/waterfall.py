@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from ...records import Score, SpanRecord
 from ...redaction.credentials import printable
@@ -41,19 +40,14 @@ _TO_ASCII = str.maketrans("├└│─█", "|`|-#")
 _TITLES = ("span", "duration", "self", "tokens in/out", "cost")
 
 
-class _Line(NamedTuple):
-    span: TraceSpan
-    cells: tuple[str, ...]
-
-
 def render(trace: Trace, width: int = 100, colour: bool = False, ascii_only: bool = False) -> str:
     """A span's tokens and cost include its descendants'. The bars take what is left of ``width``."""
     glyphs = _TO_ASCII if ascii_only else {}
     lines = [
-        _Line(span, (branch.translate(glyphs) + _label(span), *_figures(span)))
+        (branch.translate(glyphs) + _label(span), *_figures(span))
         for span, branch in zip(trace.spans, _branches(trace.spans))
     ]
-    widths = [max(map(width_of, column)) for column in zip(_TITLES, *(line.cells for line in lines))]
+    widths = [max(map(width_of, column)) for column in zip(_TITLES, *lines)]
     bar_width = min(max(width - sum(widths) - 2 * len(widths), _BAR_WIDTHS[0]), _BAR_WIDTHS[1])
 
     def row(cells: tuple[str, ...], bar: str) -> str:
@@ -61,7 +55,7 @@ def render(trace: Trace, width: int = 100, colour: bool = False, ascii_only: boo
         return "  ".join([padded(cells[0], widths[0]), bar, *figures])
 
     output = [*_heading(trace, colour), "", paint(row(_TITLES, "timeline".ljust(bar_width)), "dim", colour)]
-    for span, cells in lines:
+    for span, cells in zip(trace.spans, lines):
         record = span.record
         if span.gap:
             output.append(

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import times
 from ..db.conditions import Filter
-from ..queries import costs
+from ..queries import costs, periods
 from ..queries.calls import Call
 from ..queries.report import CostReport
 from ..queries.spend import by_kind
@@ -66,13 +66,13 @@ def _page(
 
 def _cost(lens: Lens, query: Query, most: int = MOST_GROUPS) -> dict[str, Any]:
     by = costs.checked_fields(query.get("by", ""))
-    timed = [field for field in by if field in costs.TIME_FORMATS]
+    timed = [field for field in by if field in periods.TIME_FORMATS]
     sort = query.get("sort") or next(iter(timed), "cost_usd")
     report = lens.cost(by, *_period(query), where=_where(query), sort=sort, limit=most)
     period = times.window(*_period(query))
 
     def part_of_period(key: Sequence[Any]) -> dict[str, str]:
-        own = [times.window(*costs.period_of(field, key[by.index(field)])) for field in timed]
+        own = [times.window(*periods.period_of(field, key[by.index(field)])) for field in timed]
         return overview.shared_part(period, *own) if timed else {}
 
     return {
