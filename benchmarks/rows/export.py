@@ -165,7 +165,7 @@ def export_command(side, count):
     next(spans_with(four_attributes, STORE)(side, count))
     with remote_receiver() as receiver, contextlib.redirect_stdout(io.StringIO()):
         cost = clocks.cpu(lambda: main(["export", "--to", receiver.url]))
-        assert receiver.count() == count
+        assert receiver.count() == ct.Lens("lens.db").count("spans") >= count
     yield cost
 
 
