@@ -293,10 +293,9 @@ class Ledger:
 
     def vacuum(self) -> None:
         """Give the space of deleted rows back to the disk. Writers wait meanwhile."""
-        if self.is_shared:
-            raise QueryError("PostgreSQL reuses the space of deleted rows by itself. Leave out --vacuum.")
-        with connections.changing(self._only_path("vacuum")) as writing:
-            writing.connection.execute("VACUUM")
+        if not self.is_shared:  # PostgreSQL does that by itself.
+            with connections.changing(self._only_path("vacuum")) as writing:
+                writing.connection.execute("VACUUM")
 
     def sql(self, query: str, parameters: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         """The rows of a read-only query."""

@@ -80,7 +80,7 @@ def apply_resources(bill: Bill, fields: Collection[str], has_own_prices: bool) -
     """Leave out the demo's calls if there are others, and name each price file whose rows are not stored."""
     for path in [] if has_own_prices else missing_price_files(bill.database):
         bill.notes.append(
-            f"This may leave out the application's own prices. Add --prices {shlex.quote(path)}"
+            f"This may leave out the application's own prices. Run cost with --prices {shlex.quote(path)}"
         )
     real = without_demo(bill.database)
     if real is not ALWAYS and DEMO_FIELD not in fields and bill.any_call(real):

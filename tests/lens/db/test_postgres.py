@@ -99,7 +99,8 @@ def test_prune_deletes_or_anonymizes_calls(address, capsys):
     write(address, [call(context={"tenant_id": "north", "user_id": user}) for user in "abc"])
     assert "--usage" in command(capsys, "prune", "--db", address, "--user-id", "a", code=2)
     for user, option in ("a", "--usage"), ("b", "--anonymize"):
-        assert command_json(capsys, "prune", "--db", address, "--user-id", user, option)["calls"] == 1
+        pruned = command_json(capsys, "prune", "--db", address, "--user-id", user, option, "--vacuum")
+        assert pruned["calls"] == 1
     assert {key for key, _ in ct.Lens(address).cost("tenant_id,user_id").rows} == {
         ("north", None),
         ("north", "c"),
