@@ -76,7 +76,8 @@ for _prefix in _BODIES:
     _PREFIXES_BY_WORD.setdefault(_prefix.replace("_", "-").partition("-")[0], []).append(_prefix)
 
 # Each shape holds 16 key characters in a row, which prose rarely does. One translation shows such runs.
-_RUNS = bytes(ord("k" if bytes([byte]).isalnum() or byte in b"_-" else " ") for byte in range(256))
+_RUNS = bytes(ord("k" if bytes([byte]).isalnum() or byte in b"_-+/" else " ") for byte in range(256))
+_WORD_BREAKS = str.maketrans("_-+/", "    ")
 # With its separator first and searched from the right, most places fail at the first byte.
 _LONG_RUN = b" " + b"k" * 16
 # A run can start with the rest of an escape, as in \n and %3D.
@@ -165,7 +166,7 @@ _PHRASES = {
     },
     "A": {
         ":AA": [r"(:)(?<=\d:)AA[\w-]{30,}"],
-        "API key": [r"(API key:? (?:is )?)(?=[A-Za-z_-]*\d)[\w-]{8,}"],
+        "API key": [r"(API key:? (?:is )?)(?=[A-Za-z_-]*\d)[\w-]{8}[\w+/=-]*"],
     },
     "H": {
         "AUTH ": [
@@ -210,7 +211,7 @@ def mask_vendor_keys(text: str) -> str:
     runs = _long_runs(text)
     if not runs:
         return text
-    known = _PREFIXES_BY_WORD.keys() & runs.replace("_", " ").replace("-", " ").split()
+    known = _PREFIXES_BY_WORD.keys() & runs.translate(_WORD_BREAKS).split()
     prefixes = [prefix for word in sorted(known) for prefix in _PREFIXES_BY_WORD[word]]
     # The search for one character is many times faster, and most ids have no capitals.
     prefixes += [prefix for prefix in _GLUED_BODIES if prefix[0] in runs and prefix in runs]
