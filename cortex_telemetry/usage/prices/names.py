@@ -50,6 +50,8 @@ _VERSIONS = "v?[0-9]:[0-9]|v1|0[0-9][0-9]"
 _SUFFIX = re.compile(
     f"(?:[-@](?:{_DATES}|{_VERSIONS})|(?:-v[0-9])?@[0-9]{{8}}|:latest|@default)(?=(?::[a-z]+)?$)"
 )
+# Such an ARN hides whether Bedrock's route is global, regional or paid by the hour.
+is_hidden_route = re.compile(":(?:application-inference-profile|provisioned-model)/").search
 _FULL_DATE = re.compile("[-@](20[0-9][0-9])-?([01][0-9])-?([0-3][0-9])")
 
 
@@ -101,6 +103,8 @@ def is_route_to(provider: str, requested: str, reported: str) -> bool:
 
     Bedrock reports ``claude-x`` for ``global.anthropic.claude-x-v1:0``.
     """
+    if is_hidden_route(requested):
+        return True
     reported = reported.strip().lower()
     endings = ("." + reported, "/" + reported)
     forms = model_forms(provider, requested)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from decimal import Decimal
 
+from .names import is_hidden_route
 from .rates import EXACT, TOKEN_PRICES, UNKNOWN, Row
 
 _SINCE_CLAUDE_4_6 = r"claude-(?!v1|instant|[23]|4-|[a-z]+-4-[015]$)"
@@ -68,6 +69,8 @@ def scaled(row: Row, times: Decimal) -> Row:
 def is_borrowed(provider: str, names: tuple[str, ...], row: Row) -> bool:
     """Whether a listed row, found for a call under one of these names, is another host's or region's."""
     listed = row["model"].lower()
+    if is_hidden_route(names[0]):
+        return True
     if provider == "azure":  # Azure sets its own prices for all but OpenAI's and Anthropic's closed models.
         return row["provider"] not in ("azure", "openai", "anthropic") or listed.startswith("gpt-oss")
     found = provider == "aws" and next(

@@ -151,6 +151,8 @@ def _finish_reasons(body: Fields) -> tuple[str, ...]:
 def _tier(tier: Any, body: Fields, usage: Fields) -> str | None:
     if usage.get("speed") == "fast":
         tier = "fast"
+    elif (speed := body.get("performanceConfig")) and fields_of(speed).get("latency") == "optimized":
+        tier = "optimized"
     elif tier is None and (named := body.get("serviceTier")):  # Bedrock
         tier = fields_of(named).get("type") or named
     if tier is not None and (type(tier) is not str or tier not in _PLAIN_TIERS):

@@ -149,6 +149,10 @@ def read_responses(body: Fields, usage: Fields) -> Counted:
         billed = as_count(fields_of(fields_of(tool_usage).get("web_search")).get("num_requests"))
         if billed is not None:
             counts["web_searches"] = billed
+    # On a model that does not reason, the preview tool costs more than the listed fee.
+    offered = each_of(body.get("tools")) if str(body.get("model")).startswith("gpt-4") else ()
+    if any("web_search_preview" in str(tool.get("type")) for tool in offered):
+        tally.add_unknown("web_search_preview", counts.get("web_searches", 0))
     if options and fields_of(options).get("ttl") == "12h" and "cache_write_short" not in counts:
         counts.setdefault(CACHE_WRITE_12H, counts.get("cache_write", 0))
     return counted(_with_cache(prompt, output, usage, tally), output, tally, CHAT, stated_charge(usage))

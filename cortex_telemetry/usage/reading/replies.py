@@ -14,6 +14,8 @@ from .openai import CACHE_WRITE_12H
 from .other_providers import read_bedrock_headers
 
 _REQUEST_IDS = ("x-request-id", "request-id", "x-amzn-requestid", "mistral-correlation-id", "apim-request-id")
+# Tools that Groq, Z.ai, Moonshot and Bedrock run within a chat, and leave out of its usage.
+_PAID_TOOLS = ("browser_search", "code_interpreter", "web_search", "builtin_function", "nova_grounding")
 
 
 def read_response(response: object) -> Reading:
@@ -64,15 +66,29 @@ def with_headers(reading: Reading, headers: Fields) -> Reading:
     model = text(headers.get("x-ms-served-model")) or model
     if tokens is None and (found := read_bedrock_headers(headers)):
         tokens, reading = found[0], reading._replace(operation=found[1])
-    if tier is None:
-        tier = text(headers.get("x-amzn-bedrock-service-tier"))
+    if headers.get("x-amzn-bedrock-performanceconfig-latency") == "optimized":
+        tier = "optimized"
+    elif tier is None:
+        tier = text(headers.get("x-amzn-bedrock-service-tier") or headers.get("x-gemini-service-tier"))
     return new_tuple(Reading, (tokens, model, tier, response_id, request_id) + reading[5:])  # noqa: RUF005
 
 
 def with_request(reading: Reading, request: Fields) -> Reading:
-    """Add the facts in the request's body: OpenAI's chat does not say how long it keeps a cache write."""
-    options, tokens = request.get("prompt_cache_options"), reading.tokens
-    if not (options and tokens and tokens.cache_write) or fields_of(options).get("ttl") != "12h":
+    """Add the fees that only the request's body shows."""
+    get, tokens = request.get, reading.tokens
+    if tokens is None:
         return reading
-    unknown = {CACHE_WRITE_12H: tokens.cache_write, **dict(reading.unknown_counts)}
-    return reading._replace(unknown_counts=tuple(sorted(unknown.items())))
+    fees = {}
+    if tokens.cache_write and fields_of(get("prompt_cache_options")).get("ttl") == "12h":
+        fees[CACHE_WRITE_12H] = tokens.cache_write
+    if get("guardrailConfig"):
+        fees["guardrail"] = 1
+    if get("model") == "model-router":  # Azure's reply names the model that its router chose.
+        fees["routed_tokens"] = tokens.input
+    if get("messages") and (tools := get("tools") or get("toolConfig")) and not tokens.web_searches:
+        for tool in each_of(tools) or each_of(fields_of(tools).get("tools")):
+            if (kind := tool.get("type") or fields_of(tool.get("systemTool")).get("name")) in _PAID_TOOLS:
+                fees[kind] = 1
+    if not fees:
+        return reading
+    return reading._replace(unknown_counts=tuple(sorted({**fees, **dict(reading.unknown_counts)}.items())))
