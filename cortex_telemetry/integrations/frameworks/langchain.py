@@ -19,7 +19,7 @@ from typing import Any
 from ... import health
 from ...agent.step import AgentSpan
 from ...agent.turns import Turn, memory_retrieval, tool_execution
-from ...calls import budgets
+from ...calls import budgets, seen
 from ...calls.frames import Frame
 from ...context.stacks import Tops, begin, capture, swap, unsettled
 from ...redaction import exceptions
@@ -99,7 +99,8 @@ class _Handler:
         _enter(_start(run_id, parent, make))
 
     def on_llm_start(self, serialized: Any, prompts: Any, **run: Any) -> None:
-        if _entering.get() is not None:  # A batch of prompts is one request, and has one run for each.
+        entering = _entering.get()
+        if entering and not entering.run:  # A batch of prompts is one request, and has one run for each.
             self.on_chat_model_start(serialized, prompts, **run)
 
     def on_chain_end(self, outputs: Any, *, run_id: Any, **_: Any) -> None:
@@ -195,6 +196,7 @@ class _Entering:
     def __enter__(self) -> None:
         self._outer = capture()
         if self._checks_budget:
+            self._checks_budget = False  # A stream enters again for each chunk.
             budgets.check((self.run.tops if self.run else self._outer)[2])
         if self.run:
             swap(self.run.tops)
@@ -226,6 +228,8 @@ class _Generating:
     def receive(self, result: Any) -> Any:
         if self.run and (call := _take(self.run.run_id)):
             call.answered(lambda: read_result(result.generations, result.llm_output, call.values))
+            for each in result.generations:  # A message may lack the id by which llm_call would find its row.
+                seen.mark_reply(each.message)
         return result
 
     def __enter__(self) -> _Generating:
@@ -270,15 +274,26 @@ def _async_calling(original: Method) -> Method:
     return call
 
 
+def _async_completing(original: Method) -> Method:
+    """``agenerate`` starts its runs in tasks of their own, so it has not made one current."""
+
+    async def call(self: Any, prompts: Any, stop: Any, run_managers: Any, *args: Any, **kwargs: Any) -> Any:
+        with _Entering(run_managers[0] if run_managers else None):
+            return await original(self, prompts, stop, run_managers, *args, **kwargs)
+
+    return call
+
+
 def _streaming(original: Method) -> Method:
     def stream(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        chunks = original(*args, **kwargs)
-        with _Entering(kwargs.get("run_manager"), True):  # The request is made for the first chunk.
-            first = next(chunks, None)
+        chunks, block = original(*args, **kwargs), _Entering(kwargs.get("run_manager"), True)
         try:
-            if first is not None:
-                yield first
-                yield from chunks
+            while True:
+                with block:  # A model may yield before it makes its request.
+                    chunk = next(chunks)
+                yield chunk
+        except StopIteration:
+            pass
         finally:
             chunks.close()
 
@@ -287,12 +302,11 @@ def _streaming(original: Method) -> Method:
 
 def _async_streaming(original: Method) -> Method:
     async def stream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        chunks = original(*args, **kwargs)
+        chunks, block = original(*args, **kwargs), _Entering(kwargs.get("run_manager"), True)
         try:
-            with _Entering(kwargs.get("run_manager"), True):
-                first = await chunks.__anext__()
-            yield first
-            async for chunk in chunks:
+            while True:
+                with block:
+                    chunk = await chunks.__anext__()
                 yield chunk
         except StopAsyncIteration:
             pass
@@ -393,7 +407,12 @@ _HOOKS: dict[str, tuple[str | None, dict[str, Any]]] = {
     ),
     "langchain_core.language_models.llms": (
         "BaseLLM",
-        {**_STREAMS, "generate": _calling, "agenerate": _async_calling},
+        {
+            **_STREAMS,
+            "generate": _calling,
+            "agenerate": _async_calling,
+            "_agenerate_helper": _async_completing,
+        },
     ),
     "langchain_core.retrievers": (
         "BaseRetriever",

@@ -28,7 +28,7 @@ from ..sessions import running_session
 from .content import STRICT_LIBRARY
 
 _RUNS = ("agent", "workflow")
-# By the end of an instrumentation's name: the adapter of ours that sees the same runs and tools.
+# By the end of an instrumentation's name: the adapter of ours that sees the same runs, tools and calls.
 _ADAPTERS = {"langchain": "langchain", "openai_agents": "openai-agents"}
 # pydantic-ai's span is for all the tries of a request, and each failed try has a span of its own.
 _EVERY_TRY_FAILED = "FallbackExceptionGroup"
@@ -85,7 +85,7 @@ class Step(Frame):
             # A library makes up an id where it is given none, so the session around it wins.
             around = (frame.values.get("session_id") for frame in outward(self.outer))
             self.values["session_id"] = next(filter(None, around), None) or optional_text(session)
-        if self.role == "call" and self.witness is None:
+        if self.role == "call" and self.witness is None and self._counts():
             self._open_call()
         elif self.role in _RUNS and self.inner_ledger is None and self._counts() and not self._enclosing():
             self.inner_ledger = []
@@ -108,7 +108,7 @@ class Step(Frame):
             self.release()
 
     def _counts(self) -> bool:
-        """Whether this library's runs and tools count. They do not where an adapter of ours sees them too."""
+        """Whether this library's steps count. They do not where an adapter of ours sees them too."""
         return _ADAPTERS.get(self.library.rpartition(".")[2]) not in watched
 
     def _open_call(self) -> None:

@@ -100,3 +100,11 @@ def test_a_budget_comes_through_every_layer_as_itself(model, recorder):
         agent.invoke(*test_langchain.question())
     assert len(model.served) == 3
     model.assert_billed(recorder)
+
+
+def test_spans_for_a_wrapper_and_for_each_prompt_of_a_batch_add_no_row(model, recorder):
+    with ct.usage_context(tenant_id="acme"):
+        test_langchain.wrapper_of(test_langchain.chat(model)).invoke(prompt("acme"))
+        test_langchain.completion_model(model).batch([prompt("acme")] * 3)
+    model.assert_billed(recorder)
+    assert len(recorder.usage) == 3

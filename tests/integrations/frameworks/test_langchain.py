@@ -382,3 +382,68 @@ def test_each_run_of_a_batch_has_its_own_session(model, recorder, way):
     assert ct.flush()
     rows = sorted((row.session_id, row.tokens.input) for row in recorder.usage)
     assert rows == sorted((f"chat-{tenant}", tokens) for tenant, tokens, _ in model.served)
+
+
+def completion_model(model):
+    """Sends one request for a batch, and reports no counts."""
+    outputs = subjects.package("langchain_core.outputs")
+    client = subjects.package("openai").OpenAI(base_url=f"{model.url}/v1", api_key="test")
+
+    class Legacy(subjects.package("langchain_core.language_models").BaseLLM):
+        _llm_type = "legacy"
+
+        def _generate(self, prompts, stop=None, run_manager=None, **_):
+            client.chat.completions.create(model=MODEL, messages=[{"role": "user", "content": prompts[0]}])
+            return outputs.LLMResult(generations=[[outputs.Generation(text="Yes")] for _ in prompts])
+
+    return Legacy()
+
+
+def test_a_completion_model_s_async_batch_is_one_row(model, recorder):
+    async def run(tenant):
+        await completion_model(model).abatch([prompt(tenant)] * 3)
+
+    for_both_tenants(run)
+    model.assert_billed(recorder)
+    assert len(recorder.usage) == 2
+
+
+def wrapper_of(inner):
+    """A model that asks ``inner`` twice, and whose stream begins before that."""
+    outputs, messages = (subjects.package(f"langchain_core.{name}") for name in ("outputs", "messages"))
+
+    class Wrapper(subjects.package("langchain_core.language_models").BaseChatModel):
+        _llm_type = "wrapper"
+
+        def _generate(self, asked, *_, **__):
+            inner.invoke(asked)
+            return outputs.ChatResult(generations=[outputs.ChatGeneration(message=inner.invoke(asked))])
+
+        def _stream(self, asked, *_, **__):
+            yield outputs.ChatGenerationChunk(message=messages.AIMessageChunk("One moment."))
+            yield outputs.ChatGenerationChunk(
+                message=messages.AIMessageChunk(self._generate(asked).generations[0].text)
+            )
+
+    return Wrapper()
+
+
+def test_a_model_that_yields_before_its_requests_has_no_row_of_its_own(model, recorder):
+    wrapper = wrapper_of(chat(model))
+
+    async def read(tenant):
+        assert [chunk async for chunk in wrapper.astream(prompt(tenant))]
+
+    for_both_tenants(lambda tenant: list(wrapper.stream(prompt(tenant))))
+    for_both_tenants(read)
+    model.assert_billed(recorder)
+    assert len(recorder.usage) == 8
+
+
+def test_a_message_with_no_id_that_is_recorded_afterwards_is_one_row(model, recorder):
+    with ct.usage_context(tenant_id="acme"):
+        message = chat(model).invoke(prompt("acme"))
+        del message.response_metadata["id"]  # as from Gemini and Bedrock
+        with ct.llm_call("openai", MODEL) as call:
+            call.record(message)
+    model.assert_billed(recorder)
