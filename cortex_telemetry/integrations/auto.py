@@ -44,6 +44,7 @@ SUBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "pydantic-ai": (".frameworks.pydantic_ai", ("pydantic_ai",)),
     "httpx": (".wire.httpx_hooks", ("httpx", "httpx2")),
     "requests": (".wire.requests_hooks", ("requests",)),
+    "websockets": (".wire.sockets", ("websockets.asyncio.client", "websockets.sync.client")),
 }
 _OTHER_NAMES = {
     "gemini": "google-genai",

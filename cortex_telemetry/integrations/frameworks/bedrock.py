@@ -14,7 +14,7 @@ from ...calls.budgets import BudgetExceeded
 from ...calls.framing import parsed
 from ...calls.layers import REFUSED, SDK, WIRE
 from ...calls.streams import Lease, pump
-from ...calls.watches import Tap
+from ...calls.watches import StreamWatch, Tap
 from ...context.stacks import capture
 from ...usage.reading.hosts import host_of
 from ..patching import patch, report_unknown_version, watched
@@ -26,8 +26,9 @@ from .steps import Method
 
 _SUBJECT = "boto3"
 _OPTIONS = Options(provider="aws")
-# The runtime's other operations that cost money. Their replies have no tokens.
-_UNREAD = ("ApplyGuardrail", "StartAsyncInvoke")
+_SERVICES = ("bedrock-runtime", "bedrock-agent-runtime")
+# How the names of their paid operations start. Only the replies of a model have tokens.
+_PAID = ("Converse", "Invoke", "Apply", "Start", "Rerank", "RetrieveAndGenerate", "OptimizePrompt")
 
 
 def install(endpoint: ModuleType) -> None:
@@ -44,8 +45,8 @@ class _BedrockRequest(Request):
 
 def _requesting(original: Method) -> Method:
     def send_request(self: Any, request: Any, operation: Any) -> Any:
-        is_ours = operation.service_model.service_name == "bedrock-runtime" and _SUBJECT in watched
-        block = _block(request, operation.name) if is_ours else None
+        is_ours = operation.service_model.service_name in _SERVICES and _SUBJECT in watched
+        block = _block(request) if is_ours and operation.name.startswith(_PAID) else None
         if block is None:
             return original(self, request, operation)
         with block:
@@ -54,12 +55,10 @@ def _requesting(original: Method) -> Method:
     return send_request
 
 
-def _block(request: dict[str, Any], operation: str) -> Request | None:
+def _block(request: dict[str, Any]) -> Request | None:
     try:
         url = host_and_path(request["url"])
-        kind = endpoints.UNREAD if operation in _UNREAD else endpoints.listed_as(request["method"], url.path)
-        if not (endpoints.is_read(kind) or operation in _UNREAD):
-            return None
+        kind = endpoints.listed_as(request["method"], url.path)
         if kind == "chat" and "embed" in (endpoints.model_in(url.path) or ""):
             kind = "embeddings"
         body = parsed(request["body"]) if isinstance(request["body"], (bytes, str)) else None
@@ -142,7 +141,12 @@ class _Events:
         return getattr(self._raw, name)
 
     def stream(self) -> Iterator[bytes]:
-        return pump(self._raw.stream(), self._lease)
+        tap = self._lease.tap
+        for piece in pump(self._raw.stream(), self._lease):
+            # A consumer may stop at the usage, and only the garbage collector would then close the stream.
+            if isinstance(tap, StreamWatch) and tap.reader.finished:
+                tap.end()
+            yield piece
 
     def close(self) -> None:
         self._lease.tap.abandon()

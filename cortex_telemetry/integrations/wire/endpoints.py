@@ -34,7 +34,9 @@ _UNREAD = (
     "/realtime/translations/client_secrets /videos/characters /complete /deployments /deployments/*/run "
     "/dreams /sessions /sessions/*/events /auth_tokens /interactions/*/auth_tokens /triggers "
     "/triggers/*/executions /voices /tunedModels /tuningJobs /batchPredictionJobs /**:predict "
-    "/**:predictLongRunning /**:importFile /**:uploadToFileSearchStore /cachedContents/*"
+    "/**:predictLongRunning /**:importFile /**:uploadToFileSearchStore /cachedContents/* "
+    "/**:generateAnswer /accounts/*/ai/run/** /async-invoke /guardrail/**/apply /**/ocr /rerank "
+    "/video/generations/jobs"
 )
 # Requests that change nothing are free too. A batch is billed when its results are fetched.
 _FREE = (

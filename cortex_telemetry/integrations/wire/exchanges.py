@@ -103,6 +103,10 @@ def begin(
         return None
 
 
+def is_of_an_unwatched_sdk(user_agent: str) -> bool:
+    return any(part in user_agent and subject not in watched for part, subject in _SDK_AGENTS.items())
+
+
 def _begin_plain(
     kind: str | None, host: str, path: str, headers: Headers, content: Callable[[], Any]
 ) -> Exchange | ResultFetch | None:
@@ -112,8 +116,7 @@ def _begin_plain(
     is_result = is_known_host and kind in (endpoints.RESULT, endpoints.RESULT_LINES)
     if not (is_result or is_gap or endpoints.is_read(kind)):
         return None
-    agent = headers.get("user-agent") or ""
-    if any(part in agent and subject not in watched for part, subject in _SDK_AGENTS.items()):
+    if is_of_an_unwatched_sdk(headers.get("user-agent") or ""):
         return None
     if is_result:
         return ResultFetch(_NO_OPTIONS, host, path, kind == endpoints.RESULT_LINES)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
+from types import ModuleType
 from typing import Any
+from urllib.parse import parse_qs
 
 from ... import health
 from ...calls.bodies import report_body
@@ -14,12 +16,46 @@ from ...calls.streams import Lease
 from ...calls.watches import Tap
 from ...context.stacks import capture, swap
 from ...usage.reading.fields import fields_of
+from ...usage.reading.hosts import host_of
+from ..patching import patch, watched
+from .exchanges import is_of_an_unwatched_sdk
+from .httpx_hooks import Method
 from .witnesses import Options, Request
 
+_SESSION = f"_{__name__}.session"
+_PATHS = ("/realtime", "/responses", ".BidiGenerateContent", "/BidiGenerateContent")
 _ENDINGS = ("response.done", "response.completed", "response.incomplete", "response.failed")
 _MAX_OPEN_RESPONSES = 1024
 # The start of the code or parameter of an error that is about another event than response.create.
 _OTHER_EVENTS = ("input_audio_buffer", "output_audio_buffer", "response_cancel", "session", "item", "audio")
+
+
+def install(client: ModuleType) -> None:
+    """Frameworks open their sockets with no SDK."""
+    patch("websockets", client.ClientConnection, "handshake", _connecting)
+
+
+def _connecting(original: Method) -> Method:
+    async def handshake_async(self: Any, *args: Any, **kwargs: Any) -> None:
+        await original(self, *args, **kwargs)
+        health.guarded("instrument", "socket", _watch, self)
+
+    def handshake(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        health.guarded("instrument", "socket", _watch, self)
+
+    return handshake_async if inspect.iscoroutinefunction(original) else handshake
+
+
+def _watch(socket: Any) -> None:
+    if "websockets" not in watched or is_of_an_unwatched_sdk(str(socket.request.headers)):
+        return
+    uri = getattr(socket.protocol, "uri", None) or socket.protocol.wsuri
+    model = parse_qs(uri.query).get("model", [None])[0]
+    # Any service can have a path such as /realtime.
+    is_api = model or uri.path.endswith("/v1/responses") or host_of(uri.host).provider != uri.host
+    if is_api and uri.path.endswith(_PATHS):
+        Session(Options(), uri.host, uri.path, model).attach(socket)
 
 
 class Session(Tap):
@@ -36,6 +72,10 @@ class Session(Tap):
 
     def attach(self, socket: Any) -> None:
         """Tap one connection object of the ``websockets`` library, sync or async."""
+        if (earlier := getattr(socket, _SESSION, None)) is not None:
+            vars(earlier).update(vars(self))  # An SDK knows more than the handshake told.
+            return
+        setattr(socket, _SESSION, self)
         lease, receive, send, close = Lease(self), socket.recv, socket.send, socket.close
 
         def received(message: Any) -> Any:

@@ -142,3 +142,19 @@ def test_a_budget_is_raised_as_itself(model):
         while True:
             client.converse(modelId=MODEL, messages=messages())
     assert len(model.requests) == 2
+
+
+def test_a_stream_that_is_left_at_its_usage_has_its_row_at_once(model, recorder):
+    with ct.usage_context(tenant_id="acme"):
+        stream = client_of(model).converse_stream(modelId=CLAUDE, messages=messages())["stream"]
+    events = iter(stream)
+    assert any("metadata" in event for event in events)
+    model.assert_billed(recorder)
+
+
+def test_a_paid_request_to_the_agent_runtime_is_a_gap(model, recorder):
+    model.reply = Reply(body={"output": {"text": "Yes"}, "sessionId": "s1"})
+    client = SESSION.client("bedrock-agent-runtime", "us-east-1", endpoint_url=model.url)
+    client.retrieve_and_generate(input={"text": "Is it sunny?"})
+    assert ct.flush()
+    assert [(row.provider, row.incomplete) for row in recorder.usage] == [("aws", "unknown_request")]

@@ -215,3 +215,19 @@ def test_a_background_response_that_is_polled_and_recorded_counts_once(mock, see
     with ct.llm_call("acme", "acme-1") as call:
         call.record(responses.retrieve(responses.create(model="acme-1", input="?", background=True).id))
     assert billed(seen) == [(1000, 100)]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "api.cloudflare.com/client/v4/accounts/a/ai/run/@cf/meta/llama-3.1-8b-instruct",
+        "bedrock-runtime.us-east-1.amazonaws.com/guardrail/g/version/1/apply",
+        "bedrock-agent-runtime.us-east-1.amazonaws.com/rerank",
+        "acme.services.ai.azure.com/providers/cohere/v2/rerank",
+        "acme.services.ai.azure.com/providers/mistral/azure/ocr",
+    ],
+)
+def test_a_paid_request_to_a_cloud_is_a_gap(seen, url):
+    ct.instrument(only=WIRE)
+    answering({}).post(f"https://{url}", json={})
+    assert [event.incomplete for event in seen.incomplete] == ["unknown_request"]

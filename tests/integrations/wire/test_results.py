@@ -198,6 +198,33 @@ def test_each_response_on_a_socket_is_billed_to_whoever_asked(seen, api, ending,
     ]
 
 
+@pytest.mark.parametrize(
+    ("path", "rows"), [("/v1/realtime?model=acme-1", 1), ("/v1/responses", 1), ("/realtime", 0)]
+)
+def test_a_socket_that_is_opened_with_no_sdk_is_billed_and_an_sdk_s_only_once(seen, path, rows):
+    def answer(event, number):
+        yield {"type": "response.done", "response": {"id": "resp_1", "usage": USAGE}}
+
+    async def talk(address):
+        async with subjects.package("websockets.asyncio.client").connect(f"ws://{address}{path}") as socket:
+            await socket.send(json.dumps(asking))
+            await socket.recv()
+
+    asking = {"type": "response.create", "model": "acme-1"}
+    ct.instrument(only=["openai", "websockets"])
+    try:
+        with socket_server(answer) as address, ct.usage_context(tenant_id="north"):
+            asyncio.run(talk(address))
+            client = subjects.package("openai").OpenAI(api_key="test", websocket_base_url=f"ws://{address}")
+            with ct.instrument(client, provider="acme").responses.connect() as connection:
+                connection.send(asking)
+                connection.recv()
+    finally:
+        ct.uninstrument()
+    assert [event.provider for event in seen.usage] == ["127.0.0.1"] * rows + ["acme"]
+    assert {event.context["tenant_id"] for event in seen.usage} == {"north"} and not seen.incomplete
+
+
 def test_each_turn_of_a_gemini_live_session_is_billed(seen, monkeypatch):
     genai = subjects.package("google.genai")
     connect = genai.live.ws_connect  # The SDK insists on TLS, which the mock does not have.
