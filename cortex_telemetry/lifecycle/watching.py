@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from .. import hooks
+from ..context import stacks
 from . import sigterm
 from .stopping import stop
 
@@ -59,7 +60,12 @@ def _watch_multiprocessing() -> None:
         if current_process().daemon or hasattr(current_process(), "_inheriting"):
             _start_backstop()
 
-    util.register_after_fork(sys.modules[__name__], finalize)
+    def on_start(_: object) -> None:
+        if current_process().daemon:  # A pool's worker goes on to serve other tenants.
+            stacks.swap(stacks.EMPTY)
+        finalize(None)
+
+    util.register_after_fork(sys.modules[__name__], on_start)
     if "multiprocessing.spawn" in sys.modules or parent_process():
         finalize(None)
 

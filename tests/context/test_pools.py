@@ -58,3 +58,22 @@ def test_a_process_pools_job_gets_its_submitters_trace_and_tenant(tmp_path, meth
             assert not outside and not outside.attribution
     """
     run_script(script, cwd=tmp_path)
+
+
+def test_a_forked_pools_worker_does_not_keep_the_tenant_that_started_it(tmp_path):
+    script = """
+        import multiprocessing
+        import cortex_telemetry as ct
+
+        def job():
+            return ct.extract(ct.inject({}, attribution=True))
+
+        ct.configure(backend="stdout")
+        with ct.usage_context(tenant_id="north"), ct.span("first request"):
+            pool = multiprocessing.get_context("fork").Pool(1)
+        with pool, ct.usage_context(tenant_id="south"):
+            plain, bound = pool.apply(job), pool.apply(ct.bind(job))
+        assert not plain and not plain.attribution
+        assert bound.attribution == {"tenant_id": "south"}
+    """
+    run_script(script, cwd=tmp_path)
