@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, TypeVar, overload
 
 from ..config.settings import did_you_mean
+from ..lifecycle.children import pass_to_children
 from .patching import forget_import, standing_alone, unpatch, watched, when_imported
 from .trust import trust
 
@@ -114,6 +115,7 @@ def instrument(
         installer = _installers[name] = partial(_install, name)
         for module in SUBJECTS[name][1]:
             when_imported(module, installer)
+    pass_to_children(partial(instrument, only=sorted(watched)), key="instrument")
     return None
 
 
@@ -121,6 +123,7 @@ def uninstrument() -> None:
     """Undo ``instrument()``. A client that was instrumented by itself before that stays watched."""
     watched.clear()
     trust(False)
+    pass_to_children(None, key="instrument")
     while _installers:
         name, installer = _installers.popitem()
         for module in SUBJECTS[name][1]:

@@ -7,6 +7,9 @@ from collections.abc import Callable
 
 from .. import health, hooks
 
+# Kept here until ``multiprocessing`` is loaded, which configure() sees to.
+_set_ups: dict[str, _RunWhenUnpickled | None] = {}
+
 
 def pass_to_children(set_up: Callable[[], object] | None, key: str = "settings") -> None:
     """Run ``set_up``, which must pickle, in each child that ``multiprocessing`` spawns.
@@ -14,9 +17,10 @@ def pass_to_children(set_up: Callable[[], object] | None, key: str = "settings")
     A forked child inherits our state. A spawned one gets only its Process object, whose ``_config``
     is copied from the parent's. A later call with the same ``key`` replaces this one.
     """
+    _set_ups[f"{__name__}.{key}"] = set_up and _RunWhenUnpickled(set_up)
     process = sys.modules.get("multiprocessing.process")
     if process is not None:
-        process.current_process()._config[f"{__name__}.{key}"] = set_up and _RunWhenUnpickled(set_up)
+        process.current_process()._config.update(_set_ups)
 
 
 class _RunWhenUnpickled:

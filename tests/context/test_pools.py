@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import cortex_telemetry as ct
+from tests.support import subjects
 from tests.support.billing import acme_call
 from tests.support.processes import run_script
+from tests.support.providers import MockProvider
 
 
 def test_a_job_runs_under_the_turn_and_tenant_that_submitted_it():
@@ -77,3 +79,33 @@ def test_a_forked_pools_worker_does_not_keep_the_tenant_that_started_it(tmp_path
         assert bound.attribution == {"tenant_id": "south"}
     """
     run_script(script, cwd=tmp_path)
+
+
+@pytest.mark.skipif(sys.implementation.name == "pypy", reason="PyPy's own pool fails to spawn")
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_child_that_is_not_forked_bills_its_requests_too(tmp_path, method):
+    subjects.package("requests")
+    script = """
+        import sys
+        import cortex_telemetry as ct
+
+        def job(url):
+            import requests
+
+            requests.post(f"{url}/v1/chat/completions", json={"model": "gpt-4o"})
+
+        if __name__ == "__main__":
+            ct.instrument()
+            ct.configure()
+            from concurrent.futures import ProcessPoolExecutor
+            from multiprocessing import get_context
+
+            pool = ProcessPoolExecutor(1, get_context(sys.argv[1]))
+            with pool, ct.usage_context(tenant_id="north"):
+                pool.submit(job, sys.argv[2]).result()
+    """
+    with MockProvider() as provider:
+        run_script(script, method, provider.url, cwd=tmp_path)
+    assert [event.context for event, _, _ in ct.Lens(tmp_path / "lens.db").calls()] == [
+        {"tenant_id": "north"}
+    ]
