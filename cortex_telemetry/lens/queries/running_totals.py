@@ -11,7 +11,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from ...usage.prices.table import PriceTable
 from ..db import appending, connections, forking, postgres, rows, schema
 from ..db.conditions import ALWAYS, Database, Filter, Sql, calls_where, joined, within
 from ..db.writers import Writer
+from ..errors import StoreError
 from . import copying, scope
 from .costs import Bill
 from .price_book import PriceBook
@@ -62,9 +63,10 @@ class RunningTotals:
             forking.closers.add(self._close)
             try:
                 while True:
+                    may_be_stale = self._shared and self._recent  # The server may have restarted since.
                     recent = self._recent = self._recent or _Recent(self._prices, self._watch_unstored())
                     unstored = recent.unstored()  # First, since a call moves from there to the ledger.
-                    with self._snapshot() as ledger:
+                    with suppress(*[StoreError] if may_be_stale else []), self._snapshot() as ledger:
                         if recent.catch_up(ledger, unstored):
                             return recent.total(tuple(wanted), period, name)
                     self._close()

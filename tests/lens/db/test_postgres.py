@@ -121,6 +121,15 @@ def test_spent_has_the_calls_just_made_and_those_of_other_machines(address):
     assert ct.spent(tenant_id="north") == ct.Lens(address).cost().total.cost_usd == Decimal("3.03")
 
 
+def test_spent_outlasts_a_restart_of_the_server(server, address):
+    ct.configure(ledger=address, prices=price_file())
+    write(address, [call()], prices=price_file())
+    assert ct.spent() == Decimal("0.01")
+    server.stop()
+    server.start()
+    assert ct.spent() == Decimal("0.01")
+
+
 def test_spent_has_the_calls_that_another_process_has_yet_to_send(address, tmp_path):
     ct.configure(ledger=address, prices=price_file())
     assert ct.spent() == 0
