@@ -191,6 +191,13 @@ class Scope:
         health.drop("attribution", "undecided", detail=_UNDECIDED)
         return Scope(_fields({key: value for key, value in ours.items() if theirs.get(key) == value}))
 
+    def open_blocks(self) -> Scope:
+        """A scope with only the fields of the innermost ``with`` blocks that have yet to end."""
+        block = self._shared()
+        if type(block) is not Scope or not block._token or block._hold is _CLOSED:
+            return Scope({})
+        return Scope(merge(self._outer.open_blocks().first, self._own) if self._outer else self._own)
+
     def _shared(self) -> Scope:
         """The scope of the ``with`` block, beneath any claim."""
         return self

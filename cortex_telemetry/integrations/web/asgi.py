@@ -25,7 +25,8 @@ _LAST_LIFESPAN_MESSAGES = (
     "lifespan.startup.failed",
 )
 _HEADER_NAMES = {name.encode(): name for name in HEADER_NAMES}
-_SERVING = ContextVar("cortex_telemetry.serving", default=False)
+# The ASGI scope of the request in whose context, or in a copy of whose context, the code runs.
+_SERVING: ContextVar[Message | None] = ContextVar("cortex_telemetry.serving", default=None)
 
 
 class ASGIMiddleware(Middleware):
@@ -45,16 +46,19 @@ class ASGIMiddleware(Middleware):
             scope[SEEN] = True
             path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
             # uvicorn can start a request in a copy of the context of the connection's last one.
-            outer = stacks.swap((stacks.capture()[0], None, None)) if _SERVING.get() else None
-            _SERVING.set(True)
+            outer, last = None, _SERVING.get()
+            if last is not None:
+                span, usage, _ = stacks.capture()
+                # Once that one has ended, only a middleware around us can have a block open.
+                outer = stacks.swap((span, usage.open_blocks() if usage and SEEN not in last else None, None))
+            _SERVING.set(scope)
             try:
                 await self._handle(scope, receive, send, counted=path not in self._excluded)
             finally:
                 scope.pop(SEEN, None)
                 if outer:
                     stacks.swap(outer)
-                else:
-                    _SERVING.set(False)
+                _SERVING.set(last)
 
     async def _handle(self, scope: Message, receive: Receive, send: Send, counted: bool) -> None:
         headers: dict[str, str] = {}

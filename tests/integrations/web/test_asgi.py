@@ -152,6 +152,25 @@ def test_a_request_started_in_the_last_ones_context_inherits_nothing(recorder):
     assert [span.parent_id for span in recorder.spans if span.kind == "server"] == [None, None]
 
 
+def test_a_request_started_in_the_last_ones_context_keeps_an_outer_middlewares_tenant(recorder):
+    copies = []
+
+    async def first(scope, receive, send):
+        with ct.usage_context(user_id="first"):
+            ct.set_usage_context(feature="first")
+            copies.append(contextvars.copy_context())
+        await respond(send)
+
+    async def second(scope, receive, send):
+        with ct.usage_context(tenant_id="second"):
+            await ct.ASGIMiddleware(hello)(scope, receive, send)
+
+    call_asgi(ct.ASGIMiddleware(first))
+    copies[0].run(call_asgi, second)
+    ct.flush()
+    assert recorder.one("work").attributes == {"tenant_id": "second"}
+
+
 def test_a_stream_is_timed_to_its_last_byte_and_no_further(recorder):
     counted_before_background = []
 
