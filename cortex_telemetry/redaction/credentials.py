@@ -11,7 +11,7 @@ from .shapes import is_plain_id, mask_phrases, mask_vendor_keys
 
 # Run on the reversed text, so that the search starts from a literal and the name follows it.
 _NAME_BEFORE = {
-    separator[0]: re.compile(rf"{separator[::-1]}[ \t]{{0,4}}(?:\]?[\"']\\?|\*\*)?([\w.-]{{3,64}})")
+    separator[0]: re.compile(rf"{separator[::-1]}[ \t]{{0,32}}(?:\]?[\"']\\{{0,3}}|\*\*)?([\w.-]{{3,64}})")
     for separator in (":", "=", "%3D")
 }
 # Words that stand in for an earlier name: {"name": "API_TOKEN", "value": ...} and "API key provided: ...".
@@ -22,7 +22,8 @@ _NAMED_EARLIER = re.compile(
 _ASSIGNED = re.compile(
     # First what may lie before the value: the rest of => or :=, the end of bold type, or a type annotation.
     r"(?:>|(?<=:)=|\*\*(?= )| (?:Optional\[)?\w{0,6}[Ss]tr(?:ing)?\]?(?: \| None)? =)?"
-    r"[ \t]{0,8}(?:(?:b|Secret\w{0,5}\()?(?P<quote>\\?[\"'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n]))+)"
+    r"[ \t]{0,32}(?:(?:b|Secret\w{0,5}\(|\[)?(?P<quote>\"\"\"|\\{0,3}[\"'])"
+    r"(?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n]))+)"
     r"|(?P<bare>(?:(?i:bearer|basic|token|digest|api-?key) +|[A-Z][\w-]{1,20} (?=[\w+/.-]{20}))?"
     r"[^\s,;&\"'\\(){}\[\]=:][^\s,;&\"'(){}\[\]]*(?<!\.)))"
 )

@@ -29,6 +29,7 @@ _BODIES = {
     **dict.fromkeys(_PREFIXES.split(), r"[\w-]{13,}(?:[\w+/=-]*=)?"),
     **dict.fromkeys(("fc-", "key-"), r"[0-9a-f]{32}\b"),
     "sntrys_": r"[\w+/=-]{13,}",
+    "ek_": r"[0-9a-f]{32}\b",
     "re_": r"[A-Za-z0-9]{8}_[A-Za-z0-9]{24}\b",
     "pa-": r"[\w-]{43}(?![\w-])",
     "pat-": r"(?:na|eu)\d-[0-9a-f-]{36}",
@@ -88,11 +89,13 @@ _SPACE = ord(" ")
 _LEADING_WORDS = ("token", "key", "secret", "wandb", "signature", "honeycomb", "login")
 _AFTER_A_WORD = (
     r"(?i)((?:token|secret|(?:api|access|secret|private|licen[sc]e)[ _]key|(?-i:[A-Z]_KEY)|wandb login)"
-    r"(?: is|:)? ['\"`]?|vault login (?:s\.)?|, Signature=|x-honeycomb-team=)"
+    r"(?: is|:| =)? ['\"`]?|vault login (?:s\.)?|, Signature=|x-honeycomb-team=)"
     r"(?<!page.token )(?<!page.token: )([\w+/~-]{16,}=*)"
 )
 
-_HEADER = "(?i:(?:proxy-)?authorization|(?:x-(?:goog-)?)?api-key|(?:set-)?cookie)"
+_HEADER = (
+    r"(?i:[\w-]{0,32}(?:authorization|api[-_]?key|subscription-key|(?:auth|access|security)[-_]token|cookie))"
+)
 _NEXT_ARGUMENT = r"""(?:['"], ['"]| +['"]?)"""
 _ARGUMENT = r"""(?:(?<=')[^'\n]+|(?<=")[^"\n]+|[^\s'"-][^\s'"]*)"""
 _SAME_COMMAND = r"\b(?:[^\n|;]|(?<=\\)\n|(?<=\\\r)\n){0,300}?[ '\"]"
@@ -108,6 +111,7 @@ _GATES = {
     "b": "bearer ",
     "q": "quirepass ",
     "A": "A(?:PI key|(?<=:A)A)",
+    "I": "I(?:llegal|nvalid) ",
     "H": "H(?<=AUTH)",
     "-": r"-(?:(?<=[ '\"]-)[-a-zA-Z]|-[-a-z])",
     "(": r"\(b?['\"]",
@@ -176,6 +180,8 @@ _PHRASES = {
     "q": {"requirepass ": [r"(requirepass +)(?![a-z]{1,9}\b)\S+"]},
     "Y": {"IDENTIFIED BY '": [r"(IDENTIFIED BY ')[^'\n]+"]},
     "O": {"PASSWORD '": [r"(PASSWORD ')[^'\n]+"]},
+    # An HTTP client's refusal of a key that was read with its line break or a space.
+    "I": {"eader value": [r"""(eader value:? b?['"])(?:[^'"\\\n]|\\.){1,4096}"""]},
     "<": {"</": [r"(?i)(<(?:password|secret|api_?key|token)>)[^<\n]{1,1024}(?=</)"]},
     "(": {**_HEADER_PAIRS, "uth": [r"""(uth ?=? ?\(['"][^'"\n]{0,128}['"], ?['"])[^'"\n]+"""]},
     "[": _HEADER_PAIRS,

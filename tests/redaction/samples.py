@@ -128,6 +128,19 @@ ENV MISTRAL_KEY <a32>
 <add key="ApiKey" value="<a32>"/>
 {{"name": "API_TOKEN", "value": "<a30>"}}
 api_key: str = "<a32>"
+Illegal header value b'<h32>\\n'
+Invalid leading whitespace, reserved character(s), or return character(s) in header value: '<h32>\\r\\n'
+Illegal header value b'<h32> '
+[(b'x-auth-token', b'<h32>')]
+('Ocp-Apim-Subscription-Key', '<h32>')
+os.environ.setdefault("COHERE_API_KEY", "<a40>")
+{{'x-api-key': ['<a32>']}}
+db_password          = <a12>
+api_key:             <a32>
+api_key = \"""<a32>\"""
+{{\\\\\\"api_key\\\\\\": \\\\\\"<a32>\\\\\\"}}
+Received API Key = <a32>
+ek_<h32>
 apiKey := "<a32>"
 **Password:** <a12>
 secret:<a20>""".splitlines()
