@@ -37,6 +37,7 @@ _OPENING = re.compile(
 )
 _CLOSING = dict(zip("“‘«{<[(", "”’»}>])"))
 _POSITION = re.compile(r"(?:line \d+ column \d+ \(char \d+\)|b?\W?\.\.\.\W?)")
+_WORD = re.compile(r"\b(?!\d{1,3}\b)\w+")
 _MAX_MESSAGE = 4096
 _MAX_VALUES = 1000
 _MAX_FRAMES = 32
@@ -122,9 +123,21 @@ def wording(error: BaseException, message: str, data: Iterable[str]) -> str:
         if not _POSITION.fullmatch(detail) and not all(
             any(piece in text for text in spelled) for piece in pieces
         ):
-            return f"{head.rstrip(':')}: {_ELIDED}"
+            head = f"{head.rstrip(':')}: {_ELIDED}"
+            break
         head += separator + detail
-    return head
+    return _without_filled_in(error, whole, head)
+
+
+def _without_filled_in(error: BaseException, whole: str, message: str) -> str:
+    """Where the raising function formatted the message, keep only its own words, its cause's and counts."""
+    own = [text for frame in _frames(error)[-1:] for text in frame.f_code.co_consts if type(text) is str]
+    if not any(len(start := text.partition("{")[0]) > 3 and whole.startswith(start) for text in own):
+        return message
+    cause = error.__cause__ or error.__context__
+    known = set(_WORD.findall(" ".join([*own, _without_quoted(str(cause or "")[:_MAX_MESSAGE])])))
+    message = _WORD.sub(lambda word: word[0] if word[0] in known else _ELIDED, message)
+    return re.sub(r"\.{3}(?:[ ,./@-]{0,2}\.{3})+", _ELIDED, message)
 
 
 def _without_quoted(message: str) -> str:

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import random
+import types
 
 import pytest
 
@@ -18,6 +19,11 @@ def refuse(text):
 
 def refuse_reply(text):
     raise ValueError(f"Invalid json output: {text.upper()}\nSee the manual")
+
+
+def refuse_field(text):
+    query = types.SimpleNamespace(city=text.title())
+    raise ValueError(f"Found {len(text)} cities like {query.city} or {text[:8]} in the atlas")
 
 
 def rewrap(text):
@@ -41,6 +47,7 @@ def time_out(text):
         (open, "FileNotFoundError: [Errno 2] No such file or directory: '...'"),
         (refuse, "ValueError: no city called ... is known"),
         (refuse_reply, "ValueError: Invalid json output: ..."),
+        (refuse_field, "ValueError: Found 12 cities like ... or ... in the atlas"),
         (rewrap, "RuntimeError: gave up after could not convert string to float: '...'"),
         (time_out, "TimeoutError: search failed: the index is busy"),
     ],
