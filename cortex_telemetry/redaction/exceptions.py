@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import re
 from typing import Any
-from urllib.parse import quote
 
 from ..config import settings
 from ..context.stacks import SPAN, nodes
-from .literals import interpolated, without_tokens, wording
+from .literals import constants, interpolated, without_tokens, wording
 
 _MAX_FRAMES = 64
 _MAX_CAUSES = 8
@@ -21,6 +20,7 @@ _MAX_RELATED = 64
 _PROVIDER_SDKS = ("openai", "anthropic", "groq", "google.genai", "pydantic_ai")
 # Their errors quote a URL, whose query is often a tool's argument.
 _HTTP_LIBRARIES = ("httpx", "requests.", "urllib3.", "aiohttp.")
+_PATH = r"(url\W{1,2}(?:\w+://[^\s/]+)?)(/(?!/)(?:[^\s'?]|'\w)+)"
 # A refused key, an unknown model, a rate limit. Any other reply may quote the prompt or the output.
 _STATUSES_WITHOUT_CONTENT = (401, 404, 429)
 # pydantic-ai's errors that have no body, and whose text is for or from the model.
@@ -75,6 +75,8 @@ def message_of(error: BaseException) -> str:
         if type(error).__name__.endswith("ValidationError") and callable(getattr(error, "errors", None)):
             return "; ".join(map(_problem, error.errors()))  # type: ignore[attr-defined]
         module = type(error).__module__
+        if module.startswith("jsonschema.") and hasattr(error, "json_path"):
+            return f"{error.json_path}: {error.validator}"  # type: ignore[attr-defined]
         if settings.active.capture_content:
             return str(error)
         if module.startswith(_PROVIDER_SDKS):
@@ -98,7 +100,9 @@ def message_of(error: BaseException) -> str:
 def _problem(problem: dict[str, Any]) -> str:
     # The name of a field that should not be there is part of the data.
     place = problem["loc"][:-1] if problem["type"] == "extra_forbidden" else problem["loc"]
-    return f"{'.'.join(map(str, place))}: {problem['type']}".removeprefix(": ")
+    # So is a key of a mapping, which can be told from a field only if it is no name.
+    names = [part if re.fullmatch(r"[\w\[\]-]*", part) else "..." for part in map(str, place)]
+    return f"{'.'.join(names)}: {problem['type']}".removeprefix(": ")
 
 
 def _without_raw_reply(message: str) -> str:
@@ -117,9 +121,15 @@ def _without_arguments(error: BaseException, quoted: list[str]) -> str:
             words[0] if words and "=" not in words[0] else ""
         )  # A shell's command may start with a value.
         return message.replace(str(command), f"{program} ...")
-    for text in quoted:  # A tool puts its arguments in the path as well.
-        if "/" not in text:
-            message = message.replace(f"/{text}", "/...").replace(f"/{quote(text, errors='replace')}", "/...")
+    if is_withheld(error):  # A tool puts its arguments in the path as well, or takes a whole URL.
+        if type(error).__name__.startswith(("Invalid", "Missing", "Location")):
+            return wording(error, message, quoted)
+        source = " ".join(constants(error))
+
+        def spelled(part: re.Match[str]) -> str:
+            return part[0] if f"/{part[0]}" in source and part[0] not in quoted else "..."
+
+        message = re.sub(_PATH, lambda url: url[1] + re.sub("[^/]+", spelled, url[2]), message)
     message = re.sub(r"\?\S+?(?=['\"]?(?:\s|$))", "?...", message)
     return re.sub(r"/[^\s'\"?]+", lambda path: without_tokens(path[0]), message)
 

@@ -114,7 +114,7 @@ def wording(error: BaseException, message: str, data: Iterable[str]) -> str:
             message = re.sub(start + pattern, _ELIDED, message)
     message = _without_quoted(message)
     # The text after a colon is wording only if the source or the operating system spells it out.
-    spelled = [text for frame in _frames(error) for text in frame.f_code.co_consts if type(text) is str]
+    spelled = constants(error)
     if whole in spelled or (isinstance(error, OSError) and error.strerror):
         return message
     head, *details = re.split(r"(: |\n)", message)
@@ -131,7 +131,7 @@ def wording(error: BaseException, message: str, data: Iterable[str]) -> str:
 
 def _without_filled_in(error: BaseException, whole: str, message: str) -> str:
     """Where the raising function formatted the message, keep only its own words, its cause's and counts."""
-    own = [text for frame in _frames(error)[-1:] for text in frame.f_code.co_consts if type(text) is str]
+    own = constants(error, 1)
     if not any(len(start := text.partition("{")[0]) > 3 and whole.startswith(start) for text in own):
         return message
     cause = error.__cause__ or error.__context__
@@ -156,6 +156,11 @@ def _without_quoted(message: str) -> str:
         kept += f"{message[: found.end()]}{_ELIDED}{closing}"
         message = rest[end + 1 :] if end >= 0 else ""
     return kept + message
+
+
+def constants(error: BaseException, depth: int = _MAX_FRAMES) -> list[str]:
+    """The texts that the source spells out, in the innermost functions that ``error`` left."""
+    return [text for frame in _frames(error)[-depth:] for text in frame.f_code.co_consts if type(text) is str]
 
 
 def _frames(error: BaseException) -> list[FrameType]:

@@ -39,3 +39,33 @@ def test_an_http_error_loses_the_tokens_in_its_path():
         httpx.Response(404, request=request).raise_for_status()
     assert "https://example.com/notify/[masked]?..." in str(seen.spans)
     assert "a1B2" not in str(seen.spans)
+
+
+def test_an_http_error_in_a_tool_loses_what_fills_its_url():
+    httpx, requests = subjects.package("httpx"), subjects.package("requests")
+
+    def read(name):
+        request = httpx.Request("GET", f"https://example.com/wiki/{name.replace(' ', '_')}")
+        httpx.Response(404, request=request).raise_for_status()
+
+    def fetch(url):
+        requests.Request("GET", url).prepare()
+
+    name = "Ann O'Lee"
+    with ct.testing.capture() as seen:
+        for tool in read, fetch:
+            with pytest.raises((httpx.HTTPError, ValueError)), ct.tool_execution("fetch"):
+                tool(name)
+    assert "'404 Not Found' for url 'https://example.com/wiki/...'" in seen.spans[0].status_message
+    assert "Lee" not in str(seen.spans)
+
+
+def test_a_validation_error_names_the_place_and_quotes_no_data():
+    jsonschema, pydantic = subjects.package("jsonschema"), subjects.package("pydantic")
+    with ct.testing.capture() as seen:
+        with pytest.raises(jsonschema.ValidationError), ct.span("schema"):
+            jsonschema.validate({"age": "Ann Lee"}, {"properties": {"age": {"type": "integer"}}})
+        with pytest.raises(pydantic.ValidationError), ct.span("model"):
+            pydantic.TypeAdapter(dict[str, int]).validate_python({"Ann Lee": "old"})
+    assert seen.span("schema").status_message == "ValidationError: $.age: type"
+    assert "Ann Lee" not in str(seen.spans)
