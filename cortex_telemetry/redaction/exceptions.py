@@ -11,7 +11,9 @@ from typing import Any
 
 from ..config import settings
 from ..context.stacks import SPAN, nodes
+from .key_names import is_random
 from .literals import constants, interpolated, without_tokens, wording
+from .shapes import MASK
 
 _MAX_FRAMES = 64
 _MAX_CAUSES = 8
@@ -141,6 +143,8 @@ def _status(error: BaseException) -> object:
 def _provider_message(error: BaseException) -> str:
     body = getattr(error, "body", None) or getattr(error, "details", None)
     status = _status(error)
+    if status == 401:  # A gateway may quote the key that it refused, and its keys can have any shape.
+        return re.sub(r"[\w+/-]{16,}=*", lambda word: MASK if is_random(word[0]) else word[0], str(error))
     has_content = body or type(error).__name__.startswith(_CONTENT_ERRORS)
     if not has_content or status in _STATUSES_WITHOUT_CONTENT:
         return str(error)

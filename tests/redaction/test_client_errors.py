@@ -7,6 +7,7 @@ import pytest
 
 import cortex_telemetry as ct
 from tests.support import subjects
+from tests.support.providers import MockProvider, Reply
 
 FAILING_STATEMENT = """
 import sqlite3
@@ -69,3 +70,15 @@ def test_a_validation_error_names_the_place_and_quotes_no_data():
             pydantic.TypeAdapter(dict[str, int]).validate_python({"Ann Lee": "old"})
     assert seen.span("schema").status_message == "ValidationError: $.age: type"
     assert "Ann Lee" not in str(seen.spans)
+
+
+def test_a_key_that_the_provider_quotes_is_masked_whatever_its_shape():
+    key = "9f86d081884c7d65" * 2
+    with MockProvider() as provider, ct.testing.capture() as seen:
+        provider.reply = Reply(status=401, text=f"Nobody has {key}")
+        openai = subjects.package("openai")
+        client = openai.OpenAI(base_url=f"{provider.url}/v1", api_key=key)
+        with pytest.raises(openai.AuthenticationError), ct.span("request"):
+            client.chat.completions.create(model="gpt-4o", messages=[])
+    assert "Nobody has [masked]" in seen.span("request").status_message
+    assert key not in str(seen.spans)
