@@ -130,14 +130,37 @@ def wording(error: BaseException, message: str, data: Iterable[str]) -> str:
 
 
 def _without_filled_in(error: BaseException, whole: str, message: str) -> str:
-    """Where the raising function formatted the message, keep only its own words, its cause's and counts."""
+    """Where the raising function made the message, keep only its own words, its cause's and counts."""
     own = constants(error, 1)
-    if not any(len(start := text.partition("{")[0]) > 3 and whole.startswith(start) for text in own):
+    is_formatted = any(len(start := text.partition("{")[0]) > 3 and whole.startswith(start) for text in own)
+    if not is_formatted and not _is_computed(error, whole):
         return message
     cause = error.__cause__ or error.__context__
+    for name, value in list(_frames(error)[-1].f_globals.items()):
+        if type(value) is str and name.isupper() and ("{" in value or "%s" in value):  # a template
+            own.append(value[:_MAX_MESSAGE])
     known = set(_WORD.findall(" ".join([*own, _without_quoted(str(cause or "")[:_MAX_MESSAGE])])))
     message = _WORD.sub(lambda word: word[0] if word[0] in known else _ELIDED, message)
     return re.sub(r"\.{3}(?:[ ,./@-]{0,2}\.{3})+", _ELIDED, message)
+
+
+def _is_computed(error: BaseException, message: str) -> bool:
+    """Whether the source is like ``raise ValueError(reply.text)``, with a message that no variable holds."""
+    step = error.__traceback__
+    while step is not None and step.tb_next is not None:
+        step = step.tb_next
+    if step is None or type(error).__module__ != "builtins":  # Another class may have words of its own.
+        return False
+    from opcode import opname
+
+    frame = step.tb_frame
+    operations = [opname[code] for code in frame.f_code.co_code[: step.tb_lasti + 1 : 2] if code]
+    variables = [*frame.f_locals.values(), *frame.f_globals.values()]
+    return (
+        operations[-1:] == ["RAISE_VARARGS"]
+        and operations[-2].startswith("CALL")
+        and not any(type(value) is str and value == message for value in variables)
+    )
 
 
 def _without_quoted(message: str) -> str:

@@ -11,6 +11,7 @@ from cortex_telemetry.redaction.literals import without_literals, without_tokens
 from cortex_telemetry.redaction.messages import Reply, as_chat
 
 PRIVATE = "violet otter"
+TEMPLATE = "{} is out of stock"
 
 
 def refuse(text):
@@ -24,6 +25,14 @@ def refuse_reply(text):
 def refuse_field(text):
     query = types.SimpleNamespace(city=text.title())
     raise ValueError(f"Found {len(text)} cities like {query.city} or {text[:8]} in the atlas")
+
+
+def pass_on(text):
+    raise RuntimeError(types.SimpleNamespace(stderr=text.upper()).stderr)
+
+
+def fill_template(text):
+    raise ValueError(TEMPLATE.format(text.upper()))
 
 
 def rewrap(text):
@@ -48,6 +57,8 @@ def time_out(text):
         (refuse, "ValueError: no city called ... is known"),
         (refuse_reply, "ValueError: Invalid json output: ..."),
         (refuse_field, "ValueError: Found 12 cities like ... or ... in the atlas"),
+        (pass_on, "RuntimeError: ..."),
+        (fill_template, "ValueError: ... is out of stock"),
         (rewrap, "RuntimeError: gave up after could not convert string to float: '...'"),
         (time_out, "TimeoutError: search failed: the index is busy"),
     ],
