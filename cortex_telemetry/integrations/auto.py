@@ -46,6 +46,10 @@ SUBJECTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "httpx": (".wire.httpx_hooks", ("httpx", "httpx2")),
     "requests": (".wire.requests_hooks", ("requests",)),
     "websockets": (".wire.sockets", ("websockets.asyncio.client", "websockets.sync.client")),
+    "uvicorn": (
+        ".web.connections",
+        ("uvicorn.protocols.http.h11_impl", "uvicorn.protocols.http.httptools_impl"),
+    ),
 }
 _OTHER_NAMES = {
     "gemini": "google-genai",
