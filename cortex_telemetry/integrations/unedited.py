@@ -10,7 +10,7 @@ from typing import Any
 from .. import health, runtime
 from ..config import loading
 from .auto import instrument
-from .patching import when_imported
+from .patching import patch, when_imported
 
 # ``cli/startup/sitecustomize.py`` reads the plan from this variable.
 PLAN_VARIABLE = "CORTEX_TELEMETRY_RUN"
@@ -53,8 +53,23 @@ def _instrument(plan: dict[str, Any]) -> None:
 
 
 def _serve_metrics(plan: dict[str, Any]) -> None:
+    if not plan["metrics"]:
+        return
+    host, port = plan["metrics"]
+    membership = import_module("..metrics.multiprocess.membership", __package__)
     # The first Python process has the port. It keeps its id if it becomes another program.
-    if plan["metrics"] and plan.setdefault("metrics_process", os.getpid()) == os.getpid():
-        os.environ[PLAN_VARIABLE] = json.dumps(plan)
-        host, port = plan["metrics"]
-        import_module("..metrics.serving.server", __package__).start_http_server(port, host)
+    if plan.setdefault("metrics_process", os.getpid()) != os.getpid():
+        membership.follow(plan["metrics_process"], port)
+        return
+    os.environ[PLAN_VARIABLE] = json.dumps(plan)
+    import_module("..metrics.serving.server", __package__).start_http_server(port, host)
+
+    def expecting_a_child(original: Any) -> Any:
+        def start_child(*args: Any, **kwargs: Any) -> None:
+            health.guarded("run", "subprocess", membership.expect_child)
+            original(*args, **kwargs)
+
+        return start_child
+
+    # A reloader does all its work in a subprocess, and starting one runs no fork hook.
+    patch("run", import_module("subprocess").Popen, "__init__", expecting_a_child)

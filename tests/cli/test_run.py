@@ -242,3 +242,23 @@ def test_celery_tasks_are_traced_and_billed_to_their_sender(tmp_path):
         process.terminate()
         process.wait(60)
     assert (server_spans(tmp_path), bill(tmp_path / "lens.db")) == (["run tasks.work"], {"acme": 1})
+
+
+@pytest.mark.parametrize(
+    "server",
+    ["-m flask run --reload --port {}", f"wrapper.py -m {GUNICORN}"],
+    ids=["reloader", "wrapped-master"],
+)
+def test_the_metrics_port_shows_a_server_in_a_subprocess(tmp_path, server):
+    subjects.package("flask"), subjects.package("gunicorn")
+    write_script(tmp_path, FLASK, "app.py")
+    write_script(
+        tmp_path, "import subprocess, sys; subprocess.run([sys.executable, *sys.argv[1:]])", "wrapper.py"
+    )
+    port, metrics = free_port(), f"127.0.0.1:{free_port()}"
+    command = [*RUN, "--metrics-port", metrics, "--", sys.executable, *server.format(port).split()]
+    with running(command, cwd=tmp_path, port=port):
+        for number in range(10):
+            http_get(f"http://127.0.0.1:{port}/ask/{number}")
+        counted = 'http_server_requests_total{method="GET",route="/ask/<topic>",status="200"} 10'
+        wait_for(lambda: counted in http_get(f"http://{metrics}/metrics"))

@@ -39,6 +39,8 @@ _members: dict[str | int, Member] = {}
 # True in a group of a program and its children. There the main process's gauges get no pid label.
 _led_by_program = False
 _helper_gauges: HelperGauges | None = None
+# The pid of the program that serves this subprocess's metrics. A master here joins that group too.
+_followed: int | None = None
 
 _started = False
 # For a child to know its parent, which may have ended by the time that it looks.
@@ -73,7 +75,7 @@ def start(directory: str | None = _UNCHANGED) -> None:
             publish()
             _leave()
         if (_member is None or _led_by_program) and (master := masters.find()):
-            _join(master)
+            _join(_followed or master)
 
 
 def start_if_grouped(registry: CollectorRegistry = REGISTRY) -> None:
@@ -121,6 +123,14 @@ def share(registry: Any, server: object) -> None:
 
 def stop_sharing(server: object) -> None:
     _servers.discard(server)
+
+
+def follow(program: int, port: int) -> None:
+    """Join the group of a program that serves on ``port``, and of which this is a subprocess."""
+    global _followed
+    with _lock:
+        _followed = program
+        _accept(program, True, {port})
 
 
 def publish() -> None:
@@ -228,7 +238,7 @@ def _instruments() -> list[Any]:
     return [family for registry in list(_registries.values()) for family in registry._instruments()]
 
 
-def _expect_child() -> None:
+def expect_child() -> None:
     """A child is about to start. If its counts should show, there must be a group for it."""
     with _lock:
         if _member is None or _led_by_program:
@@ -248,7 +258,7 @@ class _Invitation:
     """Pickled just as ``multiprocessing`` spawns a child, where it arrives as a call of ``_accept``."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        _expect_child()
+        expect_child()
         return partial, (_accept, _group, _led_by_program, ports | _parent_ports)
 
 
@@ -283,7 +293,7 @@ def _before_fork() -> None:
     if _loaded_by and masters.find():  # A program can declare its metrics first, and then become a master.
         _join_as_loaded()
     if _started and not _forks_to_exec():
-        _expect_child()
+        expect_child()
         publish()
 
 
