@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,7 @@ from ...calls.layers import REFUSED, SDK, WIRE
 from ...calls.streams import Lease, pump
 from ...calls.watches import StreamWatch, Tap
 from ...context.stacks import capture
+from ...redaction import exceptions
 from ...usage.reading.hosts import host_of
 from ..patching import patch, report_unknown_version, watched
 from ..wire import endpoints
@@ -29,11 +31,23 @@ _OPTIONS = Options(provider="aws")
 _SERVICES = ("bedrock-runtime", "bedrock-agent-runtime")
 # How the names of their paid operations start. Only the replies of a model have tokens.
 _PAID = ("Converse", "Invoke", "Apply", "Start", "Rerank", "RetrieveAndGenerate", "OptimizePrompt")
+# An error names only its operation, and no other service has these. Its text may quote the prompt.
+_PROMPTED = ("Converse", "InvokeModel", "InvokeAgent", "InvokeInline", "InvokeFlow", "RetrieveAndGenerate")
 
 
 def install(endpoint: ModuleType) -> None:
     patch(_SUBJECT, endpoint.Endpoint, "_do_get_response", _exchanging)
     patch(_SUBJECT, endpoint.Endpoint, "_send_request", _requesting)
+    patch(_SUBJECT, import_module("botocore.exceptions").ClientError, "__init__", _withholding_for_models)
+
+
+def _withholding_for_models(original: Method) -> Method:
+    def init(error: Any, *args: Any, **kwargs: Any) -> None:
+        original(error, *args, **kwargs)
+        if str(error.operation_name).startswith(_PROMPTED):
+            exceptions.withhold(error)
+
+    return init
 
 
 class _BedrockRequest(Request):

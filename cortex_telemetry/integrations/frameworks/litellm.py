@@ -8,6 +8,7 @@ A ``CustomLogger`` could do neither in time, and goes when the application assig
 from __future__ import annotations
 
 import re
+import sys
 from functools import partial
 from inspect import isawaitable
 from types import ModuleType
@@ -18,6 +19,7 @@ from ...calls.bodies import AnyWatch
 from ...calls.layers import COVERED
 from ...calls.streams import Lease, wrapper_for
 from ...context.stacks import swap
+from ...redaction import exceptions
 from ...usage.reading.bodies import Reading
 from ...usage.reading.replies import read_response
 from ..patching import patch, watched
@@ -39,9 +41,26 @@ def install(module: ModuleType) -> None:
         patch(_SUBJECT, dispatcher, "arun", _async_dispatching)
         # Every function calls this after its cache has missed, and outside the code that wraps errors.
         patch(_SUBJECT, module.utils, "clamp_max_tokens", _within_budget)
+        for kind in vars(module.exceptions).values():
+            is_error = isinstance(kind, type) and issubclass(kind, Exception)
+            if is_error and kind.__module__ == "litellm.exceptions":
+                patch(_SUBJECT, kind, "__init__", _withholding)
     else:  # A router would try each deployment in turn, and cool it down for every tenant.
         patch(_SUBJECT, module.RustCore, "_call_sync", _within_budget)
         patch(_SUBJECT, module.RustCore, "_drive", _within_budget)
+
+
+def _withholding(original: Method) -> Method:
+    """Errors repeat the provider's text, which may quote the prompt. Streams and routers raise some."""
+
+    def init(error: BaseException, *args: Any, **kwargs: Any) -> None:
+        original(error, *args, **kwargs)
+        exceptions.withhold(error)
+        cause = sys.exc_info()[1]
+        if type(cause).__module__.startswith("litellm.llms."):  # Its whole message is the provider's.
+            exceptions.withhold(cause, str(cause))
+
+    return init
 
 
 def _dispatching(original: Method) -> Method:

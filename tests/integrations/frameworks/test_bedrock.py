@@ -5,9 +5,9 @@ import pytest
 
 import cortex_telemetry as ct
 from tests.support import subjects
-from tests.support.agent_models import TOOL, paths, prompt
+from tests.support.agent_models import SECRET, TOOL, paths, prompt
 from tests.support.frameworks import MODEL, failed, for_both_tenants, named
-from tests.support.providers import Reply
+from tests.support.providers import MockProvider, Reply
 
 boto3 = subjects.package("boto3")
 Config = subjects.package("botocore.config").Config
@@ -158,3 +158,13 @@ def test_a_paid_request_to_the_agent_runtime_is_a_gap(model, recorder):
     client.retrieve_and_generate(input={"text": "Is it sunny?"})
     assert ct.flush()
     assert [(row.provider, row.incomplete) for row in recorder.usage] == [("aws", "unknown_request")]
+
+
+@pytest.mark.parametrize("ask", [converse, converse_stream, invoke, invoke_stream])
+def test_a_refusal_quotes_nothing_on_the_application_s_span(model, recorder, ask):
+    with MockProvider() as provider:
+        provider.reply = Reply(status=400, body={"message": f"Cannot answer {SECRET} here"})
+        client = client_of(provider)
+        with pytest.raises(client.exceptions.ClientError, match=SECRET), ct.span("answer"):
+            ask(client, "acme")
+    assert "answer" in failed(recorder) and SECRET not in repr(recorder.spans)

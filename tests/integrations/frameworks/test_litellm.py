@@ -4,7 +4,7 @@ import pytest
 
 import cortex_telemetry as ct
 from tests.support import subjects
-from tests.support.agent_models import TOOL, paths, prompt
+from tests.support.agent_models import SECRET, TOOL, paths, prompt
 from tests.support.frameworks import MODEL, TENANTS, failed, for_both_tenants
 from tests.support.processes import wait_for
 from tests.support.providers import Reply
@@ -223,3 +223,21 @@ def test_a_spent_budget_stops_a_request_from_native_code(model):
     with ct.budget(usd=0), pytest.raises(ct.BudgetExceeded):
         asyncio.run(litellm.anthropic_messages(**request(model, "anthropic", max_tokens=9)))
     assert model.requests == []
+
+
+@pytest.mark.parametrize("way", ways_to_call(None))
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini", "bedrock"])
+def test_a_provider_s_error_quotes_nothing_on_the_application_s_span(model, recorder, provider, way):
+    model.reply = Reply(status=400, text=f"Cannot answer {SECRET} here")
+    call = ways_to_call(lambda tenant: request(model, provider))[way]
+    with pytest.raises(litellm.BadRequestError), ct.span("answer"):
+        asyncio.run(call("acme")) if way.startswith("async") else call("acme")
+    assert "answer" in failed(recorder) and SECRET not in repr(recorder.spans)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
+def test_an_error_inside_a_stream_quotes_nothing(model, recorder, provider):
+    model.reply = Reply(error_after=2, text=f"Cannot answer {SECRET} here")
+    with pytest.raises(litellm.exceptions.MidStreamFallbackError), ct.span("answer"):
+        list(litellm.completion(**request(model, provider), stream=True))
+    assert "answer" in failed(recorder) and SECRET not in repr(recorder.spans)
