@@ -32,6 +32,8 @@ _RUNS = ("agent", "workflow")
 _ADAPTERS = {"langchain": "langchain", "openai_agents": "openai-agents"}
 # pydantic-ai's span is for all the tries of a request, and each failed try has a span of its own.
 _EVERY_TRY_FAILED = "FallbackExceptionGroup"
+# The providers of pydantic-ai's TestModel and FunctionModel, which make no request and estimate their counts.
+_MODELS_FOR_TESTS = ("test", "function")
 _OPENINFERENCE_LANGCHAIN = "openinference.instrumentation.langchain"
 
 
@@ -135,6 +137,7 @@ class Step(Frame):
     def _close_call(self, witness: Witness, outcome: str, error: BaseException | None) -> None:
         facts = self.facts
         is_free = self._is_cache_hit or facts.get("cache_hit") is True
+        is_free = is_free or (self.library == STRICT_LIBRARY and facts.get("provider") in _MODELS_FOR_TESTS)
         if self.role != "call" or is_free or type(error).__name__ == _EVERY_TRY_FAILED:
             witness.close(COVERED)
             return

@@ -265,3 +265,25 @@ def test_uninstrument_leaves_the_agent_alone(recorder, mock):
     ct.uninstrument()
     asyncio.run(ask(agent_on(mock), "acme"))
     assert ct.flush() and ([span.name for span in recorder.spans], recorder.usage) == (["database"], [])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_model_for_tests_is_free(recorder, streamed):
+    ct.instrument()
+    model = subjects.package("pydantic_ai.models.test").TestModel()
+    asyncio.run(ask(pydantic_ai.Agent(model), "acme", streamed))
+    assert ct.flush() and recorder.usage == []
+
+
+def test_a_function_model_is_billed_only_for_its_requests(recorder, mock):
+    def answer(messages, info):
+        with openai.OpenAI(base_url=f"{mock.url}/v1", api_key="none") as client:
+            for _ in range(requests):
+                client.chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "acme"}])
+        return pydantic_ai.ModelResponse([pydantic_ai.TextPart("Done.")])
+
+    ct.instrument()
+    model = subjects.package("pydantic_ai.models.function").FunctionModel(answer)
+    for requests in range(3):  # noqa: B007
+        asyncio.run(ask(pydantic_ai.Agent(model), "acme"))
+    assert ct.flush() and [row.tokens.input for row in recorder.usage] == [1000] * 3
