@@ -25,7 +25,7 @@ from ..registry import REGISTRY, CollectorRegistry
 from . import fork_baseline, masters
 
 if TYPE_CHECKING:
-    from collections.abc import MutableMapping
+    from collections.abc import Callable, MutableMapping
 
     from .helper_gauges import HelperGauges
     from .member import Member
@@ -313,9 +313,24 @@ def _after_fork() -> None:
         if _led_by_program:
             _hide_inherited_gauges(_forking_pid)
         _member = _members[_group] = parent.child()
+        os._exit = _publishing_first(os._exit)  # type: ignore[assignment]
     elif "otlp" in settings.active.backend:  # The collector adds up the processes.
         _start_from_zero(in_group=False)
     _point_registries()
+
+
+def _publishing_first(leave: Callable[[int], None]) -> Callable[[int], None]:
+    """A child that is forked for one job, as in RQ, ends through ``os._exit`` before its thread publishes."""
+
+    def _exit(status: int) -> None:
+        try:
+            if os.getpid() == child:  # Its own children wrap this again.
+                publish()
+        finally:
+            leave(status)
+
+    child = os.getpid()
+    return _exit
 
 
 def _start_from_zero(in_group: bool) -> None:

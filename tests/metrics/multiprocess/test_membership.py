@@ -364,3 +364,11 @@ def test_the_variable_alone_joins_a_process_that_declares_a_metric(console, tmp_
 def test_writing_text_joins_no_group(console, tmp_path):
     console("ct.generate_latest()", PROMETHEUS_MULTIPROC_DIR=tmp_path / "group").exit()
     assert not (tmp_path / "group").exists()
+
+
+def test_a_child_that_is_forked_for_one_job_is_counted(console):
+    program = console(JOIN)
+    program.run(
+        "for _ in range(3):\n  if not os.fork(): jobs.inc(); os._exit(7)\n  assert os.wait()[1] == 7 << 8"
+    )
+    assert program.scrape().value("jobs_total") == 3
