@@ -228,3 +228,20 @@ peer.Counter("jobs", "").inc()
 print(peer.REGISTRY.get_sample_value("jobs_total"))
 """
     assert run_script(source, cwd=tmp_path, env={"PROMETHEUS_MULTIPROC_DIR": tmp_path}).stdout == "1.0\n"
+
+
+def test_a_collector_reads_other_programs_folders_and_joins_none(tmp_path):
+    for name in ("web", "jobs"):
+        source = f"{SWITCH}import prometheus_client; prometheus_client.Counter('{name}', '').inc(5)"
+        run_script(source, cwd=tmp_path, env={"PROMETHEUS_MULTIPROC_DIR": tmp_path / name})
+    source = """
+from prometheus_client import CollectorRegistry, Counter, multiprocess
+Counter("web", "").inc()
+registry = CollectorRegistry(auto_describe=True)
+for name in ("web", "jobs"):
+    multiprocess.MultiProcessCollector(registry, name)
+scrape = ct.testing.parse_metrics(ct.generate_latest(registry))
+assert scrape.value("web_total") == scrape.value("jobs_total") == 5
+"""
+    for _ in range(2):
+        run_script(SWITCH + source, cwd=tmp_path)

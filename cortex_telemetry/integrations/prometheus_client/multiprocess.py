@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any
 
 from ...metrics.registry import REGISTRY, CollectorRegistry, Restricted
@@ -26,19 +27,32 @@ class MultiProcessCollector:
             raise ValueError(
                 f"env {_VARIABLE} is not set or not a directory. Serve REGISTRY, which needs none."
             )
-        if path:
-            membership.start(path)
-        membership.start_if_grouped()
         self._group = CollectorRegistry()
-        self._group._tables_from = REGISTRY
+        is_own = not path or os.path.realpath(path) == os.path.realpath(shared_folder() or os.devnull)
+        if is_own:
+            membership.start_if_grouped()
+            self._group._tables_from = REGISTRY
+        else:
+            self._group._merged = partial(_tables_in, os.path.abspath(str(path)))
         registry = registry._source if isinstance(registry, Restricted) else registry
-        if isinstance(registry, CollectorRegistry):
+        if is_own and isinstance(registry, CollectorRegistry):
             registry._tables_from = REGISTRY
         elif registry is not None:
             registry.register(self)
 
     def collect(self) -> list[Any]:
         return list(self._group.collect())
+
+    def describe(self) -> list[Any]:
+        return []
+
+
+def _tables_in(path: str) -> list[Any]:
+    """Read another program's folder. Joining its group would add our counts to its own."""
+    from ...metrics.multiprocess import folder, merging, snapshots
+
+    live, dead, _ = folder.Folder(path).read(but="nobody")
+    return merging.merge(snapshots.Snapshot([]), list(live.values()), list(dead.values()), 0)
 
 
 def mark_process_dead(pid: int, path: str | None = None) -> None:
