@@ -101,6 +101,12 @@ class _Response:
             return body
         return self
 
+    def __getattr__(self, name: str) -> Any:
+        """Middleware around Django reads its response's ``status_code`` and headers."""
+        if name.startswith("_"):  # A server that finds __len__ calls len().
+            raise AttributeError(name)
+        return getattr(self._body, name)
+
     def __iter__(self) -> Iterator[bytes]:
         return self
 

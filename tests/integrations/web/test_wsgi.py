@@ -174,3 +174,15 @@ def test_a_second_middleware_adds_its_context_and_counts_nothing(recorder):
     ct.flush()
     assert recorder.one("work").attributes["tenant_id"] == "acme"
     assert (requests_counted(route), requests_counted(inner_route)) == (1, 0)
+
+
+def test_outer_middleware_can_read_the_response_s_attributes():
+    class Response(list):
+        status_code = 200
+
+    def app(environ, start_response):
+        return Response(hello(environ, start_response))
+
+    body = start_wsgi(ct.WSGIMiddleware(app))
+    assert (body.status_code, hasattr(body, "__len__"), list(body)) == (200, False, [b"ok"])
+    body.close()
