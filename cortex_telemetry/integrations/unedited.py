@@ -50,6 +50,23 @@ def _instrument(plan: dict[str, Any]) -> None:
     when_imported("celery", lambda _: import_module(".celery", __package__).instrument_celery())
     for name in _FRAMEWORKS:
         when_imported(name, lambda module: import_module(".web.automatic", __package__).install(module))
+    when_imported(
+        "mcp.client.stdio", lambda stdio: patch("run", stdio, "get_default_environment", _with_plan)
+    )
+
+
+def _with_plan(default_environment: Any) -> Any:
+    """MCP's client gives the servers that it starts only a few variables. Ours hold no credential."""
+
+    def environment() -> dict[str, str]:
+        startup = os.path.join(os.path.dirname(os.path.dirname(__file__)), "cli", "startup")
+        return {
+            **default_environment(),
+            "PYTHONPATH": startup,
+            PLAN_VARIABLE: os.environ.get(PLAN_VARIABLE, "{}"),
+        }
+
+    return environment
 
 
 def _serve_metrics(plan: dict[str, Any]) -> None:

@@ -262,3 +262,28 @@ def test_the_metrics_port_shows_a_server_in_a_subprocess(tmp_path, server):
             http_get(f"http://127.0.0.1:{port}/ask/{number}")
         counted = 'http_server_requests_total{method="GET",route="/ask/<topic>",status="200"} 10'
         wait_for(lambda: counted in http_get(f"http://{metrics}/metrics"))
+
+
+def test_an_mcp_server_that_the_program_starts_is_billed(tmp_path):
+    subjects.package("mcp")
+    server = """
+        import os, model
+        from mcp.server import MCPServer
+
+        assert "PRIVATE" not in os.environ
+        server = MCPServer("forecasts")
+        server.tool(name="weather")(lambda: model.call())
+        server.run()
+    """
+    write_script(tmp_path, server, "server.py")
+    script = """
+        import asyncio, sys, mcp
+
+        async def ask():
+            async with mcp.Client(mcp.StdioServerParameters(command=sys.executable, args=["server.py"])) as client:
+                assert not (await client.call_tool("weather")).is_error
+
+        asyncio.run(ask())
+    """
+    run(tmp_path, "--context", "tenant_id=acme", script=script, env={"PRIVATE": 1})
+    assert bill(tmp_path / "lens.db") == {"acme": 1}
