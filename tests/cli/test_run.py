@@ -280,7 +280,8 @@ def test_an_mcp_server_that_the_program_starts_is_billed(tmp_path):
         import asyncio, sys, mcp
 
         async def ask():
-            async with mcp.Client(mcp.StdioServerParameters(command=sys.executable, args=["server.py"])) as client:
+            server = mcp.StdioServerParameters(command=sys.executable, args=["server.py"])
+            async with mcp.Client(server) as client:
                 assert not (await client.call_tool("weather")).is_error
 
         asyncio.run(ask())
