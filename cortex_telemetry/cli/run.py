@@ -13,7 +13,7 @@ from typing import Any
 from ..config import loading
 from ..config.settings import did_you_mean
 from ..context.scopes import ATTRIBUTION_FIELDS
-from ..integrations.unedited import PLAN_VARIABLE
+from ..integrations.unedited import PLAN_VARIABLE, STARTUP_FOLDER
 from ..usage.prices.table import PriceError, load_prices
 from .common import CommandError
 
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         "replace_prometheus_client": args.replace_prometheus_client,
         "trust_attribution": "all" in args.trust_attribution or args.trust_attribution,
     }
-    paths = filter(None, [str(here.with_name("startup")), os.environ.get("PYTHONPATH")])
+    paths = filter(None, [STARTUP_FOLDER, os.environ.get("PYTHONPATH")])
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), PLAN_VARIABLE: json.dumps(plan)}
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that.
         signal.signal(number, signal.SIG_DFL)

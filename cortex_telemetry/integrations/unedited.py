@@ -12,7 +12,8 @@ from ..config import loading
 from .auto import instrument
 from .patching import patch, when_imported
 
-# ``cli/startup/sitecustomize.py`` reads the plan from this variable.
+# On PYTHONPATH, this folder gives Python a ``sitecustomize.py`` that reads the plan from the variable.
+STARTUP_FOLDER = os.path.abspath(os.path.join(__file__, "..", "..", "cli", "startup"))
 PLAN_VARIABLE = "CORTEX_TELEMETRY_RUN"
 # The modules of the web frameworks that get our middleware.
 _FRAMEWORKS = (
@@ -59,10 +60,9 @@ def _with_plan(default_environment: Any) -> Any:
     """MCP's client gives the servers that it starts only a few variables. Ours hold no credential."""
 
     def environment() -> dict[str, str]:
-        startup = os.path.join(os.path.dirname(os.path.dirname(__file__)), "cli", "startup")
         return {
             **default_environment(),
-            "PYTHONPATH": startup,
+            "PYTHONPATH": STARTUP_FOLDER,
             PLAN_VARIABLE: os.environ.get(PLAN_VARIABLE, "{}"),
         }
 

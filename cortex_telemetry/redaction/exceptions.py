@@ -12,7 +12,7 @@ from typing import Any
 from ..config import settings
 from ..context.stacks import SPAN, nodes
 from .key_names import is_random
-from .literals import constants, interpolated, without_tokens, wording
+from .literals import constants, interpolated, traceback_steps, without_tokens, wording
 from .shapes import MASK
 
 _MAX_FRAMES = 64
@@ -188,11 +188,9 @@ def _stack_trace(error: BaseException, message: str) -> str:
 
 def _traceback(error: BaseException, message: str, depth: int = 0) -> str:
     lines = []
-    step = error.__traceback__
-    while step is not None:
+    for step in traceback_steps(error):
         code = step.tb_frame.f_code
         lines.append(f'  File "{code.co_filename}", line {step.tb_lineno}, in {code.co_name}\n')
-        step = step.tb_next
     if len(lines) > _MAX_FRAMES:
         lines[8 : 8 - _MAX_FRAMES] = [f"  ... {len(lines) - _MAX_FRAMES} more frames\n"]
     text = f"Traceback (most recent call last):\n{''.join(lines)}{type(error).__name__}: {message}"

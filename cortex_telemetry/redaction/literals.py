@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Any
 from urllib.parse import unquote
 
@@ -146,15 +146,13 @@ def _without_filled_in(error: BaseException, whole: str, message: str) -> str:
 
 def _is_computed(error: BaseException, message: str) -> bool:
     """Whether the source is like ``raise ValueError(reply.text)``, with a message that no variable holds."""
-    step = error.__traceback__
-    while step is not None and step.tb_next is not None:
-        step = step.tb_next
-    if step is None or type(error).__module__ != "builtins":  # Another class may have words of its own.
+    steps = traceback_steps(error)
+    if not steps or type(error).__module__ != "builtins":  # Another class may have words of its own.
         return False
     from opcode import opname
 
-    frame = step.tb_frame
-    operations = [opname[code] for code in frame.f_code.co_code[: step.tb_lasti + 1 : 2] if code]
+    frame, position = steps[-1].tb_frame, steps[-1].tb_lasti
+    operations = [opname[code] for code in frame.f_code.co_code[: position + 1 : 2] if code]
     variables = [*frame.f_locals.values(), *frame.f_globals.values()]
     return (
         operations[-1:] == ["RAISE_VARARGS"]
@@ -186,12 +184,17 @@ def constants(error: BaseException, depth: int = _MAX_FRAMES) -> list[str]:
     return [text for frame in _frames(error)[-depth:] for text in frame.f_code.co_consts if type(text) is str]
 
 
-def _frames(error: BaseException) -> list[FrameType]:
-    frames, step = [], error.__traceback__
+def traceback_steps(error: BaseException) -> list[TracebackType]:
+    """Outermost first. ``traceback.walk_tb`` would not say which instruction raised."""
+    steps, step = [], error.__traceback__
     while step is not None:
-        frames.append(step.tb_frame)
+        steps.append(step)
         step = step.tb_next
-    return frames[-_MAX_FRAMES:]
+    return steps
+
+
+def _frames(error: BaseException) -> list[FrameType]:
+    return [step.tb_frame for step in traceback_steps(error)[-_MAX_FRAMES:]]
 
 
 def _texts(values: list[Any]) -> Iterator[str]:

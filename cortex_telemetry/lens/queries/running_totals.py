@@ -11,7 +11,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -66,9 +66,13 @@ class RunningTotals:
                     may_be_stale = self._shared and self._recent  # The server may have restarted since.
                     recent = self._recent = self._recent or _Recent(self._prices, self._watch_unstored())
                     unstored = recent.unstored()  # First, since a call moves from there to the ledger.
-                    with suppress(*[StoreError] if may_be_stale else []), self._snapshot() as ledger:
-                        if recent.catch_up(ledger, unstored):
-                            return recent.total(tuple(wanted), period, name)
+                    try:
+                        with self._snapshot() as ledger:
+                            if recent.catch_up(ledger, unstored):
+                                return recent.total(tuple(wanted), period, name)
+                    except StoreError:
+                        if not may_be_stale:
+                            raise
                     self._close()
             except BaseException:
                 self._close()
