@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from _thread import RLock
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -176,11 +176,16 @@ class Witness(Frame):
             # The application has its reply, and its block may go on for long.
             self.announce(self.reading, self.ending)
 
+    def _calls_inside(self) -> Sequence[Call]:
+        """A copy, as other threads add to them. Without the GIL, ``list()`` of a deque is not atomic."""
+        calls = self.inner_calls
+        return calls.copy() if calls else ()
+
     def _keep_what_is_own(self) -> None:
         """Give up a reading that only repeats the calls inside, or that belongs to a further request."""
         reading, ending = self.reading, self.ending
         if reading is NOTHING:
-            inner = list(self.inner_calls or ())
+            inner = self._calls_inside()
             if inner and (ending is None or any(each.operation == self.call.operation for each in inner)):
                 self.ending = COVERED
         else:
@@ -210,7 +215,7 @@ class Witness(Frame):
         operation = self.values.get("operation") or reading.operation or "chat"
         inside = [
             each.best_reading()
-            for each in list(self.inner_calls or ())
+            for each in self._calls_inside()
             if each.state != REFUSED and each.operation == operation and each.opened < self._reported_at
         ]
         encloses_them = bool(inside) or all(self in outward(each) for each in others)
@@ -371,9 +376,9 @@ class Call(seen.Sighting):
             del self._nearest
 
     def _note_inside(self, witness: Witness) -> None:
-        if witness.inner_calls is None:
-            witness.inner_calls = deque(maxlen=_MAX_INNER_CALLS)
-        witness.inner_calls.append(self)
+        with lock:  # Two threads could each make the deque, and the forgotten call would be billed again.
+            calls = witness.inner_calls = witness.inner_calls or deque(maxlen=_MAX_INNER_CALLS)
+            calls.append(self)
         if not witness.call.is_answered and witness.call.operation == self.operation:
             witness.call._drop_announcement()  # It has turned out to be a wrapper.
         if witness.layer is USER and self._provider is None and witness.values.get("model") == self.model:

@@ -260,6 +260,20 @@ def test_threads_in_one_block_are_each_billed_once(mock, seen):
     assert len({event.response_id for event in seen.usage}) == len(billed(seen)) == len(mock.requests)
 
 
+def test_a_block_records_replies_while_threads_start_calls_inside_it(seen):
+    def answer(number):
+        reply = {"id": f"reply-{number}", "usage": {"prompt_tokens": 1000 + number, "completion_tokens": 100}}
+        with ct.llm_call("acme", "acme-1") as inner:
+            inner.record(reply)
+        return reply
+
+    for first in range(0, 2000, 200):
+        with ct.llm_call("acme", "acme-1") as call, ThreadPoolExecutor(4) as pool:
+            for reply in pool.map(answer, range(first, first + 200)):
+                call.record(reply)
+    assert sorted(billed(seen)) == [(1000 + number, 100) for number in range(2000)]
+
+
 def test_a_copy_of_an_embedding_is_the_same_request_and_another_clients_is_not(mock, seen):
     watched, other = (
         make("openai", mock).embeddings.create(model="acme-1", input="a")

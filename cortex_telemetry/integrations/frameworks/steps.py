@@ -94,7 +94,7 @@ class ModelCall(Witness):
         # A semantic cache makes an embedding on the way to a chat.
         return any(
             inner.operation != "embeddings" or call.operation == "embeddings"
-            for inner in list(self.inner_calls or ())
+            for inner in self._calls_inside()
         )
 
     def answered(self, read: Callable[[], tuple[Reading, bool]]) -> None:
