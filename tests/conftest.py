@@ -1,5 +1,6 @@
 import gc
 import os
+import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -30,10 +31,15 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
         if name.startswith(("OTEL_", "PROMETHEUS_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     health.reset()
+    earlier_threads = set(threading.enumerate())
     yield
     ct.shutdown(timeout=1)
     ct.set_usage_observer(None)
     ct.uninstrument()
+    # A write that outlasts shutdown()'s deadline would otherwise log and count in the next test.
+    for thread in set(threading.enumerate()) - earlier_threads:
+        if thread.name.startswith("cortex-telemetry-") and thread.is_alive():
+            thread.join(1)
 
 
 @pytest.fixture
